@@ -1,0 +1,85 @@
+"""The two sides of the proxy, as interfaces: a connection to a server, and the session of a host.
+
+Callbacks come on any thread, so they must not block, and whoever makes them holds no lock of its own meanwhile.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+from unhang.mcp.wire import Invalid, Message
+
+
+class Failure(msgspec.Struct, frozen=True):
+    """One request will get no reply."""
+
+    id: Any
+    # "server_down" promises that the request was never sent. After the other two it may have been carried out.
+    reason: Literal["server_down", "connection_lost", "tool_timeout"]
+    # A clause for a person, with no secret in it: "the server exited with status 1".
+    detail: str
+
+
+class UpstreamEvents(Protocol):
+    def on_message(self, message: Message, related: Any = None) -> None:
+        """`related` is the id of the request on whose stream it came, if the transport knows."""
+
+    def on_invalid(self, invalid: Invalid, related: Any = None) -> None:
+        """The server sent something that cannot be passed on: a banner, or a message past a limit."""
+
+    def on_failure(self, failure: Failure) -> None: ...
+
+    def on_lost(self, detail: str) -> None:
+        """The server or its session is gone; said once, and never after `close`.
+
+        Requests that were never sent get `on_failure` first. All others that are still open count as lost.
+        """
+
+
+class Upstream(Protocol):
+    """One connection to a server. It is never reopened: after `on_lost`, close it and make another."""
+
+    @property
+    def pid(self) -> int | None:
+        """The server's process, if it is ours."""
+
+    def start(self) -> None:
+        """Does not wait for the server. Raises `UnhangError` if it cannot be started at all."""
+
+    def send(self, message: Message) -> None:
+        """Never blocks or raises. Order is kept.
+
+        A request that cannot be queued gets `on_failure`, which may come before this returns.
+        """
+
+    def withdraw(self, id: Any) -> bool:
+        """Takes back a request of which nothing has left yet. True promises that it never will."""
+
+    def cancel(self, notification: Message) -> None:
+        """Delivers a `notifications/cancelled` in this transport's way. Never blocks."""
+
+    def close(self) -> None:
+        """Ends the connection, and the server if it is ours. It may wait a few seconds. Twice is harmless."""
+
+
+Connect = Callable[[UpstreamEvents], Upstream]
+
+# Takes a message for the host, and the id of the host's request that it belongs to (a reply's own id), or None.
+Deliver = Callable[[Message, Any], None]
+
+
+class HostSession(Protocol):
+    """One host, with a server connection of its own."""
+
+    def feed(self, message: Message) -> None:
+        """Takes a message from the host; a batch is fed item by item. It never waits for the server.
+
+        Every request gets exactly one reply, perhaps before this returns, unless the host cancels it.
+        """
+
+    def close(self) -> None:
+        """Gives up what is open and ends the server connection. It may wait a few seconds."""
+
+
+OpenSession = Callable[[Deliver], HostSession]

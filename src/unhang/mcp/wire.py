@@ -1,0 +1,277 @@
+"""JSON-RPC as MCP puts it on the wire: framing, parsing and the few messages that we make. No I/O.
+
+A parsed message keeps the bytes it came in, so that a relay can pass on exactly what it was given.
+"""
+
+import json
+import re
+from array import array
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any, Literal
+
+import msgspec
+
+MAX_MESSAGE_BYTES = 64 * 1024 * 1024
+MAX_DEPTH = 256
+# How much of each end of a refused message is searched for its id.
+EDGE_BYTES = 4096
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+# Our own codes lie outside the range that JSON-RPC reserves, and echo HTTP's.
+TOO_LARGE = 413
+UPSTREAM_FAILED = 502
+OVERLOADED = 503
+NO_ANSWER = 504
+
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
+CLIENT_KEY = "io.modelcontextprotocol/clientInfo"
+
+Json = dict[str, Any]
+Kind = Literal["request", "notification", "response"]
+
+
+class Message(msgspec.Struct, frozen=True):
+    """One JSON-RPC message. `raw` is one line with no line end; `body` is the same, decoded, and is only for reading."""
+
+    kind: Kind
+    raw: bytes
+    body: Json
+
+    @property
+    def id(self) -> Any:
+        return self.body.get("id")
+
+    @property
+    def key(self) -> Hashable:
+        return id_key(self.body.get("id"))
+
+    @property
+    def method(self) -> str:
+        """Empty for a response."""
+        return "" if self.kind == "response" else str(self.body["method"])
+
+    @property
+    def params(self) -> Json:
+        return member(self.body, "params")
+
+    @property
+    def meta(self) -> Json:
+        return member(self.params, "_meta")
+
+    @property
+    def result(self) -> Json:
+        return member(self.body, "result")
+
+    @property
+    def error(self) -> Json | None:
+        return None if self.body.get("error") is None else member(self.body, "error")
+
+    @property
+    def modern(self) -> bool:
+        """Whether this request belongs to the stateless era (2026-07-28 and later), which has no handshake."""
+        return VERSION_KEY in self.meta
+
+
+class Invalid(msgspec.Struct, frozen=True):
+    """What was read in place of a message. `kind` and `id` are given where they could still be made out."""
+
+    code: int
+    problem: str
+    head: bytes
+    kind: Kind | None = None
+    id: Any = None
+
+
+def member(parent: Json, name: str) -> Json:
+    """The object called `name`, or an empty one if the peer sent something else."""
+    value = parent.get(name)
+    return value if isinstance(value, dict) else {}
+
+
+def id_key(value: Any) -> Hashable:
+    """An id or progress token as a dictionary key. 1 and 1.0 are one id, as in JSON; "1" and true are others."""
+    if type(value) in (str, int, float):
+        return value  # type: ignore[no-any-return]
+    return (json.dumps(value, sort_keys=True),)
+
+
+def decode(raw: bytes) -> Any:
+    try:
+        return msgspec.json.decode(raw)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        # Real peers send NaN, stray bytes and half a surrogate pair (JavaScript cuts strings there).
+        return json.loads(raw.decode(errors="replace"))
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+def parse(data: bytes) -> Message | Invalid | list[Message | Invalid]:
+    """A line of stdio or the body of an HTTP message. A batch gives a list. Never raises."""
+    if len(data) > MAX_MESSAGE_BYTES:
+        return too_large(data[:EDGE_BYTES], data[-EDGE_BYTES:])
+    raw = data.removeprefix(b"\xef\xbb\xbf").strip()
+    if _too_deep(raw):
+        return _salvage(TOO_LARGE, f"is nested more than {MAX_DEPTH} deep", raw[:EDGE_BYTES], raw[-EDGE_BYTES:])
+    try:
+        body = decode(raw)
+    except ValueError:
+        return _salvage(PARSE_ERROR, "is not JSON", raw[:EDGE_BYTES], raw[-EDGE_BYTES:])
+    if b"\n" in raw or b"\r" in raw:
+        # In valid JSON these are only ever white space, and stdio allows none.
+        raw = raw.translate(None, b"\r\n")
+    if isinstance(body, list) and body:
+        return [_classify(part, item) for part, item in zip(_batch_parts(raw, body), body, strict=True)]
+    return _classify(raw, body)
+
+
+def too_large(head: bytes, tail: bytes) -> Invalid:
+    """For a message past the size limit, of which only the two ends were kept."""
+    return _salvage(TOO_LARGE, f"is larger than {MAX_MESSAGE_BYTES // 2**20} MB", head, tail)
+
+
+class Lines:
+    """Cuts a byte stream into messages. It never holds more than one message of the largest size."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._overflowed = False
+
+    def feed(self, chunk: bytes) -> Iterator[Message | Invalid | list[Message | Invalid]]:
+        *ends, rest = chunk.split(b"\n")
+        for line in ends:
+            if self._buffer:
+                self._keep(line)
+                line, self._buffer = bytes(self._buffer), bytearray()
+            if self._overflowed:
+                self._overflowed = False
+                yield too_large(line[:EDGE_BYTES], line[-EDGE_BYTES:])
+            elif line and not line.isspace():
+                yield parse(line)
+        self._keep(rest)
+
+    def _keep(self, part: bytes) -> None:
+        self._buffer += part
+        if self._overflowed or len(self._buffer) > MAX_MESSAGE_BYTES:
+            self._overflowed = True
+            del self._buffer[EDGE_BYTES:-EDGE_BYTES]
+
+
+def request(id: Any, method: str, params: Json | None = None) -> Message:
+    return _make("request", {"id": id, "method": method} | ({} if params is None else {"params": params}))
+
+
+def notification(method: str, params: Json | None = None) -> Message:
+    return _make("notification", {"method": method} | ({} if params is None else {"params": params}))
+
+
+def response(id: Any, result: Json) -> Message:
+    return _make("response", {"id": id, "result": result})
+
+
+def error(id: Any, code: int, text: str) -> Message:
+    return _make("response", {"id": id, "error": {"code": code, "message": text}})
+
+
+def cancellation(id: Any, reason: str) -> Message:
+    return notification("notifications/cancelled", {"requestId": id, "reason": reason})
+
+
+def patch(message: Message, path: Sequence[str], value: Any) -> Message:
+    """A copy with one member set. The other members keep their bytes, so that no number loses a digit."""
+    body = _with(message.body, path, value)
+    try:
+        raw = _splice(message.raw, path, value)
+    except (msgspec.DecodeError, UnicodeError):
+        raw = json.dumps(body, separators=(",", ":")).encode()
+    return Message(message.kind, raw, body)
+
+
+def _with(body: Json, path: Sequence[str], value: Any) -> Json:
+    return {**body, path[0]: _with(member(body, path[0]), path[1:], value) if path[1:] else value}
+
+
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+def _splice(raw: bytes | msgspec.Raw, path: Sequence[str], value: Any) -> bytes:
+    members: Json = _members(raw)
+    name = path[0]
+    members[name] = msgspec.Raw(_splice(members.get(name, b"{}"), path[1:], value)) if path[1:] else value
+    return msgspec.json.encode(members)
+
+
+def _make(kind: Kind, fields: Json) -> Message:
+    body = {"jsonrpc": "2.0", **fields}
+    return Message(kind, encode(body), body)
+
+
+def _batch_parts(raw: bytes, items: list[Any]) -> list[bytes]:
+    try:
+        return [bytes(part) for part in _items(raw)]
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return [json.dumps(item).encode() for item in items]
+
+
+def _classify(raw: bytes, body: Any) -> Message | Invalid:
+    if not isinstance(body, dict):
+        return Invalid(INVALID_REQUEST, "is not a JSON-RPC message", raw[:EDGE_BYTES])
+    if isinstance(body.get("method"), str):
+        if "id" in body:
+            return Message("request", raw, body)
+        # A server's JSON log line may well have a "method" too.
+        if "jsonrpc" in body:
+            return Message("notification", raw, body)
+    elif ("result" in body or "error" in body) and ("id" in body or "jsonrpc" in body):
+        return Message("response", raw, body)
+    return Invalid(INVALID_REQUEST, "is not a JSON-RPC message", raw[:EDGE_BYTES], id=body.get("id"))
+
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+def _too_deep(raw: bytes) -> bool:
+    """Measured without parsing, and in C throughout: a parser would recurse, and a Python loop takes seconds."""
+    if raw.count(b"[") + raw.count(b"{") <= MAX_DEPTH:
+        return False
+    marks = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE).replace(b'""', b"")
+    steps = array("b", b"".join(marks.split(b'"')[::2]).translate(_STEPS))
+    return MAX_DEPTH + 1 in accumulate(steps)
+
+
+# Patterns, not compiled: they are rarely needed, and start-up time counts.
+_SCALAR_MEMBER = rb'\s*"\w+"\s*:\s*(?:"(?:[^"\\]|\\.)*"|[-+.\w]+)\s*'
+_LEADING = rb'\s*\{((?:%b,)*)\s*(?:"(\w+)")?' % _SCALAR_MEMBER
+_TRAILING = rb"((?:,%b)+)\}\s*\Z" % _SCALAR_MEMBER
+
+
+def _salvage(code: int, problem: str, head: bytes, tail: bytes) -> Invalid:
+    """Finds the id among the plain members at either end: Python's SDK writes it first, TypeScript's last."""
+    members: Json = {}
+    if leading := re.match(_LEADING, head):
+        members = {(leading[2] or b"").decode(): None} | _scalars(leading[1][:-1])
+        if trailing := re.search(_TRAILING, tail):
+            members |= _scalars(trailing[1][1:])
+    kind: Kind | None = None
+    if "result" in members or "error" in members:
+        kind = "response"
+    elif "method" in members or "params" in members:
+        kind = "request" if "id" in members else "notification"
+    return Invalid(code, problem, head, kind, members.get("id"))
+
+
+def _scalars(members: bytes) -> Json:
+    try:
+        return dict(decode(b"{%b}" % members))
+    except ValueError:
+        return {}
