@@ -1,0 +1,141 @@
+"""Finds the secrets in a piece of text. Every pattern here runs in linear time."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+
+Span = tuple[int, int]
+
+MAX_NAME = 80
+# A literal shorter than this is hidden only as a whole word: a PIN of "12" must not eat every year and port.
+SHORT_LITERAL = 4
+
+compiled = cache(re.compile)  # Compiled at first use, to keep `import unhang` fast.
+
+_START = r"(?<![A-Za-z0-9])"
+# Each row: lower-case hints, one of which the text must hold for the pattern to be tried; the pattern, whose one
+# group is the secret. A pattern also matches where the text ends mid-secret, since long text is read only in part.
+_SHAPES = (
+    (("sk-",), _START + r"(sk-[\w-]{16,})"),
+    (("k_live_", "k_test_", "whsec_"), _START + r"((?:[sr]k_(?:live|test)|whsec)_\w{10,})"),
+    (("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"), r"((?:gh[pousr]|github_pat)_\w{16,})"),
+    (("glpat-", "pypi-"), _START + r"((?:glpat-|pypi-AgE)[\w.-]{16,})"),
+    (("hf_", "npm_", "gsk_", "tk_", "xai-"), _START + r"((?:hf_|npm_|gsk_|tk_|xai-)[A-Za-z0-9]{28,})"),
+    (("akia", "asia"), _START + r"((?:AKIA|ASIA)[A-Z0-9]{16,})"),
+    (("aiza", "ya29.", "sg."), _START + r"((?:AIza|ya29\.|SG\.)[\w.-]{30,})"),
+    (("xox", "xapp-"), r"((?:xox[a-z]|xapp)-[\w-]{10,})"),
+    (("eyj",), r"(eyJ[\w-]{10,}[\w.-]*)"),
+    (("private key",), r"(?s)(-----BEGIN [A-Z ]{0,30}PRIVATE KEY.*?(?:-----END [A-Z ]{0,60}-----|\Z))"),
+    # Not a plain word: "basic understanding" and "bearer instruments" are prose.
+    (("bearer", "basic"), r"\b(?i:bearer|basic)(?: {1,8}|%20)(?![A-Z]?[a-z]{1,19}(?![\w=+/~-]))([\w.~+/=-]{6,})"),
+    (("://",), r"://[^\s/:@]*+:([^\s/\"]*(?=@)|(?!\d+[/?#])[^\s:@\"]*+(?=@)|[^\s/]{256,}\Z)"),
+    (("://",), r"://([^\s/:@?#\"]{16,}+)(?=:?@|:x-oauth|\Z(?<=[^\s/.]{256}))"),
+    (("key=", "code="), r"(?i)[?&](?:key|code)=([^\s&#\"']+)"),
+    (
+        ("hook", "/ping/", "hc-ping.com/"),
+        r"(?:hooks\.slack\.com/\w+|hooks\.zapier\.com|/api/webhooks|/webhookb2|/heartbeat/ping|hc-ping\.com)/([\w/@-]+)",
+    ),
+    (("/hook", "/webhook", "/ping/"), r"/(?:hooks?|webhooks?|ping)/([\w-]{20,})"),
+    (("/bot",), r"/bot(\d+:[\w-]{20,})"),
+    (("-u",), r"(?<![\w-])(?:-[uU] {0,8}|--(?:proxy-)?user[ =]{1,8})[\"']?[^\s:]{0,128}+:(?!\d+\s)([^\s\"']+)"),
+    (("mysql", "mariadb"), r"\b(?:mysql|mariadb)[^\n|;&]{0,200}? -p(\S+)"),
+    (("sshpass", "login", "redis-cli"), r"\b(?:sshpass|docker login|redis-cli(?=.{0,200} -a )).{0,200}? -[pa] (\S+)"),
+)
+
+_ENDINGS = (
+    *("password", "passwd", "passphrase", "secret", "token", "credential", "authorization", "cookie", "signature"),
+    *("apikey", "accesskey", "secretkey", "privatekey", "authkey", "signingkey", "encryptionkey", "accountkey"),
+    *("passwords", "secrets", "credentials", "cookies", "apikeys", "accesstokens", "apitokens", "authtokens"),
+)
+_LAST_WORDS = frozenset({"pass", "pwd", "auth", "sig", "otp", "cvv", "jwt", "bearer"})
+_FILLERS = frozenset({"value", "confirm", "confirmation", "hash", "base", "b", "str", "string", "header"})
+_CURSORS = ("pagetoken", "nexttoken", "continuationtoken", "paginationtoken", "progresstoken", "maxtoken")
+_NAME_HINTS = ("pass", "secret", "token", "credential", "auth", "cookie", "sig", "key", "pwd", "otp", "cvv", "jwt")
+_HEADERS = ("authorization", "cookie")
+
+_ANY_HINT = "|".join(sorted(map(re.escape, {*_NAME_HINTS, *(hint for hints, _ in _SHAPES for hint in hints)})))
+_NAME = r"""(?<![\w.-])(?:([\w.-]++)\\{0,3}["']?\]? {0,8}(?:=>|:=|[:=](?![:=]))|(--?[\w-]++) (?! *-))[ \t]{0,8}"""
+_VALUE = r"""(?sx) b?"((?:[^"\\]|\\.?)*) | b?'((?:[^'\\]|\\.?)*) | \\+"((?:[^\\]|\\+[^"\\])*)
+    | ([\[{(][^\]})]*[\]})]?) | ([^\s&"']+)"""
+_REST_OF_LINE = r"""(?![\\"'\[{])([^\r\n"']+)"""
+
+
+@lru_cache(maxsize=2048)
+def is_secret_name(name: str) -> bool:
+    """Whether an argument, key, header, flag or variable with this name holds a secret."""
+    words = [word.lower() for word in compiled(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+").findall(name)]
+    while words and words[-1] in _FILLERS:
+        words.pop()
+    joined = "".join(words)
+    if not words or joined.endswith(_CURSORS):
+        return False
+    if words[-1] == "key" and len(words) > 1 and "idempotency" not in words and (name.isupper() or words[0] == "x"):
+        return True  # STRIPE_KEY and X-Notifly-Key, but not sort_key.
+    return words[-1] in _LAST_WORDS or joined.endswith(_ENDINGS)
+
+
+def may_hold_secret(text: str) -> bool:
+    """A quick look, for short text: False is certain."""
+    return compiled(_ANY_HINT).search(text.lower()) is not None
+
+
+def recognised(text: str) -> Iterator[Span]:
+    """Where the secrets are that show by their shape, or by the name before them."""
+    lower = text.lower()
+    for hints, pattern in _SHAPES:
+        for hint in hints:
+            if hint in lower:
+                yield from (match.span(1) for match in compiled(pattern).finditer(text))
+                break
+    if ("=" in text or ":" in text or "-" in text) and any(hint in lower for hint in _NAME_HINTS):
+        yield from _named(text)
+
+
+def _named(text: str) -> Iterator[Span]:
+    position = 0
+    while match := compiled(_NAME).search(text, position):
+        position = match.end()
+        name = (match[1] or match[2])[-MAX_NAME:]
+        if not is_secret_name(name):
+            continue
+        starts_line = text[match.start() - 1 : match.start()] in ("", "\n")
+        spaces_belong = match[0].rstrip().endswith(":") and (starts_line or name.lower().endswith(_HEADERS))
+        value = compiled(_REST_OF_LINE).match(text, position) if spaces_belong else None
+        if value := value or compiled(_VALUE).match(text, position):
+            position = value.end()
+            yield value.span(value.lastindex or 0)
+
+
+def literal(text: str, secrets: Iterable[str], before: int) -> Iterator[Span]:
+    """Where the given secrets are, as written or as commonly escaped, if they start before the index `before`."""
+    for secret in secrets:
+        for form in _forms(secret):
+            end = before + len(form)
+            start = text.find(form, 0, end)
+            while start >= 0:
+                stop = start + len(form)
+                if len(form) >= SHORT_LITERAL or not (
+                    text[start - 1 : start].isalnum() or text[stop : stop + 1].isalnum()
+                ):
+                    yield start, stop
+                start = text.find(form, stop, end)
+
+
+def _forms(secret: str) -> set[str]:
+    if secret.isascii() and secret.isalnum():
+        return {secret}
+    if not secret.strip():
+        return set()
+    import json
+    from urllib.parse import quote, quote_plus
+
+    raw = secret.encode(errors="replace")
+    escaped = (
+        repr(secret)[1:-1],
+        repr(raw)[2:-1],
+        json.dumps(secret)[1:-1],
+        quote(raw),
+        quote(raw, ""),
+        quote_plus(raw),
+    )
+    return {secret, secret.strip(), *escaped}

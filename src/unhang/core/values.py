@@ -1,0 +1,77 @@
+"""Looks inside a value of any type without running code of that type's own, which may raise or hang."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from types import MemberDescriptorType, SimpleNamespace
+from typing import Any
+
+SEQUENCES = (list, tuple, set, frozenset, deque)
+BINARY = (bytes, bytearray, memoryview)
+
+MAX_DECODED = 16_384
+MAX_INT_BITS = 4096
+_PRINTS_PLAINLY = frozenset({"datetime", "decimal", "fractions", "ipaddress", "pathlib", "pathlib._local", "uuid"})
+
+
+def fields_of(value: Any) -> Iterable[tuple[object, object]] | None:
+    """The entries of a dict, or the fields of a record that its own `repr` would show. None for anything else."""
+    kind = type(value)
+    if issubclass(kind, dict):
+        return dict.items(value)
+    if kind is list or kind is str:
+        return None
+    if value is os.environ:
+        return os.environ.items()
+    if kind is SimpleNamespace:
+        return vars(value).items()
+    if issubclass(kind, tuple):
+        names = _of_class(kind, "_fields")
+        return zip(names, items_of(value), strict=False) if type(names) is tuple else None
+    if type(declared := _of_class(kind, "__dataclass_fields__") or _of_class(kind, "__pydantic_fields__")) is dict:
+        return _attributes(value, [name for name, field in declared.items() if field.repr])
+    if type(names := _of_class(kind, "__struct_fields__")) is tuple:
+        return _attributes(value, names)
+    return None
+
+
+def items_of(value: Any) -> Iterator[object]:
+    """The items of one of the `SEQUENCES`, whatever a subclass has made of `__iter__`."""
+    base: Any = next(base for base in SEQUENCES if issubclass(type(value), base))
+    return iter(base.__iter__(value))
+
+
+def plain_text(value: Any) -> str | None:
+    """A string, number, enum, path, date or the like as text. None for anything else."""
+    kind = type(value)
+    if issubclass(kind, str):
+        return str.__str__(value)
+    if value is None or kind is bool or kind.__module__ in _PRINTS_PLAINLY:
+        return str(value)
+    if issubclass(kind, Enum):
+        return f"{kind.__name__}.{value._name_}"
+    if issubclass(kind, int):
+        return int.__repr__(value) if int.bit_length(value) <= MAX_INT_BITS else None
+    if issubclass(kind, float):
+        return float.__repr__(value)
+    if kind is bytes or kind is bytearray:
+        return str(value[:MAX_DECODED], errors="replace")
+    return None
+
+
+def _of_class(kind: type, name: str) -> Any:
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+
+
+def _attributes(value: object, names: Iterable[str]) -> Iterator[tuple[str, object]]:
+    kind = type(value)
+    own = object.__getattribute__(value, "__dict__") if _of_class(kind, "__dict__") is not None else {}
+    for name in names:
+        if name in own:
+            yield name, own[name]
+        elif type(slot := _of_class(kind, name)) is MemberDescriptorType:
+            try:
+                yield name, slot.__get__(value)
+            except AttributeError:  # A slot that was never set.
+                continue
