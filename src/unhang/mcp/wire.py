@@ -35,7 +35,7 @@ Kind = Literal["request", "notification", "response"]
 
 
 class Message(msgspec.Struct, frozen=True):
-    """One JSON-RPC message. `raw` is one line with no line end; `body` is the same, decoded, and is only for reading."""
+    """One JSON-RPC message. `raw` is one line with no line end; `body` is the same, decoded, and read-only."""
 
     kind: Kind
     raw: bytes

@@ -1,0 +1,143 @@
+"""A server that runs as our child and speaks on its stdin and stdout."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from unhang.core.problems import UnhangError
+from unhang.mcp import wire
+from unhang.mcp.pipes import Outlet, chunks
+from unhang.mcp.transport import Failure, UpstreamEvents
+from unhang.runners.tree import Tree, describe_exit
+
+# Seconds that a server gets to exit once its stdin is closed, and again after SIGTERM. Hosts give us 2 s for each.
+EXIT_PATIENCE = 1.0
+# Seconds between the end of the process and the end of its output, whichever comes first.
+SETTLE_PATIENCE = 0.5
+
+
+class StdioUpstream:
+    """An `Upstream`. The server's stderr goes to `stderr`, which must not block; without one it is inherited."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        events: UpstreamEvents,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        stderr: Callable[[bytes], object] | None = None,
+    ) -> None:
+        self._command = list(command)
+        self._events = events
+        self._env = env
+        self._cwd = cwd
+        self._stderr = stderr
+        self._tree: Tree | None = None
+        self._stdin: Outlet
+        self._ending = threading.Lock()  # Taken, and never given back, by the first of a loss and `close`.
+        self._output_ended = threading.Event()
+        self._exited = threading.Event()
+
+    @property
+    def pid(self) -> int | None:
+        return self._tree.process.pid if self._tree else None
+
+    def start(self) -> None:
+        tree = self._spawn()
+        process = tree.process
+        self._stdin = Outlet(_detach(process.stdin), self._lose_stdin, owned=True)
+        self._tree = tree
+        _run(self._read_stdout, _detach(process.stdout))
+        if self._stderr:
+            _run(self._read_stderr, _detach(process.stderr), self._stderr)
+        _run(self._await_exit, process)
+
+    def send(self, message: wire.Message) -> None:
+        tag = message if message.kind == "request" else None
+        if not self._stdin.put(message.raw + b"\n", tag) and tag is not None:
+            self._events.on_failure(Failure(tag.id, "server_down", "the server is not reading its input"))
+
+    def withdraw(self, id: Any) -> bool:
+        return self._stdin.withdraw(lambda request: request.key == wire.id_key(id))
+
+    def cancel(self, notification: wire.Message) -> None:
+        self.send(notification)
+
+    def close(self) -> None:
+        self._ending.acquire(blocking=False)
+        if self._tree:
+            self._stdin.flush(SETTLE_PATIENCE)
+            self._stdin.close()
+            if self._exited.wait(EXIT_PATIENCE):
+                self._output_ended.wait(SETTLE_PATIENCE)  # Its last answers may still be in the pipe.
+            self._tree.stop(EXIT_PATIENCE)
+
+    def _spawn(self) -> Tree:
+        program = self._command[0]
+        if sys.platform == "win32":
+            import shutil
+
+            program = shutil.which(program) or program  # `npx` is npx.cmd there.
+        pipe = subprocess.PIPE
+        options = {"stdin": pipe, "stdout": pipe, "stderr": pipe if self._stderr else None, "cwd": self._cwd}
+        try:
+            return Tree([program, *self._command[1:]], env=self._env, bufsize=0, **options)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise UnhangError(
+                f"Cannot start the server {program!r}: {cause}. Check the command, or give its full path."
+            ) from None
+
+    def _read_stdout(self, descriptor: int) -> None:
+        lines = wire.Lines()
+        try:
+            for chunk in chunks(descriptor):
+                for parsed in lines.feed(chunk):
+                    for item in parsed if isinstance(parsed, list) else (parsed,):
+                        if isinstance(item, wire.Message):
+                            self._events.on_message(item)
+                        else:
+                            self._events.on_invalid(item)
+        finally:
+            os.close(descriptor)
+            self._output_ended.set()
+            self._exited.wait(SETTLE_PATIENCE)
+            self._lose("closed its output")
+
+    def _read_stderr(self, descriptor: int, sink: Callable[[bytes], object]) -> None:
+        for chunk in chunks(descriptor):
+            sink(chunk)
+        os.close(descriptor)
+
+    def _await_exit(self, process: subprocess.Popen[bytes]) -> None:
+        # The end of stdout is not enough to go by: a helper that the server started may hold the pipe open.
+        process.wait()
+        self._exited.set()
+        self._output_ended.wait(SETTLE_PATIENCE)
+        self._lose("exited")
+
+    def _lose_stdin(self) -> None:
+        self._output_ended.wait(SETTLE_PATIENCE)
+        self._lose("closed its input")
+
+    def _lose(self, symptom: str) -> None:
+        if not self._ending.acquire(blocking=False):
+            return
+        status = self._tree and self._tree.process.returncode
+        detail = f"the server {symptom if status is None else describe_exit(status)}"
+        for request in self._stdin.close():
+            self._events.on_failure(Failure(request.id, "server_down", detail))
+        self._events.on_lost(detail)
+
+
+def _detach(pipe: Any) -> int:
+    """A descriptor of our own for one of Popen's pipes, which only the thread that uses it will close."""
+    with pipe:
+        return os.dup(pipe.fileno())
+
+
+def _run(function: Callable[..., None], *args: object) -> None:
+    threading.Thread(target=function, args=args, name="unhang-server", daemon=True).start()
