@@ -1,0 +1,138 @@
+"""Reads a host's config file, lists its servers, and saves it without harm."""
+
+import codecs
+import contextlib
+import hashlib
+import os
+import stat
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from unhang.core.problems import UnhangError
+from unhang.mcp.hosts.catalog import Host, hosts_of
+from unhang.mcp.hosts.syntax import parse_json, parse_toml
+from unhang.mcp.hosts.tree import Node, Tree, Unparsable
+
+MAX_FILE_BYTES = 32 * 2**20
+
+# Each pair gives back the very bytes that it read, a byte order mark and stray bytes included.
+_UTF_8 = ("utf-8", "surrogateescape")
+_UTF_16 = {codecs.BOM_UTF16_LE: ("utf-16-le", "surrogatepass"), codecs.BOM_UTF16_BE: ("utf-16-be", "surrogatepass")}
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    entry: Node
+    host: Host
+    # How long the host waits for one of its tools, in seconds.
+    limit: float
+    # Where the host starts it, if the file says so.
+    project: str | None = None
+
+
+@dataclass(frozen=True)
+class HostFile:
+    path: Path
+    data: bytes
+    tree: Tree
+
+    @classmethod
+    def read(cls, path: Path) -> "HostFile":
+        return cls.parse(path, _read_bytes(path))
+
+    @classmethod
+    def parse(cls, path: Path, data: bytes) -> "HostFile":
+        parse = parse_toml if path.suffix.lower() == ".toml" else parse_json
+        try:
+            return cls(path, data, parse(data.decode(*_encoding(data))))
+        except (Unparsable, UnicodeError) as error:
+            raise UnhangError(f"{path}, {error}. The file was left as it is: correct it and try again.") from None
+
+    def servers(self) -> list[Server]:
+        root = self.tree.root
+        # Claude Code keeps the servers of each project in the user's one file.
+        projects = root.get("projects") or Node()
+        return [
+            Server(name, entry, host, _limit(host, root, entry), project)
+            for project, section in [(None, root), *(projects.members or {}).items()]
+            for host in hosts_of(self.path)
+            for name, entry in ((section.get(host.key) or Node()).members or {}).items()
+            if entry.members is not None
+        ]
+
+    def with_text(self, text: str) -> "HostFile":
+        return self.parse(self.path, text.encode(*_encoding(self.data)))
+
+    def replace_with(self, changed: "HostFile", backups: Path) -> Path:
+        """Saves `changed` in one step, and returns the backup of what was there."""
+        try:
+            backup = self._back_up(backups)
+            self._swap(changed.data)
+        except OSError as error:
+            raise UnhangError(
+                f"{self.path} was left as it is: {error.strerror} ({error.filename or self.path}). "
+                "Check the permissions and the free space."
+            ) from None
+        return backup
+
+    def _back_up(self, directory: Path) -> Path:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        place = hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:8]
+        prefix = f"{time.strftime('%Y%m%d-%H%M%S')}-{place}-"
+        return _write_private(self.data, directory, prefix, f"-{self.path.name}")
+
+    def _swap(self, data: bytes) -> None:
+        # Through a link, so that a file kept in a dotfiles repository stays there.
+        target = self.path.resolve()
+        found = target.stat()
+        draft = _write_private(data, target.parent, f".{target.name}.", ".tmp")
+        try:
+            if hasattr(os, "chown"):
+                with contextlib.suppress(PermissionError):
+                    os.chown(draft, found.st_uid, found.st_gid)
+            draft.chmod(stat.S_IMODE(found.st_mode))
+            # A running host may have saved the file while the user read our question.
+            if _read_bytes(target) != self.data:
+                raise UnhangError(f"{self.path} was changed by another program meanwhile. Run the command again.")
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _write_private(data: bytes, directory: Path, prefix: str, suffix: str) -> Path:
+    descriptor, name = tempfile.mkstemp(suffix, prefix, directory)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+    except OSError:
+        os.unlink(name)
+        raise
+    return Path(name)
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        found = path.stat()
+        if not stat.S_ISREG(found.st_mode):
+            raise UnhangError(f"{path} is not a file. Name the host's config file itself.")
+        if found.st_size > MAX_FILE_BYTES:
+            raise UnhangError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB. Is it the host's config file?")
+        return path.read_bytes()
+    except OSError as error:
+        raise UnhangError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+
+
+def _encoding(data: bytes) -> tuple[str, str]:
+    return _UTF_16.get(data[:2], _UTF_8)
+
+
+def _limit(host: Host, root: Node, entry: Node) -> float:
+    for table, key, unit in (entry, host.limit_key, host.limit_unit), (root, host.file_limit_key, 1):
+        if key and (node := table.get(key)) and type(node.scalar) in (int, float) and 0 < node.scalar < 1e12:
+            return float(node.scalar * unit)
+    return host.limit

@@ -1,0 +1,202 @@
+"""`unhang wrap` and `unhang unwrap`, as a person runs them."""
+
+import json
+import os
+import stat
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from tests.support.cli import unhang
+from unhang.cli.wrap import unwrap, wrap
+from unhang.core.problems import UnhangError
+from unhang.mcp.hosts.files import MAX_FILE_BYTES, HostFile
+
+FILES = {"command": "npx", "args": ["-y", "files", "${workspaceFolder}"], "env": {"API_TOKEN": "hunter2hunter2"}}
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / ".config"))
+    monkeypatch.delenv("CODEX_HOME", raising=False)
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    return tmp_path
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content, indent=2))
+    return path
+
+
+def config(home, entry=FILES):
+    return write(home / "hosts.json", {"mcpServers": {"files": entry}})
+
+
+def run(command, *args, answers=None):
+    return CliRunner().invoke(command, list(map(str, args)), input=answers, catch_exceptions=False)
+
+
+def entry_of(path):
+    return HostFile.read(path).servers()[0].entry.value()
+
+
+def test_wrap_then_unwrap_leaves_the_file_and_private_backups(home, private_home):
+    real = config(home)
+    real.chmod(0o640)
+    link = home / "link.json"
+    link.symlink_to(real)
+    before = real.read_bytes()
+
+    done = unhang("wrap", link, "--yes")
+    assert done.returncode == 0, done.stderr
+    entry = entry_of(real)
+    assert Path(entry["command"]).is_absolute()
+    assert os.access(entry["command"], os.X_OK)
+    assert entry["args"] == ["proxy", "--name", "files", "--budget", "55", "--", "npx", *FILES["args"]]
+    assert link.is_symlink()
+    assert stat.S_IMODE(real.stat().st_mode) == 0o640
+    (backup,) = (private_home / "state/unhang/backups").iterdir()
+    assert (backup.read_bytes(), stat.S_IMODE(backup.stat().st_mode)) == (before, 0o600)
+
+    assert unhang("unwrap", link, "--yes").returncode == 0
+    assert real.read_bytes() == before
+    assert sorted(path.name for path in home.iterdir()) == ["hosts.json", "link.json", "project"]
+
+
+@pytest.mark.parametrize(
+    ("options", "answers"), [(["--dry-run"], None), (["--dry-run", "--yes"], None), ([], "n\n"), ([], "")]
+)
+def test_the_change_is_shown_and_not_made_without_a_yes(home, options, answers):
+    path = config(home)
+    assert "proxy --name files" in run(wrap, path, *options, answers=answers).output
+    assert entry_of(path) == FILES
+
+
+def test_with_no_file_it_lists_the_configs_and_asks_about_each(home):
+    desktop = write(home / ".config/Claude/claude_desktop_config.json", {"mcpServers": {"files": FILES}})
+    broken = write(home / ".cursor/mcp.json", "{\n,}")
+    codex = write(home / ".codex/config.toml", "[mcp_servers.files]\ncommand = 'npx'\n")
+    shared = write(home / "project/.vscode/mcp.json", {"servers": {"files": FILES}})
+    done = unhang("wrap", input="y\nn\ny\n")
+    assert all(str(path) in done.stdout for path in (desktop, broken, codex, shared))
+    assert [entry_of(path)["command"] != "npx" for path in (desktop, codex, shared)] == [True, False, True]
+    assert done.stdout.count("shared with others") == 1
+    assert done.returncode == 2
+    assert f"{broken}, line 2" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "budget"),
+    [
+        ("claude_desktop_config.json", {"mcpServers": {"s": FILES}}, "55"),
+        (".claude.json", {"projects": {"/work": {"mcpServers": {"s": FILES}}}}, "300"),
+        (".mcp.json", {"mcpServers": {"s": FILES | {"timeout": 20000}}}, "18"),
+        (".Cursor/MCP.json", {"mcpServers": {"s": FILES}}, "295"),
+        ("Code/User/mcp.json", {"servers": {"s": FILES}, "inputs": []}, "300"),
+        (".gemini/settings.json", {"mcpServers": {"s": FILES | {"timeout": 120000}}}, "115"),
+        ("zed/settings.json", {"context_servers": {"s": FILES}}, "55"),
+        ("zed/settings.json", {"context_servers": {"s": FILES}, "context_server_timeout": 200}, "195"),
+        (".codex/config.toml", "[mcp_servers.s]\ncommand = 'c'\n", "295"),
+        (".codex/config.toml", "[mcp_servers.s]\ncommand = 'c'\ntool_timeout_sec = 90.0\n", "85"),
+    ],
+)
+def test_the_budget_is_just_under_the_hosts_own_limit(home, name, content, budget):
+    path = write(home / name, content)
+    run(wrap, path, "--yes")
+    assert entry_of(path)["args"][3:5] == ["--budget", budget]
+
+
+@pytest.mark.parametrize(
+    ("entry", "reason"),
+    [
+        ({"url": "https://example.com/mcp"}, "OAuth"),
+        ({"url": "https://example.com/mcp", "headers": {"X-Team": "a"}}, "OAuth"),
+        ({"url": "http://localhost/mcp", "oauth": {}}, "OAuth"),
+        ({"url": "http://localhost/mcp", "type": "sse"}, "Streamable HTTP"),
+        ({"url": "http://localhost/mcp", "headersHelper": "get-token"}, "headersHelper"),
+        ({"settings": {}}, "no command or URL"),
+        ({"command": "npx -y files"}, "move them to args"),
+        ({"command": "npx", "args": "files"}, "not a list"),
+        ({"command": "uvx", "args": ["unhang", "proxy", "--", "npx"]}, "already behind the proxy"),
+    ],
+)
+def test_an_entry_that_cannot_work_behind_the_proxy_is_left_with_the_reason(home, entry, reason):
+    path = config(home, entry)
+    assert reason in run(wrap, path, "--yes").output
+    assert entry_of(path) == entry
+
+
+def test_secrets_stay_off_the_command_line_and_the_screen(home):
+    remote = {"type": "http", "url": "https://example.com/mcp", "headers": {"Authorization": "Bearer hunter2hunter2"}}
+    local = {"command": "server", "args": ["--api-key", "hunter2hunter2"]}
+    path = write(home / "hosts.json", {"mcpServers": {"remote": remote, "local": local, "\x1b[2J": FILES}})
+    output = run(wrap, path, "--yes").output
+    assert "hunter2" not in output
+    assert "\\x1b[2J" in output
+    entry = entry_of(path)
+    assert entry["type"] == "stdio"
+    assert entry["args"][-2:] == ["--header", "Authorization: env:UNHANG_HEADER_1"]
+    assert entry["env"] == {"UNHANG_HEADER_1": "Bearer hunter2hunter2"}
+
+
+def test_the_older_form_of_zed_is_wrapped(home):
+    path = write(home / "settings.json", {"context_servers": {"s": {"command": {"path": "node", "args": ["s.js"]}}}})
+    run(wrap, path, "--yes")
+    assert entry_of(path)["command"]["args"][-3:] == ["--", "node", "s.js"]
+
+
+def test_unwrap_keeps_what_the_user_changed_and_a_proxy_set_up_by_hand(home):
+    by_hand = {"command": "/bin/unhang", "args": ["proxy", "--resolve-tool", "--", "npx"]}
+    path = write(home / "hosts.json", {"mcpServers": {"files": FILES, "mine": by_hand}})
+    before = path.read_text()
+    run(wrap, path, "--yes")
+    path.write_text(path.read_text().replace('"-y",', '"--yes", // sure').replace('"55"', '"20"'))
+    assert "by hand" in run(unwrap, path, "--yes").output
+    assert path.read_text() == before.replace('"-y",', '"--yes", // sure')
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "problem"),
+    [
+        ("a.json", '{\n"mcpServers": {\n"a": {} "b": {}}}', "line 3: a comma"),
+        ("a.json", '{\n"a": "C:\\Users"}', "line 2: .* backslash"),
+        ("a.json", "[" * 100_000, "nested more than 100"),
+        ("a.toml", "[mcp_servers.a]\n\ncommand = npx\n", "line 3"),
+        ("a.toml", "a = " + "[" * 100_000, "nested"),
+    ],
+    ids=["comma", "backslash", "deep-json", "bare-word", "deep-toml"],
+)
+def test_a_file_that_does_not_parse_is_left_with_its_line_named(home, name, text, problem):
+    path = write(home / name, text)
+    with pytest.raises(UnhangError, match=problem):
+        run(wrap, path, "--yes")
+    assert path.read_text() == text
+
+
+def test_what_is_no_config_file_is_refused_at_once(home):
+    os.mkfifo(home / "pipe")
+    os.truncate(write(home / "huge.json", ""), MAX_FILE_BYTES + 1)
+    for name, problem in ("pipe", "not a file"), ("huge.json", "larger than 32 MB"), ("absent", "cannot be read"):
+        with pytest.raises(UnhangError, match=problem):
+            run(wrap, home / name, "--yes")
+
+
+def test_a_file_that_the_host_saved_meanwhile_is_not_overwritten(home):
+    path = config(home)
+    file = HostFile.read(path)
+    path.write_text("{}")
+    with pytest.raises(UnhangError, match="changed by another program"):
+        file.replace_with(file, home / "backups")
+    assert path.read_text() == "{}"
+
+
+def test_a_copy_of_unhang_in_a_cache_is_refused(home, monkeypatch):
+    write(home / "uv/CACHEDIR.TAG", "")
+    monkeypatch.setattr(sys, "prefix", str(home / "uv/any/environment"))
+    with pytest.raises(UnhangError, match="uv tool install"):
+        run(wrap, config(home), "--yes")
