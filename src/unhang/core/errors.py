@@ -2,7 +2,7 @@
 
 import errno
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 
 
@@ -16,7 +16,7 @@ class Kind(StrEnum):
 
 Rule = tuple[type[BaseException] | Callable[[BaseException], bool], Kind]
 
-MAX_LINKS = 200  # Exceptions read in one chain or group.
+MAX_DEPTH = 100  # Of a chain of causes.
 
 _UNKNOWN = (Kind.tool_timeout, Kind.connection_lost)
 _HTTPX = ("httpx", "httpx2", "httpcore", "httpcore2")
@@ -91,10 +91,10 @@ _CONNECTS = {
 
 def classify(error: BaseException, extra: Sequence[Rule] = ()) -> Kind:
     """What `error` says about the call that raised it. The first of the `extra` rules that matches wins."""
-    return _read(error, extra, set(), connecting=False) or Kind.failed
+    return _read(error, extra, set(), 0, connecting=False) or Kind.failed
 
 
-def _read(error: BaseException, extra: Sequence[Rule], seen: set[int], *, connecting: bool) -> Kind | None:
+def _read(error: BaseException, extra: Sequence[Rule], seen: set[int], depth: int, *, connecting: bool) -> Kind | None:
     """None means that nothing here says when the error struck."""
     seen.add(id(error))
     if ruled := _by_rule(error, extra):
@@ -109,26 +109,22 @@ def _read(error: BaseException, extra: Sequence[Rule], seen: set[int], *, connec
         return own
     # A connect timeout wraps a plain TimeoutError, and a failed TLS handshake a reset: those are the same event.
     connecting = own is not None and _REFUSED.isdisjoint(lineage)
-    below: list[tuple[BaseException, Kind | None]] = []
-    for inner in _wrapped(error):
-        if len(seen) >= MAX_LINKS:
-            break
-        if id(inner) not in seen:
-            below.append((inner, _read(inner, extra, seen, connecting=connecting)))
-    return _combine(error, lineage, own is not None, below)
 
+    def read(inner: BaseException | None) -> Kind | None:
+        if inner is None or depth >= MAX_DEPTH or id(inner) in seen:
+            return None
+        return _read(inner, extra, seen, depth + 1, connecting=connecting)
 
-def _combine(
-    error: BaseException, lineage: list[str], before_sending: bool, below: list[tuple[BaseException, Kind | None]]
-) -> Kind | None:
-    kinds = [kind for _, kind in below]
-    if unknown := next((kind for kind in kinds if kind in _UNKNOWN), None):
-        return unknown
-    if not _FOR_THE_MODEL.isdisjoint(lineage) or (isinstance(error, BaseExceptionGroup) and Kind.control_flow in kinds):
+    wrapped = [read(inner) for inner in _wrapped(error)]
+    # The context may be an earlier attempt, so it can add doubt and never remove it. It counts even after
+    # `from None`: hiding a timeout from the traceback does not undo the request.
+    if doubt := next((kind for kind in (*wrapped, read(error.__context__)) if kind in _UNKNOWN), None):
+        return doubt
+    if not _FOR_THE_MODEL.isdisjoint(lineage) or (is_group and Kind.control_flow in wrapped):
         return Kind.control_flow
-    if any(inner is error.__cause__ and kind is Kind.never_began for inner, kind in below):
+    if set(wrapped) == {Kind.never_began}:
         return Kind.never_began
-    if before_sending or Kind.failed in kinds:
+    if own is not None or Kind.failed in wrapped:
         return Kind.failed
     return next((_VAGUE[name] for name in lineage if name in _VAGUE), None)
 
@@ -195,10 +191,7 @@ def _by_code(error: BaseException, lineage: list[str]) -> Kind | None:
     return _GATEWAY.get(next((status for status in statuses if isinstance(status, int)), 0))
 
 
-def _wrapped(error: BaseException) -> Iterator[BaseException]:
-    # The context counts even after `from None`: hiding a timeout from the traceback does not undo the request.
+def _wrapped(error: BaseException) -> list[BaseException]:
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    arguments = error.args[:MAX_LINKS] if type(error.args) is tuple else ()
-    for inner in (error.__cause__, *members, vars(error).get("reason"), *arguments, error.__context__):
-        if inner is not None and issubclass(type(inner), BaseException):
-            yield inner
+    candidates = (error.__cause__, *members, vars(error).get("reason"), *error.args)
+    return list({id(inner): inner for inner in candidates if isinstance(inner, BaseException)}.values())

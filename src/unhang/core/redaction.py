@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
+import msgspec
+
 from unhang.core import secret_text
 from unhang.core.secret_text import MAX_NAME, compiled, is_secret_name
 from unhang.core.values import BINARY, SEQUENCES, fields_of, items_of, plain_text
@@ -84,8 +86,6 @@ def describe_value(value: object, secrets: Collection[str] = (), limit: int = TE
         return _redact(value, limit, secrets, None)
     if type(value) is int and not secrets and -_BIG < value < _BIG:
         return str(value)[:limit]
-    import msgspec
-
     copy = _Copier(secrets, (), limit).copy(value, 0)
     text = copy if isinstance(copy, str) else msgspec.json.encode(copy).decode()
     return text if len(text) <= limit else text[: max(limit - 1, 0)] + CUT
@@ -140,6 +140,10 @@ def printable(text: str) -> str:
     return str(unsafe.sub(lambda match: match[0].encode("unicode_escape").decode(), text))
 
 
+def _json_size(text: str) -> int:
+    return len(text) + 2 if len(text) <= SHORT_TEXT and text.isascii() else len(msgspec.json.encode(text))
+
+
 class _Copier:
     """Copies values as JSON-safe ones until its room is used up, and notes the secrets that it meets."""
 
@@ -191,7 +195,9 @@ class _Copier:
 
     def text(self, text: str) -> str:
         shown = _redact(text, max(self.room, 1), self.known, self.found)
-        self.room -= (len(shown) if shown.isascii() else len(shown.encode())) + 3
+        if (size := _json_size(shown)) > max(self.room, 0) + SHORT_TEXT:  # Some characters take up to six bytes.
+            shown = shown[: len(shown) * max(self.room, 0) // size] + CUT
+        self.room -= _json_size(shown) + 1
         return shown
 
     def compound(self, value: Any, depth: int) -> object:

@@ -7,6 +7,8 @@ from enum import Enum
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
+from msgspec import Struct
+
 SEQUENCES = (list, tuple, set, frozenset, deque)
 BINARY = (bytes, bytearray, memoryview)
 
@@ -31,8 +33,8 @@ def fields_of(value: Any) -> Iterable[tuple[object, object]] | None:
         return zip(names, items_of(value), strict=False) if type(names) is tuple else None
     if type(declared := _of_class(kind, "__dataclass_fields__") or _of_class(kind, "__pydantic_fields__")) is dict:
         return _attributes(value, [name for name, field in declared.items() if field.repr])
-    if type(names := _of_class(kind, "__struct_fields__")) is tuple:
-        return _attributes(value, names)
+    if issubclass(kind, Struct):
+        return _attributes(value, kind.__struct_fields__)
     return None
 
 
