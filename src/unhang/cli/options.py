@@ -1,0 +1,48 @@
+"""Options and output that commands share."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import click
+import msgspec
+
+from unhang.config import load_config
+from unhang.core.durations import parse_duration
+from unhang.core.problems import ConfigError
+from unhang.journal import Journal, open_journal
+
+
+class DurationType(click.ParamType):
+    """Gives seconds. With `off`, the word "off" is passed on as it is, the way a policy takes it."""
+
+    name = "duration"
+
+    def __init__(self, *, zero: bool = False, off: bool = False) -> None:
+        self.zero, self.off = zero, off
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float | str:
+        try:
+            seconds = parse_duration(value, zero=self.zero, off=self.off)
+        except ConfigError as error:
+            raise ConfigError(f"{param.opts[0] if param else 'The value'} {error}") from None
+        return "off" if seconds == float("inf") else seconds
+
+
+config_option = click.option("--config", "config_file", metavar="FILE", help="The config file to use.")
+journal_option = click.option("--journal", "location", metavar="PATH|URL", help="The journal, if not the usual one.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
+
+
+@contextmanager
+def users_journal(location: str | None) -> Iterator[Journal]:
+    """The journal that `--journal`, the environment or the config names."""
+    with closing(open_journal(location or load_config().journal.location)) as journal:
+        yield journal
+
+
+def echo_json(value: object) -> None:
+    import json
+
+    # All ASCII, so that a control character in a tool's output cannot reach a terminal.
+    click.echo(json.dumps(msgspec.to_builtins(value)).replace("\x7f", "\\u007f"))

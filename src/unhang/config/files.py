@@ -1,0 +1,81 @@
+"""Finds the config file and reads it, however it was saved."""
+
+import codecs
+import os
+import stat
+from collections.abc import Iterator
+from typing import Any
+
+from unhang.core.problems import ConfigError
+from unhang.system.directories import config_directory
+
+LARGEST_FILE = 1024 * 1024
+
+
+def find_file(*, search_cwd: bool) -> str | None:
+    for directory in _upward() if search_cwd else ():
+        if path := _file_in(directory, "unhang.toml"):
+            return path
+        if (path := _file_in(directory, "pyproject.toml")) and _has_our_table(path):
+            return path
+    return _file_in(config_directory(), "unhang.toml")
+
+
+def read_file(path: str) -> tuple[Any, str | None]:
+    """Our table, and its name if the file holds more than that."""
+    import tomllib
+
+    try:
+        data = tomllib.loads(_read_text(path))
+    except (ValueError, RecursionError) as error:
+        if isinstance(error, ConfigError):
+            raise
+        problem = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise ConfigError(f'is not valid TOML: {problem}. Mend that line; text needs "plain quotes".') from None
+    tool = data.get("tool")
+    if isinstance(tool, dict) and "unhang" in tool:
+        return tool["unhang"], "tool.unhang"
+    return ({} if os.path.basename(path).lower() == "pyproject.toml" else data), None
+
+
+def _upward() -> Iterator[str]:
+    try:
+        directory = os.getcwd()
+    except OSError:
+        return  # It was deleted under us.
+    yield directory
+    while (parent := os.path.dirname(directory)) != directory:
+        yield (directory := parent)
+
+
+def _file_in(directory: str, name: str) -> str | None:
+    paths = (os.path.join(directory, spelling) for spelling in (name, name.capitalize(), name.upper()))
+    return next((path for path in paths if os.path.lexists(path)), None)
+
+
+def _has_our_table(path: str) -> bool:
+    """Another project's pyproject.toml is none of our business, even if it is broken."""
+    text = ""
+    try:
+        text = _read_text(path)
+        return "unhang" in text and read_file(path)[1] is not None
+    except ConfigError:
+        return "[tool.unhang" in text
+
+
+def _read_text(path: str) -> str:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # Opening a named pipe would hang.
+            raise ConfigError("is not a regular file. Give the path of a TOML file.")
+        with open(path, "rb") as file:
+            raw = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot be read ({error.strerror}). Check the path and its permissions.") from None
+    if len(raw) > LARGEST_FILE:
+        raise ConfigError("is larger than 1 MB, the limit for a config. Check that it is the right file.")
+    try:
+        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"is not UTF-8 text at line {line}. Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,113 @@
+"""Every key that a config file may hold, and how it is read."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from unhang.config.model import AlertSettings, ChannelSettings, JournalSettings, LoopSettings, ServerSettings
+from unhang.core.durations import parse_duration
+from unhang.core.policy import read_policy
+from unhang.core.problems import ConfigError
+from unhang.core.settings import SettingError, flag, one_of, read_table, table, text, texts, under, whole_number
+
+T = TypeVar("T")
+MOST_CHANNELS = 20
+
+
+def web_url(value: object) -> str:
+    from urllib.parse import urlsplit
+
+    url = text(value)
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not url.isprintable() or " " in url:
+        raise ConfigError("is not a web address. Write one that starts with https:// or http://.")
+    return url
+
+
+def token(value: object) -> str:
+    word = text(value)
+    if not (word.isascii() and word.isprintable()):
+        raise ConfigError("holds a character that a token cannot have. Paste it again.")
+    return word
+
+
+def _channel(value: object) -> ChannelSettings:
+    kinds = one_of("notifly", "gotify", "ntfy", "slack", "webhook", "apprise")
+    read = read_table(value, {"type": kinds, "url": text, "token": token, "token_env": text})
+    for key in ("type", "url"):
+        if key not in read:
+            raise SettingError(key, "is missing. Each channel needs a type and a url.")
+    if read["type"] != "apprise":
+        with under("url"):
+            web_url(read["url"])
+    if "token_env" in read:
+        if "token" in read:
+            raise SettingError("token_env", "is set beside token. Remove one of them.")
+        # An unset variable is no error here: `unhang calls` must work in a shell that lacks the secret.
+        if secret := os.environ.get(read["token_env"], "").strip():
+            with under("token_env"):
+                read["token"] = token(secret)
+    elif "token" not in read and read["type"] in ("notifly", "gotify"):
+        raise SettingError("token", f"is missing. A {read['type']} channel needs token or token_env.")
+    return ChannelSettings(**read)
+
+
+def _channels(value: object) -> tuple[ChannelSettings, ...]:
+    items = value if isinstance(value, list) else [value]
+    if len(items) > MOST_CHANNELS:
+        raise ConfigError(f"has too many entries. Keep at most {MOST_CHANNELS}.")
+    return tuple(_named(_channel, {str(number): item for number, item in enumerate(items, 1)}).values())
+
+
+def _alerts(value: object) -> AlertSettings:
+    readers = {
+        "threshold": whole_number(1, 1000),
+        "window": parse_duration,
+        "cooldown": partial(parse_duration, zero=True),
+        "channels": _channels,
+    }
+    return AlertSettings(**read_table(value, readers))  # type: ignore[arg-type]
+
+
+def _loops(value: object) -> LoopSettings:
+    return LoopSettings(**read_table(value, {"action": one_of("warn", "refuse", "off")}))
+
+
+def _journal(value: object) -> JournalSettings:
+    readers = {"location": text, "durable": flag, "when_down": one_of("refuse", "run"), "keep": parse_duration}
+    return JournalSettings(**read_table({"location": value} if isinstance(value, str) else value, readers))
+
+
+def _server(value: object) -> ServerSettings:
+    pairs = partial(_named, text)
+    read = read_table(value, {"command": texts, "args": texts, "env": pairs, "url": web_url, "headers": pairs})
+    if bool(read.get("command")) == ("url" in read):
+        raise ConfigError("needs either command or url. Give exactly one.")
+    read["command"] = read.get("command", ()) + read.pop("args", ())
+    return ServerSettings(**read)
+
+
+def _named(read: Callable[[Any], T], value: object) -> dict[str, T]:
+    entries = {}
+    for name, item in table(value).items():
+        with under(name[:100]):
+            entries[name] = read(item)
+    return entries
+
+
+def read_sections(value: object) -> dict[str, Any]:
+    """The fields of a `Config`."""
+    readers = {
+        "defaults": read_policy,
+        "tools": partial(_named, read_policy),
+        "alerts": _alerts,
+        "loops": _loops,
+        "journal": _journal,
+        "servers": partial(_named, _server),
+    }
+    return read_table(value, readers)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""Plain records and pure rules. Nothing here does I/O or reads a clock."""

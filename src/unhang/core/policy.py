@@ -1,0 +1,122 @@
+"""The settings of one tool, and how each is checked, whether it comes from code or from a file."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, TypedDict
+
+from msgspec import Struct
+
+from unhang.core import settings
+from unhang.core.durations import Duration, parse_duration
+from unhang.core.problems import ConfigError
+from unhang.core.status import Effect
+
+Isolation = Literal["thread", "task", "pinned", "process"]
+WRITE_GRACE = 60.0
+MOST_RETRIES = 100
+
+
+class Breaker(Struct, frozen=True):
+    after: int = 5
+    pause: float = 30.0
+
+
+class Policy(Struct, frozen=True):
+    """Lengths are seconds; a budget that is off is infinite."""
+
+    budget: float = 15.0
+    max_budget: float = 0.0  # Raised to `budget` by `merge`.
+    effect: Effect | Callable[..., str] = Effect.WRITE
+    grace: float | None = None  # None: it depends on the effect and the runner.
+    key_arg: str | None = None
+    identity: tuple[str, ...] | None = None
+    verify: Callable[[dict[str, Any]], Any] | None = None
+    hold: float = 3600.0
+    retries: int = 0
+    isolation: Isolation | None = None  # None: "task" for an async tool, otherwise "thread".
+    max_abandoned: int = 64
+    breaker: Breaker | None = None
+    secret_args: tuple[str, ...] = ()
+    scope: str = "default"
+    safe_commands: tuple[str, ...] = ()
+    polls: bool = False
+
+
+class PolicyKeywords(TypedDict, total=False):
+    """The policy as keyword arguments."""
+
+    budget: Duration
+    max_budget: Duration
+    effect: str | Callable[..., str]
+    grace: Duration
+    key_arg: str | None
+    identity: Sequence[str] | None
+    verify: Callable[[dict[str, Any]], Any] | None
+    hold: Duration
+    retries: int
+    isolation: Isolation
+    max_abandoned: int
+    breaker: int | str | Mapping[str, object] | None
+    secret_args: Sequence[str]
+    scope: str
+    safe_commands: Sequence[str]
+    polls: bool
+
+
+def _effect(value: object) -> object:
+    return value if callable(value) else Effect(settings.one_of(*Effect)(value))
+
+
+def _verify(value: object) -> object:
+    if not callable(value):
+        raise ConfigError("must be a function, so it can be set only in Python: @guard.tool(verify=...).")
+    return value
+
+
+def _breaker(value: object) -> Breaker | None:
+    if value is False or (isinstance(value, str) and value.strip().lower() == "off"):
+        return None
+    if value is True:
+        return Breaker()
+    count = settings.whole_number(1, 10_000)
+    if isinstance(value, Mapping):
+        return Breaker(**settings.read_table(value, {"after": count, "pause": parse_duration}))
+    return Breaker(count(value))
+
+
+READERS: dict[str, settings.Reader] = {
+    "budget": partial(parse_duration, off=True),
+    "max_budget": partial(parse_duration, off=True),
+    "effect": _effect,
+    "grace": partial(parse_duration, zero=True),
+    "key_arg": settings.text,
+    "identity": settings.texts,
+    "verify": _verify,
+    "hold": partial(parse_duration, zero=True),
+    "retries": settings.whole_number(0, MOST_RETRIES),
+    "isolation": settings.one_of("thread", "task", "pinned", "process"),
+    "max_abandoned": settings.whole_number(1, 1_000_000),
+    "breaker": _breaker,
+    "secret_args": settings.texts,
+    "scope": settings.text,
+    "safe_commands": settings.texts,
+    "polls": settings.flag,
+}
+
+
+def read_policy(table: object) -> dict[str, Any]:
+    """Checks one layer of settings, and returns it with every value in its final form."""
+    layer = settings.read_table(table, READERS)
+    if layer.get("max_budget", float("inf")) < layer.get("budget", 0):
+        raise settings.SettingError("max_budget", "is less than budget. Raise it, or leave it out.")
+    return layer
+
+
+def merge(*layers: Mapping[str, Any]) -> Policy:
+    """For each key the first layer that sets it wins. Secrets add up: no layer can reveal another's."""
+    merged: dict[str, Any] = {}
+    for layer in reversed(layers):
+        merged.update(layer)
+    merged["secret_args"] = tuple(dict.fromkeys(name for layer in layers for name in layer.get("secret_args", ())))
+    merged["max_budget"] = max(merged.get("max_budget", 0.0), merged.get("budget", Policy().budget))
+    return Policy(**merged)

@@ -1,0 +1,76 @@
+"""One call, as the journal keeps it."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from unhang.core.diagnosis import Diagnosis
+from unhang.core.status import Effect, Reason, Status
+
+Resolution = Literal["done", "not_done"]
+
+
+class Record(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """All text is redacted. Moments are seconds since 1970 by the journal's clock.
+
+    Records are stored as JSON and must load for ever: never rename a field, and give a new one a default.
+    Only the process that runs the call changes it, and raises `revision` each time, so that a stale write loses.
+    `resolution` and `lifted` are the exceptions: anyone may set them, and the owner's writes leave them alone.
+    """
+
+    id: str
+    tool: str
+    status: Status
+    started: float
+    owner: str  # See system/owner.py.
+    reason: Reason | None = None
+    late: bool = False
+    effect: Effect = Effect.WRITE
+    scope: str = "default"
+    args: dict[str, Any] = {}
+    result: str | None = None
+    error: str | None = None  # Also why a call was refused, and what else is known about an unknown one.
+    diagnosis: Diagnosis | None = None
+    agent: str | None = None
+    run: str | None = None
+    step: str | None = None
+    budget: float | None = None  # None if it is off.
+    elapsed: float | None = None  # How long the tool ran, or had run when its caller left.
+    deadline: float | None = None  # No later than the moment at which its caller leaves.
+    stops_by: float | None = None  # No earlier than the end of its grace.
+    left: float | None = None  # When its caller went away without a result.
+    ended: float | None = None  # When the tool stopped running.
+    revision: int = 0
+
+    # What the repeat rule needs.
+    open: bool = False  # Running, or a write whose caller has not learnt how it ended.
+    identity: str = ""  # Empty for a call that is always safe to run again.
+    opaque: bool = False  # An argument counted only by its type.
+    run_key: str = ""  # Calls with equal keys belong to the same run.
+    named_run: bool = False
+    hold: float = 0.0
+    key: str | None = None  # The idempotency key, if the guard made it.
+    key_digest: str | None = None
+    repeat_of: str | None = None
+    blocks_once: bool = False  # Only the first repeat is refused.
+    resolution: Resolution | None = None
+    lifted: bool = False  # A repeat has acted on it, so it is closed whatever its owner writes.
+
+    @property
+    def unresolved(self) -> bool:
+        """A write that may or may not have happened, which nobody has settled."""
+        return self.open and self.status is Status.UNKNOWN and self.resolution is None
+
+    def summary(self, now: float) -> dict[str, Any]:
+        """The public JSON form."""
+        running = self.status is Status.RUNNING
+        return {name: getattr(self, name) for name in _PUBLIC} | {
+            "elapsed": max(now - self.started, 0.0) if running else self.elapsed or 0.0,
+            "unresolved": self.unresolved,
+        }
+
+
+_PUBLIC = (
+    *("id", "tool", "status", "reason", "late", "args", "agent", "run", "step", "scope", "effect", "budget"),
+    *("started", "result", "error", "diagnosis", "repeat_of", "resolution"),
+)

@@ -1,0 +1,85 @@
+"""Gives each argument of a call its name, so that `f(1)`, `f(x=1)` and a default of 1 are the same call."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from msgspec import Struct
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class Signature(Struct, frozen=True):
+    """What `inspect.signature` knows, in a form that binds ten times faster and never rejects a call."""
+
+    positional: tuple[str, ...] = ()
+    defaults: dict[str, Any] = {}
+    rest: str = "args"
+    names: frozenset[str] | None = None  # None if it takes any keyword.
+    is_async: bool = False
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        bound = {**self.defaults, **kwargs}
+        if args:
+            named = dict(zip(self.positional, args, strict=False))
+            if len(args) > len(self.positional):
+                named[self.rest] = args[len(self.positional) :]
+            for name, value in named.items():
+                bound["*" + name if name in kwargs else name] = value  # `f(x, /, **more)` can take two called x.
+        return bound
+
+
+class Callee(Struct, frozen=True):
+    """A callable taken apart: the function at its heart, and what a method or a partial passes before our arguments."""
+
+    function: Callable[..., Any]
+    signature: Signature
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = {}
+
+
+_known: WeakKeyDictionary[Callable[..., Any], Signature] = WeakKeyDictionary()
+
+
+def take_apart(fn: Callable[..., Any]) -> Callee:
+    """Raises TypeError for what cannot be guarded."""
+    if type(fn) is FunctionType:
+        signature = _known.get(fn)
+        if signature is None:
+            signature = _known[fn] = _read(fn)
+        return Callee(fn, signature)
+    if isinstance(fn, partial):
+        inner = take_apart(fn.func)
+        return Callee(inner.function, inner.signature, inner.args + fn.args, inner.kwargs | fn.keywords)
+    if isinstance(fn, MethodType):
+        inner = take_apart(fn.__func__)
+        return Callee(inner.function, inner.signature, (*inner.args, fn.__self__), inner.kwargs)
+    if not callable(fn):
+        raise TypeError(f"A tool must be a function or another callable, not {type(fn).__name__}.")
+    if isinstance(type(fn).__call__, FunctionType) and not hasattr(fn, "__wrapped__"):
+        return take_apart(MethodType(type(fn).__call__, fn))
+    return Callee(fn, _read(fn))
+
+
+def _read(fn: Callable[..., Any]) -> Signature:
+    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        raise TypeError(
+            f"{getattr(fn, '__name__', 'The tool')} is a generator, whose work happens after the call has returned, "
+            "where no deadline covers it. Return a list, and report each item with unhang.current().progress()."
+        )
+    is_async = inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except (TypeError, ValueError):  # Some built-in functions have none.
+        return Signature(is_async=is_async)
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    return Signature(
+        positional=tuple(p.name for p in parameters if p.kind in _POSITIONAL),
+        defaults={p.name: p.default for p in parameters if p.default is not p.empty},
+        rest=next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args"),
+        names=None if takes_any else frozenset(p.name for p in parameters),
+        is_async=is_async,
+    )

@@ -1,0 +1,118 @@
+"""The interface that every journal gives.
+
+A journal holds calls, and documents: small JSON values under a kind and a key, in which alerts, runs and server
+health keep what processes share. Every method raises `JournalError`, and nothing else, when the storage fails or
+`timeout` seconds pass.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+from msgspec import Struct
+
+from unhang.core.record import Record, Resolution
+from unhang.core.status import Status
+
+TIMEOUT = 5.0
+MOST_OPEN = 1000
+
+
+class Document(Struct, frozen=True):
+    kind: str
+    key: str
+    body: str  # JSON.
+    updated: float
+    expires: float  # It is pruned some time after this moment.
+    due: float | None = None  # When it needs attention, if it does.
+
+
+class Query(Struct, frozen=True):
+    """Which calls to read. They come newest first."""
+
+    status: Status | None = None
+    tool: str | None = None
+    run: str | None = None
+    id_prefix: str | None = None
+    only_open: bool = False
+    limit: int = 100
+
+
+class Store(ABC):
+    """What can be done inside `Journal.transaction` or, without changing anything, inside `Journal.reading`."""
+
+    @abstractmethod
+    def call(self, call_id: str) -> Record | None: ...
+
+    @abstractmethod
+    def calls(self, query: Query) -> list[Record]: ...
+
+    @abstractmethod
+    def open_calls(self, identity: str) -> list[Record]:
+        """The newest `MOST_OPEN` open calls with this identity."""
+
+    @abstractmethod
+    def save(self, record: Record) -> None:
+        """Adds the record, or replaces one whose revision is not higher. `resolution` and `lifted` are kept."""
+
+    @abstractmethod
+    def lift(self, call_id: str) -> None:
+        """Closes a call for good: it blocks no repeat any more."""
+
+    @abstractmethod
+    def set_resolution(self, call_id: str, resolution: Resolution) -> None: ...
+
+    @abstractmethod
+    def get(self, kind: str, key: str) -> Document | None: ...
+
+    @abstractmethod
+    def documents(self, kind: str, *, due_by: float | None = None, limit: int = 1000) -> list[Document]:
+        """Last updated first; with `due_by`, only those due by then, the longest due first."""
+
+    @abstractmethod
+    def any_due(self, due_by: float) -> bool:
+        """Whether any document is due by then."""
+
+    @abstractmethod
+    def put(self, document: Document) -> None: ...
+
+    @abstractmethod
+    def delete(self, kind: str, key: str) -> None: ...
+
+    @abstractmethod
+    def prune(self, *, now: float, started_before: float, limit: int) -> int:
+        """Deletes up to `limit` old calls, but no running or unresolved one, and as many expired documents."""
+
+
+class Journal(ABC):
+    """Safe to use from many threads, and after a fork. It connects when first used, and again after a fault."""
+
+    name: str  # For messages, so it holds no password.
+    instant = False  # It never waits and never fails, so even an event loop may call it.
+
+    @abstractmethod
+    def salt(self, timeout: float = TIMEOUT) -> bytes:
+        """What all users of this journal hash identities with. Only the first call may wait."""
+
+    @abstractmethod
+    def now(self) -> float:
+        """The time that all users of this journal agree on. Never waits."""
+
+    @abstractmethod
+    def start(self, record: Record, timeout: float = TIMEOUT) -> bool:
+        """Commits the record, unless it has an identity that an open call has too."""
+
+    @abstractmethod
+    def save(self, records: Sequence[Record], timeout: float = TIMEOUT) -> None:
+        """Commits each as `Store.save` does."""
+
+    @abstractmethod
+    def transaction(self, lock: str, timeout: float = TIMEOUT) -> AbstractContextManager[Store]:
+        """All or nothing, and one at a time among all transactions that name the same lock. Keep it short."""
+
+    @abstractmethod
+    def reading(self, timeout: float = TIMEOUT) -> AbstractContextManager[Store]: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Gives back its connections."""

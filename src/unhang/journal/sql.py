@@ -1,0 +1,135 @@
+"""The statements that SQLite and PostgreSQL share.
+
+A call is a row: the record as JSON, beside the few columns that are searched or that others than its owner change.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import astuple, replace
+
+from unhang.core.problems import JournalError
+from unhang.core.record import Record, Resolution
+from unhang.core.status import Status
+from unhang.journal.base import MOST_OPEN, Document, Query, Store
+
+_COLUMNS = "id, tool, status, run, identity, open, started, revision, body"
+_SLOTS = "?, ?, ?, ?, ?, ?, ?, ?, ?"
+SAVE = f"""
+    INSERT INTO calls ({_COLUMNS}) VALUES ({_SLOTS})
+    ON CONFLICT (id) DO UPDATE SET
+        status = excluded.status, open = excluded.open AND NOT calls.lifted,
+        revision = excluded.revision, body = excluded.body
+    WHERE calls.revision <= excluded.revision
+"""
+# Takes a row, and then its identity again.
+START = f"""
+    INSERT INTO calls ({_COLUMNS}) SELECT {_SLOTS}
+    WHERE NOT EXISTS (SELECT 1 FROM calls WHERE open AND identity = ?)
+"""
+RARE_STATUS = "status IN ('failed', 'unknown', 'refused')"
+_SELECT_CALLS = "SELECT body, open, lifted, resolution FROM calls"
+_SELECT_DOCUMENTS = "SELECT kind, key, body, updated, expires, due FROM documents"
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Record).decode
+
+
+def to_row(record: Record) -> tuple[Any, ...]:
+    r = record
+    return r.id, r.tool, r.status.value, r.run, r.identity or None, r.open, r.started, r.revision, _encode(r).decode()
+
+
+class SqlStore(Store):
+    name: str
+
+    @abstractmethod
+    def execute(self, statement: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        """Runs a statement with `?` for each value, and returns its rows."""
+
+    @abstractmethod
+    def change(self, statement: str, values: Sequence[Any] = ()) -> int:
+        """Runs a statement, and returns how many rows it changed."""
+
+    def _records(self, condition: str, values: Sequence[Any]) -> list[Record]:
+        rows = self.execute(f"{_SELECT_CALLS} WHERE {condition}", values)
+        try:
+            return [
+                replace(_decode(body), open=bool(is_open), lifted=bool(lifted), resolution=resolution)
+                for body, is_open, lifted, resolution in rows
+            ]
+        except (msgspec.MsgspecError, TypeError):
+            raise JournalError(f"The journal {self.name} holds a damaged call. Restore it from a backup.") from None
+
+    def call(self, call_id: str) -> Record | None:
+        return next(iter(self._records("id = ?", [call_id])), None)
+
+    def calls(self, query: Query) -> list[Record]:
+        status = query.status and query.status.value
+        tests = {"status = ?": status, "tool = ?": query.tool, "run = ?": query.run}
+        if query.id_prefix:  # A range, unlike LIKE, uses the index and gives no character a meaning.
+            tests |= {"id >= ?": query.id_prefix, "id < ?": query.id_prefix + "z"}
+        given = {test: value for test, value in tests.items() if value is not None}
+        only_open = query.only_open or query.status is Status.RUNNING
+        rare = query.status not in (None, Status.OK)  # These have an index, which a query must name to use.
+        condition = " AND ".join(["open" if only_open else RARE_STATUS if rare else "TRUE", *given])
+        # Open calls are few. The `+` makes the planner sort them, where it might walk all calls in order instead.
+        order = "seq + 0" if only_open or query.id_prefix else "seq"
+        return self._records(f"{condition} ORDER BY {order} DESC LIMIT ?", [*given.values(), query.limit])
+
+    def open_calls(self, identity: str) -> list[Record]:
+        return self._records("open AND identity = ? ORDER BY seq + 0 DESC LIMIT ?", [identity, MOST_OPEN])
+
+    def save(self, record: Record) -> None:
+        self.change(SAVE, to_row(record))
+
+    def lift(self, call_id: str) -> None:
+        self.change("UPDATE calls SET lifted = TRUE, open = FALSE WHERE id = ?", [call_id])
+
+    def set_resolution(self, call_id: str, resolution: Resolution) -> None:
+        self.change("UPDATE calls SET resolution = ? WHERE id = ?", [resolution, call_id])
+
+    def _documents(self, condition: str, values: Sequence[Any]) -> list[Document]:
+        return [Document(*row) for row in self.execute(f"{_SELECT_DOCUMENTS} WHERE {condition}", values)]
+
+    def get(self, kind: str, key: str) -> Document | None:
+        return next(iter(self._documents("kind = ? AND key = ?", [kind, key])), None)
+
+    def documents(self, kind: str, *, due_by: float | None = None, limit: int = 1000) -> list[Document]:
+        if due_by is None:
+            return self._documents("kind = ? ORDER BY updated DESC LIMIT ?", [kind, limit])
+        return self._documents("kind = ? AND due <= ? ORDER BY due LIMIT ?", [kind, due_by, limit])
+
+    def any_due(self, due_by: float) -> bool:
+        return bool(self.execute("SELECT 1 FROM documents WHERE due <= ? LIMIT 1", [due_by]))
+
+    def put(self, document: Document) -> None:
+        self.change(
+            """INSERT INTO documents (kind, key, body, updated, expires, due) VALUES (?, ?, ?, ?, ?, ?)
+            ON CONFLICT (kind, key) DO UPDATE SET
+                body = excluded.body, updated = excluded.updated, expires = excluded.expires, due = excluded.due""",
+            astuple(document),
+        )
+
+    def delete(self, kind: str, key: str) -> None:
+        self.change("DELETE FROM documents WHERE kind = ? AND key = ?", [kind, key])
+
+    def prune(self, *, now: float, started_before: float, limit: int) -> int:
+        # Calls are numbered in the order in which they started, so only the first few can be old.
+        calls = self.change(
+            """DELETE FROM calls WHERE started < ? AND seq IN (
+                SELECT seq FROM calls
+                WHERE status <> 'running' AND NOT (open AND status = 'unknown' AND resolution IS NULL)
+                ORDER BY seq LIMIT ?
+            )""",
+            [started_before, limit],
+        )
+        documents = self.change(
+            """DELETE FROM documents WHERE expires < ? AND (kind, key) IN (
+                SELECT kind, key FROM documents WHERE expires < ? LIMIT ?
+            )""",
+            [now, now, limit],
+        )
+        return calls + documents

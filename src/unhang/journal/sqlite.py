@@ -1,0 +1,219 @@
+"""The journal as one SQLite file, shared by all processes of a user."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import WeakSet
+
+from unhang.core.problems import JournalError
+from unhang.core.record import Record
+from unhang.journal import sql
+from unhang.journal.base import TIMEOUT, Journal, Store
+from unhang.journal.migrations import SQLITE, newer_version
+from unhang.system.clock import Clock
+
+APPLICATION_ID = 0x756E6867  # "unhg"
+_FIRST_NAP, _LONGEST_NAP = 0.0002, 0.005
+_LARGEST_LOG = 16 * 1024 * 1024
+_DAMAGED = "is damaged or is not a journal, and was left as it is. Move it away to start a new one."
+_TROUBLES = {
+    sqlite3.SQLITE_BUSY: "is locked by another process. End that process, or wait for it.",
+    sqlite3.SQLITE_FULL: "is on a full disk. Free some space.",
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+}
+
+
+class _Store(sql.SqlStore):
+    def __init__(self, name: str, run: Callable[[str, Sequence[Any]], sqlite3.Cursor]) -> None:
+        self.name, self._run = name, run
+
+    def execute(self, statement: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        return self._run(statement, values).fetchall()
+
+    def change(self, statement: str, values: Sequence[Any] = ()) -> int:
+        return self._run(statement, values).rowcount
+
+
+class SqliteJournal(Journal):
+    """One connection, which one thread uses at a time."""
+
+    def __init__(self, path: str, clock: Clock, *, durable: bool = False) -> None:
+        self.name = path
+        self._clock = clock
+        self._durable = durable
+        self._lock = threading.Lock()
+        self._connection: sqlite3.Connection | None = None
+        self._salt = b""
+        self._give_up = 0.0  # For the thread that holds the lock.
+        _journals.add(self)
+
+    def salt(self, timeout: float = TIMEOUT) -> bytes:
+        if not self._salt:
+            with self.reading(timeout):
+                pass
+        return self._salt
+
+    def now(self) -> float:
+        return self._clock.now()
+
+    def start(self, record: Record, timeout: float = TIMEOUT) -> bool:
+        return self._commit_one(sql.START, (*sql.to_row(record), record.identity or None), timeout) == 1
+
+    def save(self, records: Sequence[Record], timeout: float = TIMEOUT) -> None:
+        if len(records) == 1:
+            self._commit_one(sql.SAVE, sql.to_row(records[0]), timeout)
+            return
+        rows = [sql.to_row(record) for record in records]
+        with self.transaction("", timeout):
+            self._connected().executemany(sql.SAVE, rows)
+
+    @contextmanager
+    def transaction(self, lock: str, timeout: float = TIMEOUT) -> Iterator[Store]:
+        with self.reading(timeout) as store, self._exclusively():
+            yield store
+
+    @contextmanager
+    def reading(self, timeout: float = TIMEOUT) -> Iterator[Store]:
+        self._acquire(timeout)
+        try:
+            self._connected()
+            yield _Store(self.name, self._run)
+        except (sqlite3.Error, UnicodeError) as error:
+            raise self._explain(error) from None
+        finally:
+            self._lock.release()
+
+    def close(self) -> None:
+        if self._lock.acquire(timeout=1):
+            self._disconnect()
+            self._lock.release()
+
+    def _commit_one(self, statement: str, values: Sequence[Any], timeout: float) -> int:
+        """Every call comes through here twice, so it does without the context managers."""
+        self._acquire(timeout)
+        try:
+            return self._run(statement, values).rowcount
+        except (sqlite3.Error, UnicodeError) as error:
+            raise self._explain(error) from None
+        finally:
+            self._lock.release()
+
+    def _acquire(self, timeout: float) -> None:
+        give_up = time.monotonic() + timeout
+        if not self._lock.acquire(timeout=max(timeout, 0)):
+            raise JournalError(f"The journal {self.name} is locked or does not answer. Check its disk and its users.")
+        self._give_up = give_up
+
+    def _run(self, statement: str, values: Sequence[Any] = ()) -> sqlite3.Cursor:
+        """Waits for other processes itself: SQLite's own wait is coarse, and is skipped while WAL is switched on."""
+        connection, nap = self._connected(), _FIRST_NAP
+        while True:
+            try:
+                return connection.execute(statement, values)
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() >= self._give_up:
+                    raise
+            time.sleep(nap)
+            nap = min(nap * 2, _LONGEST_NAP)
+
+    @contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        self._run("BEGIN IMMEDIATE")
+        try:
+            yield
+            self._run("COMMIT")
+        except BaseException:
+            with suppress(sqlite3.Error):
+                self._connected().rollback()
+            raise
+
+    def _connected(self) -> sqlite3.Connection:
+        if self._connection is None:
+            self._create_file()
+            self._connection = sqlite3.connect(self.name, timeout=0, isolation_level=None, check_same_thread=False)
+            try:
+                self._prepare()
+            except BaseException:
+                self._disconnect()
+                raise
+        return self._connection
+
+    def _create_file(self) -> None:
+        # Closing any descriptor of a database drops this process's locks on it, so a file that is there is not opened.
+        try:
+            os.makedirs(os.path.dirname(self.name), mode=0o700, exist_ok=True)
+            with suppress(FileExistsError):
+                os.close(os.open(self.name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        except OSError as error:
+            problem = f"cannot be created ({error.strerror}). Set UNHANG_JOURNAL to a path that you can write to."
+            raise JournalError(f"The journal {self.name} {problem}") from None
+        if not os.path.isfile(self.name):
+            raise JournalError(f"The journal {self.name} is not a regular file. Give the path of a file.")
+
+    def _prepare(self) -> None:
+        version = self._version()  # Before anything is written: the file may not be ours to change.
+        self._run("PRAGMA journal_mode = WAL")
+        self._run(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
+        self._run(f"PRAGMA journal_size_limit = {_LARGEST_LOG}")
+        if version < len(SQLITE):
+            with self._exclusively():
+                for migration in SQLITE[self._version() :]:  # Another process may have got there first.
+                    for statement in migration:
+                        self._run(statement)
+                self._run(f"PRAGMA application_id = {APPLICATION_ID}")
+                self._run(f"PRAGMA user_version = {len(SQLITE)}")
+        row = self._run("SELECT value FROM meta WHERE name = 'salt'").fetchone()
+        if row is None:
+            raise JournalError(f"The journal {self.name} {_DAMAGED}")
+        self._salt = row[0].encode()
+
+    def _version(self) -> int:
+        [(application, version, tables)] = self._run(
+            """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
+            FROM pragma_application_id, pragma_user_version"""
+        ).fetchall()
+        if application != APPLICATION_ID and (application or version or tables):
+            raise JournalError(f"The journal {self.name} {_DAMAGED}")
+        if version > len(SQLITE):
+            raise newer_version(self.name, version, len(SQLITE))
+        return int(version)
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            with suppress(sqlite3.Error):
+                connection.close()
+
+    def _explain(self, error: Exception) -> JournalError:
+        trouble = _TROUBLES.get(_code(error), f"cannot be used ({error}). Check its path, permissions and disk.")
+        return JournalError(f"The journal {self.name} {trouble}")
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+_journals: WeakSet[SqliteJournal] = WeakSet()
+_held_for_fork: list[SqliteJournal] = []
+
+
+def _before_fork() -> None:
+    """A child that inherits a connection believes that it holds locks which it does not, and can corrupt the file."""
+    for journal in list(_journals):
+        if journal._lock.acquire(timeout=TIMEOUT):
+            journal._disconnect()
+            _held_for_fork.append(journal)
+
+
+def _after_fork() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop()._lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

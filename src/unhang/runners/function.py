@@ -1,0 +1,55 @@
+"""A Python function, plain or async, with its arguments."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from inspect import isawaitable
+from typing import Any
+
+from unhang.core.signatures import take_apart
+from unhang.core.status import Status
+from unhang.runners.context import CallContext
+from unhang.runners.work import Ending, Work
+
+_NEVER_AWAITABLE = frozenset({type(None), str, int, float, bool, dict, list, tuple})
+
+
+class FunctionWork(Work):
+    """Raises TypeError for what cannot be guarded, such as a generator function."""
+
+    movable = True
+
+    def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        self.fn, self.args, self.kwargs = fn, args, kwargs
+        self._callee = callee = take_apart(fn)
+        self.function = callee.function
+        self.parameters = callee.signature.names
+        self.arguments = callee.signature.bind(callee.args + args, {**callee.kwargs, **kwargs})
+        if callee.signature.is_async:
+            self.style = "async"
+
+    def run(self, context: CallContext) -> Ending:
+        value = self.fn(*self.args, **self.kwargs)
+        if type(value) not in _NEVER_AWAITABLE and isawaitable(value):
+            raise StillToAwait(value)
+        return Ending(Status.OK, value)
+
+    async def arun(self, context: CallContext) -> Ending:
+        return Ending(Status.OK, await self.fn(*self.args, **self.kwargs))
+
+    def set_argument(self, name: str, value: str) -> None:
+        super().set_argument(name, value)
+        passed_by_position = self._callee.signature.positional[len(self._callee.args) :][: len(self.args)]
+        if name in passed_by_position:
+            index = passed_by_position.index(name)
+            self.args = (*self.args[:index], value, *self.args[index + 1 :])
+        else:
+            self.kwargs = {**self.kwargs, name: value}
+
+
+class StillToAwait(BaseException):
+    """A plain function returned something to await, as `lambda: fetch(url)` does, so its work is yet to come."""
+
+    def __init__(self, awaitable: Awaitable[Any]) -> None:
+        self._awaitable = awaitable
+
+    async def arun(self, context: CallContext) -> Ending:
+        return Ending(Status.OK, await self._awaitable)

@@ -1,0 +1,73 @@
+"""The one thread that keeps time for all calls and runs."""
+
+import math
+import threading
+import time
+from contextlib import suppress
+from typing import Protocol
+
+from unhang.system.forks import reset_after_fork
+from unhang.system.workers import run_safely
+
+# Timers that fall due together are served in one pass, which keeps a scan of all of them cheap.
+RESOLUTION = 0.004
+LONGEST_SLEEP = 3600.0
+
+
+class Timer(Protocol):
+    due: float  # By time.monotonic().
+
+    def on_due(self) -> None:
+        """Runs on the watchdog's thread, so it must never wait. It moves `due` or stops the timer."""
+
+
+class Watchdog:
+    """Starting and stopping a timer is one dictionary operation, so a call that ends in time pays next to nothing."""
+
+    def __init__(self) -> None:
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._timers: dict[Timer, None] = {}
+        self._wakes_at = math.inf
+        self._asked_for = math.inf
+        self._signal = threading.Lock()
+        self._started = threading.Lock()
+
+    def watch(self, timer: Timer) -> None:
+        """Starts a timer. Call it again after moving `due` to an earlier moment; a later one needs no call."""
+        self._timers[timer] = None
+        if timer.due < self._wakes_at:
+            self._asked_for = timer.due
+            self._wake()
+
+    def forget(self, timer: Timer) -> None:
+        self._timers.pop(timer, None)
+
+    def _wake(self) -> None:
+        if self._started.acquire(blocking=False):
+            try:
+                threading.Thread(target=self._serve, name="unhang-watchdog", daemon=True).start()
+            except RuntimeError:
+                self._started.release()  # No thread is to be had just now. The next timer tries again.
+        with suppress(RuntimeError):  # It was signalled already.
+            self._signal.release()
+
+    def _serve(self) -> None:
+        while True:
+            self._wakes_at = math.inf  # A timer that starts during the scan may be missed by it, so it must signal.
+            self._wakes_at = self._scan()
+            self._signal.acquire(timeout=min(max(self._wakes_at - time.monotonic(), RESOLUTION), LONGEST_SLEEP))
+
+    def _scan(self) -> float:
+        now = time.monotonic()
+        for timer in list(self._timers):
+            if timer.due <= now:
+                run_safely(timer.on_due)
+        # The timer that woke us has often stopped by now. Planning for it anyway spares the calls after it a signal.
+        planned = self._asked_for if self._asked_for > now else math.inf
+        return min([planned, *(timer.due for timer in list(self._timers))])
+
+
+watchdog = Watchdog()

@@ -1,0 +1,87 @@
+"""What the guard runs. A function, a command and an MCP request differ only in their `Work`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from unhang.core.status import Reason, Status
+from unhang.core.targets import ProcessTarget, TaskTarget, ThreadTarget
+from unhang.runners.context import CallContext
+
+Target = ThreadTarget | TaskTarget | ProcessTarget
+
+
+class Ending(Struct, frozen=True):
+    """How a tool stopped running. Work may also just raise: the guard then works the ending out from the error.
+
+    `refused` says that the work provably never began. After the tool was told to stop, the guard believes only `ok`.
+    """
+
+    status: Status
+    value: Any = None
+    reason: Reason | None = None
+    error: BaseException | None = None  # Reaches the caller unchanged.
+    detail: str | None = None  # A sentence for the model, the journal and the alert. The guard redacts it.
+    text: str | None = None  # What the journal keeps of the value, if not its plain description.
+    blocks_once: bool = False  # For `unknown`: refuse the first repeat only.
+    control_flow: bool = False  # `error` steers the program and is no failure: it is always raised, never retried.
+
+
+class Work:
+    """One tool call, ready to run. With retries, the same work is run again, perhaps while an earlier try hangs.
+
+    A subclass sets `style` and writes the one method that goes with it.
+    """
+
+    # "blocking": `run`, on a worker thread. "async": `arun`, as a task. "callback": `start`.
+    style: Literal["blocking", "async", "callback"] = "blocking"
+    # By name. They make the identity of the call, and are shown redacted.
+    arguments: Mapping[str, Any]
+    # Added to the policy's scope, and no config overrides it: the server, say.
+    scope = ""
+    # The names that `arguments` can hold, where known: a policy that names another one is a mistake.
+    parameters: frozenset[str] | None = None
+    # The Python function behind it, if any. Two closures of one function may be two different calls.
+    function: Callable[..., Any] | None = None
+    # The grace where the policy sets none. None leaves it to the effect.
+    default_grace: float | None = None
+    # Whether `isolation` may move async work off its caller's event loop.
+    movable = False
+    # Whether it really ends when told to stop, so that an exiting program should wait a moment for that.
+    killable = False
+    # Where above 0, progress after the deadline restarts the grace, until this many seconds after the start.
+    grace_follows_progress = 0.0
+
+    def run(self, context: CallContext) -> Ending:
+        raise NotImplementedError
+
+    async def arun(self, context: CallContext) -> Ending:
+        """Its task is cancelled when the tool is told to stop."""
+        raise NotImplementedError
+
+    def start(self, context: CallContext, finish: Callable[[Ending], None]) -> None:
+        """Sets the work going without waiting. `finish` is called from any thread; only the first call counts.
+
+        It must be called in the end, also after a cancel. It writes to the journal, which can take a moment.
+        """
+        raise NotImplementedError
+
+    def set_argument(self, name: str, value: str) -> None:
+        """Passes the tool the idempotency key that the guard made."""
+        self.arguments = {**self.arguments, name: value}
+
+    def target(self) -> Target | None:
+        """What diagnosis looks at, where that is not the thread or task that runs this. Must not wait."""
+        return None
+
+    def partial(self) -> Any:
+        """What there is to show when the caller leaves without a result. Must not wait."""
+        return None
+
+    def nearly_due(self) -> None:
+        """Called once, with the first sample: the moment to probe a server. Must not wait."""
+
+    def overdue_detail(self) -> str | None:
+        """A sentence to go with a missed deadline, such as what that probe found. Must not wait."""
+        return None

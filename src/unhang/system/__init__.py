@@ -1,0 +1,1 @@
+"""What every layer needs from the operating system: time, threads, and who owns a call."""

@@ -1,0 +1,88 @@
+"""Who runs a call, and whether that process still lives.
+
+An owner is the text "host|boot|pid namespace|pid|start time". A pid alone is not enough: pids are reused, and each
+container has its own.
+"""
+
+import os
+from functools import cache
+
+
+@cache
+def this_process() -> str:
+    pid = os.getpid()
+    return f"{_place()}|{pid}|{_start_time(pid)}"
+
+
+def host_of(owner: str) -> str:
+    return owner.partition("|")[0]
+
+
+def local_pid(owner: str) -> int | None:
+    """The owner's pid, if it means the same process here."""
+    place, pid, _ = owner.rsplit("|", 2)
+    return int(pid) if place == _place() else None
+
+
+def is_alive(owner: str) -> bool | None:
+    """None if that cannot be seen from here: it is on another host, boot or container."""
+    pid = local_pid(owner)
+    if pid is None:
+        return None
+    try:
+        return owner.endswith(f"|{_start_time(pid)}")
+    except ProcessLookupError:
+        return False
+    except OSError:
+        return None
+
+
+def _has_proc() -> bool:
+    return os.path.exists("/proc/self/ns/pid")
+
+
+@cache
+def _place() -> str:
+    if not _has_proc():
+        import platform
+
+        return f"{platform.node()}||"  # There a start time is a date, so it tells boots apart too.
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            boot = file.read(13)
+    except OSError:
+        boot = ""
+    return f"{os.uname().nodename}|{boot}|{os.stat('/proc/self/ns/pid').st_ino}"
+
+
+def _start_time(pid: int) -> str:
+    """Raises ProcessLookupError for a process that is gone or is a zombie, and OSError if we may not look."""
+    if not _has_proc():
+        return _portable_start_time(pid)
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+    except FileNotFoundError:
+        os.kill(pid, 0)  # /proc may hide the processes of other users; this tells those from dead ones.
+        raise
+    if not fields or (fields[0] in (b"Z", b"X") and int(fields[17]) <= 1):
+        raise ProcessLookupError(pid)
+    return fields[19].decode()
+
+
+def _portable_start_time(pid: int) -> str:
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            raise ProcessLookupError(pid)
+        return str(round(process.create_time()))
+    except psutil.NoSuchProcess:
+        raise ProcessLookupError(pid) from None
+    except psutil.Error:
+        raise PermissionError(pid) from None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=this_process.cache_clear)
