@@ -1,0 +1,130 @@
+"""Digests that are equal when two calls, or two results, differ only by timestamps and fresh ids.
+
+A value that cannot be compared within the bounds gets a digest that equals no other. Doubt therefore counts as news,
+and raises no false alarm.
+"""
+
+import enum
+import itertools
+import re
+import weakref
+from collections.abc import Mapping
+from typing import NamedTuple
+
+MAX_ITEMS = 4096
+MAX_DEPTH = 32
+MAX_CHARACTERS = 4_000_000
+MASKED_EDGE = 2048  # Noise is looked for in this many characters at each end. The middle must match exactly.
+
+_TIME = r"""
+    \d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)? | \d\d?:\d\d:\d\d(?:[.,]\d+)?
+  | 1[5-9]\d{8}(?:\d{3}){0,3}(?:\.\d+)?\b  # since 1970, in seconds to nanoseconds
+"""
+_ANY_TIME = re.compile(rf"\b(?=\d)(?:{_TIME})", re.VERBOSE)
+# A time on the full minute was chosen, as for a meeting. One with odd seconds was read from a clock.
+_CLOCK_READING = re.compile(
+    r"\b(?:(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:(?!00(?![.,]0*[1-9]))\d\d(?:[.,]\d+)?|1\d{9}\.\d+)"
+)
+_RESULT_NOISE = re.compile(
+    rf"""
+    \b(?: (?=\d)(?: {_TIME} | \d+\.\d+[ ]?(?:s|secs?|seconds)\b | \d+(?:\.\d+)?[ ]?ms\b )
+        | [0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}
+        | (?:[a-z]{{2,8}}_)?(?!0x)(?=[a-zA-Z]{{0,40}}\d+[a-zA-Z]+\d)[0-9a-zA-Z]{{16,64}}\b  # a hash, or req_8fK2…
+        | object[ ]at[ ]0x\w+
+      )
+    | (?:\b(?:p?id|P?ID|Id|ts|timestamp)|[_ ]id|(?<=[a-z])I[dD])(?:["']?[:=][ ]?["']?|[ ](?=\d))[\w.-]+
+    | (?<=[ ])\#\d+\b
+    """,
+    re.VERBOSE,
+)
+# Other ids among the arguments say what the call is about: deleting a hundred rows by id is no loop.
+_NOISY_ARGUMENT = re.compile(
+    r"(?i)_?(?:ts|now|timestamp|nonce|(?:request|req|trace|correlation|call)[_-]?id|idempotency[_-]?key)"
+)
+_VALUE_MODULES = frozenset({"datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid"})
+
+_unique = itertools.count()
+
+
+class CallDigest(NamedTuple):
+    exact: int
+    timeless: int  # Leaves out every time, even a chosen one.
+    objects: tuple[weakref.ref[object], ...] = ()
+
+    def comparable(self) -> bool:
+        """Opaque arguments count by address, which names the same object only for as long as that object lives."""
+        return all(reference() is not None for reference in self.objects)
+
+
+def digest_call(tool: str, args: object) -> CallDigest:
+    try:
+        writer = _Writer(arguments=True)
+        text = writer.text((tool, args))
+        return CallDigest(_digest(text, _CLOCK_READING), _digest(text, _ANY_TIME), tuple(writer.objects))
+    except Exception:  # Too big, or the user's own container raised.
+        return CallDigest(next(_unique), next(_unique))
+
+
+def digest_result(result: object) -> int:
+    try:
+        return _digest(_Writer(arguments=False).text(result), _RESULT_NOISE)
+    except Exception:
+        return next(_unique)
+
+
+def _digest(text: str, noise: re.Pattern[str]) -> int:
+    if len(text) <= 2 * MASKED_EDGE:
+        return hash(noise.sub("~", text))
+    head, middle, tail = text[:MASKED_EDGE], text[MASKED_EDGE:-MASKED_EDGE], text[-MASKED_EDGE:]
+    return hash((noise.sub("~", head), middle, noise.sub("~", tail)))
+
+
+class _Writer:
+    """Writes a value as text without its `repr`, which may be slow or hide a difference."""
+
+    def __init__(self, *, arguments: bool) -> None:
+        self.objects: list[weakref.ref[object]] = []
+        self._arguments = arguments
+        self._items_left = MAX_ITEMS
+        self._characters_left = MAX_CHARACTERS
+
+    def text(self, value: object, depth: int = 0) -> str:
+        self._items_left -= 1
+        if self._items_left < 0 or depth > MAX_DEPTH:
+            raise OverflowError
+        if isinstance(value, (str, bytes, bytearray)):
+            self._characters_left -= len(value)
+            if self._characters_left < 0:
+                raise OverflowError
+            return value if isinstance(value, str) else value.decode("latin-1")
+        if value is None or isinstance(value, (int, float)):
+            return str(value)
+        if isinstance(value, (list, tuple)):
+            return "[" + "\0".join([self.text(item, depth + 1) for item in value]) + "]"
+        if isinstance(value, Mapping):
+            return self._mapping(value, depth + 1)
+        if isinstance(value, (set, frozenset)):
+            return "{" + "\0".join(sorted(self.text(item, depth + 1) for item in value)) + "}"
+        return self._object(value, depth + 1)
+
+    def _mapping(self, mapping: Mapping[object, object], depth: int) -> str:
+        entries = []
+        for key, value in mapping.items():
+            name = self.text(key, depth)
+            if not (self._arguments and _NOISY_ARGUMENT.fullmatch(name)):
+                entries.append(f"{name}={self.text(value, depth)}")
+        return "{" + "\0".join(sorted(entries)) + "}"
+
+    def _object(self, value: object, depth: int) -> str:
+        kind = type(value)
+        if isinstance(value, enum.Enum) or kind.__module__.partition(".")[0] in _VALUE_MODULES:
+            return str(value)
+        if isinstance(value, BaseException):
+            return kind.__name__ + self.text((value.args, getattr(value, "filename", None)), depth)
+        for listing in ("__dataclass_fields__", "__struct_fields__", "__pydantic_fields__"):
+            if (fields := getattr(kind, listing, None)) is not None:
+                return kind.__name__ + self._mapping({name: getattr(value, name) for name in fields}, depth)
+        if not self._arguments:
+            raise TypeError("an opaque result may hold anything")
+        self.objects.append(weakref.ref(value))
+        return f"<{id(value):x}>"
