@@ -54,7 +54,10 @@ _NAME_HINTS = ("pass", "secret", "token", "credential", "auth", "cookie", "sig",
 _HEADERS = ("authorization", "cookie")
 
 _ANY_HINT = "|".join(sorted(map(re.escape, {*_NAME_HINTS, *(hint for hints, _ in _SHAPES for hint in hints)})))
-_NAME = r"""(?<![\w.-])(?:([\w.-]++)\\{0,3}["']?\]? {0,8}(?:=>|:=|[:=](?![:=]))|(--?[\w-]++)(?:["'],)? (?! *["']?-))[ \t]{0,8}"""
+_NAME = r"""(?x) (?<![\w.-])
+    (?: ([\w.-]++) \\{0,3}["']?\]? [ ]{0,8} (?:=>|:=|[:=](?![:=]))  # name=, "name":
+      | (--?[\w-]++) (?:["'],)? [ ] (?![ ]*["']?-)                   # --flag, also in a printed list
+    ) [ \t]{0,8}"""
 _VALUE = r"""(?sx) b?"((?:[^"\\]|\\.?)*) | b?'((?:[^'\\]|\\.?)*) | \\+"((?:[^\\]|\\+[^"\\])*)
     | ([\[{(][^\]})]*[\]})]?) | ([^\s&"']+)"""
 _REST_OF_LINE = r"""(?![\\"'\[{])([^\r\n"']+)"""

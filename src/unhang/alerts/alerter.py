@@ -1,0 +1,134 @@
+"""What the guard talks to. Callers only leave a note here; all the work is done in the background."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import TypeVar
+
+from unhang.alerts import outbox, text
+from unhang.alerts.channel import Channel
+from unhang.alerts.chore import Chore
+from unhang.alerts.counting import Counting
+from unhang.alerts.courier import Courier
+from unhang.alerts.model import Alert
+from unhang.alerts.state import LEAVE_ALONE, Papers, SharedState, key_of
+from unhang.config import AlertSettings
+from unhang.core.record import Record
+from unhang.core.redaction import describe_error, printable
+from unhang.journal import Journal
+from unhang.system.clock import Clock
+from unhang.system.forks import reset_after_fork
+
+T = TypeVar("T")
+
+MOST_TIMEOUTS, MOST_ALERTS = 50_000, 1000  # Noted and not yet looked at. Past that the oldest are dropped.
+LULL, LONGEST_LULL_WAIT = 0.05, 1.0
+
+log = logging.getLogger("unhang")
+
+
+class Alerter:
+    def __init__(
+        self, journal: Journal, settings: AlertSettings, clock: Clock, on_alert: Callable[[Alert], None] | None = None
+    ) -> None:
+        self._journal = journal
+        self._settings = settings
+        self._clock = clock
+        self._on_alert = on_alert
+        self._channels = list({channel.key: channel for channel in map(Channel, settings.channels)}.values())
+        self._audience = key_of(*sorted(channel.key for channel in self._channels))
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        """A child starts empty: what was noted before the fork is the parent's to send."""
+        self._timeouts: deque[tuple[float, Record]] = deque(maxlen=MOST_TIMEOUTS)
+        self._alerts: deque[Alert] = deque(maxlen=MOST_ALERTS)
+        self._hurry = threading.Event()
+        self._state = SharedState(self._journal)
+        self._clerk = Chore(self._decide, self._clock)
+        self._couriers = [Chore(Courier(channel, self._state).step, self._clock) for channel in self._channels]
+
+    def timeout(self, record: Record) -> None:
+        """Counts a call that timed out."""
+        self._note(self._timeouts, (self._journal.now(), record))
+
+    def send(self, alert: Alert) -> None:
+        self._note(self._alerts, alert)
+
+    def resume(self) -> None:
+        """Delivers what any process left in the outbox, and the rolled-up alerts that are due."""
+        for chore in (self._clerk, *self._couriers):
+            chore.wake()
+
+    def flush(self, timeout: float) -> bool:
+        """Waits for whatever can be delivered within `timeout` seconds. False if the time ran out."""
+        deadline = time.monotonic() + timeout
+        self._hurry.set()
+        try:
+            if self._clerk.has_work:
+                self._clerk.wake()
+            decided = self._clerk.finish(deadline, retries=False)
+            # First one try for every channel: without threads, they take turns on this one.
+            finished = [
+                courier.finish(deadline, retries=again) for again in (False, True) for courier in self._couriers
+            ]
+            return decided and all(finished)
+        finally:
+            self._hurry.clear()
+
+    def close(self) -> None:
+        """Ends the threads without waiting. What is in the outbox stays there."""
+        for chore in (self._clerk, *self._couriers):
+            chore.stop()
+
+    def _note(self, inbox: deque[T], item: T) -> None:
+        first = not inbox
+        inbox.append(item)
+        self._clerk.wake()
+        for courier in self._couriers if first else ():
+            courier.stand_by()
+
+    def _decide(self, _limit: float | None) -> float | None:
+        self._wait_for_lull()
+        others = [self._alerts.popleft() for _ in range(len(self._alerts))]
+        by_tool: dict[str, list[tuple[float, Record]]] = {}
+        for _ in range(len(self._timeouts)):
+            moment, record = self._timeouts.popleft()
+            by_tool.setdefault(record.tool, []).append((moment, record))
+
+        def work(papers: Papers) -> tuple[list[Alert], float | None]:
+            counting = Counting(papers, self._settings, self._audience)
+            counting.add_alerts(others)
+            for timeouts in by_tool.values():
+                counting.add_timeouts(timeouts)
+            due = counting.finish(hurry=self._hurry.is_set())
+            alerts = [text.clean(alert) for alert in counting.alerts]
+            outbox.add(papers, alerts, self._channels)
+            return alerts, None if due is None else due - papers.now
+
+        alerts, delay = self._state.transact(work)
+        for courier in self._couriers if alerts else ():
+            courier.wake()
+        for alert in alerts:
+            self._announce(alert)
+        return min(delay or LEAVE_ALONE, LEAVE_ALONE) if self._state.unsaved else delay
+
+    def _wait_for_lull(self) -> None:
+        """While calls are timing out in a crowd, their callers need the CPU and the journal more than we do."""
+        give_up, seen = time.monotonic() + LONGEST_LULL_WAIT, 0
+        while len(self._timeouts) > seen and time.monotonic() < give_up:
+            seen = len(self._timeouts)
+            self._hurry.wait(LULL)
+
+    def _announce(self, alert: Alert) -> None:
+        fields = {"event": "alert", "kind": alert.kind, "tool": alert.tool, "priority": alert.priority}
+        level = logging.INFO if self._channels else logging.WARNING
+        log.log(level, "Alert: %s | %s", alert.title, alert.message.replace("\n", " | "), extra=fields)
+        try:
+            if self._on_alert:
+                self._on_alert(alert)
+        except Exception as error:
+            log.error("The handler of an alert raised %s", printable(describe_error(error)))

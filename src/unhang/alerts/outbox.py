@@ -1,0 +1,133 @@
+"""Alerts on their way: one entry for each, and a queue for each channel, in the journal."""
+
+import os
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from unhang.alerts.channel import Channel
+from unhang.alerts.model import DAY, Alert, Attempt, Delivery, Entry, State
+from unhang.alerts.state import Papers, decode
+from unhang.journal import Journal
+from unhang.system.owner import is_alive, this_process
+
+ENTRIES = "alert"
+
+KEPT_FOR = 30 * DAY
+GIVE_UP_AFTER = DAY
+MOST_WAITING = 500  # For each channel.
+CLAIM_FOR = 60.0  # Well over the longest attempt.
+FIRST_BACKOFF, LONGEST_BACKOFF = 1.0, 60.0
+LONGEST_RETRY_AFTER = 3600.0
+TURN = 5  # Attempts after which an alert lets those behind it try.
+
+_TOO_OLD = "It was not delivered within a day."
+_CROWDED_OUT = f"More than {MOST_WAITING} alerts were waiting."
+
+
+class _Place(Struct, frozen=True, omit_defaults=True):
+    """An alert's place in one channel's queue."""
+
+    order: tuple[float, int]
+    attempts: int = 0
+    owner: str | None = None  # Who is sending it now.
+    claimed_until: float = 0.0
+
+
+def new_entry(alert: Alert, now: float, channels: Sequence[Channel]) -> Entry:
+    return Entry(os.urandom(8).hex(), now, alert, {channel.key: Delivery(channel.label) for channel in channels})
+
+
+def add(papers: Papers, alerts: Sequence[Alert], channels: Sequence[Channel]) -> None:
+    for number, alert in enumerate(alerts):
+        entry = new_entry(alert, papers.now, channels)
+        papers.put(ENTRIES, entry.id, entry, expires=entry.created + KEPT_FOR)
+        for channel in channels:
+            Queue(papers, channel).place(entry, _Place((papers.now, number)), papers.now)
+    for channel in channels if alerts else ():
+        Queue(papers, channel).trim()
+
+
+def list_alerts(journal: Journal, limit: int = 100) -> list[Entry]:
+    """The latest alerts, newest first. Raises JournalError."""
+    with journal.reading() as store:
+        documents = store.documents(ENTRIES, limit=limit)
+    entries = [_as_of(entry, journal.now()) for document in documents if (entry := decode(document, Entry))]
+    return sorted(entries, key=lambda entry: -entry.created)
+
+
+def _as_of(entry: Entry, now: float) -> Entry:
+    """There may be no process left to note that we gave up."""
+    if now < entry.created + GIVE_UP_AFTER:
+        return entry
+    expired = {
+        key: replace(delivery, state=State.EXPIRED, detail=f"{_TOO_OLD} {delivery.detail or ''}".strip())
+        for key, delivery in entry.deliveries.items()
+        if delivery.state is State.WAITING
+    }
+    return replace(entry, deliveries=entry.deliveries | expired)
+
+
+class Queue:
+    """One channel's queue, inside one transaction."""
+
+    def __init__(self, papers: Papers, channel: Channel) -> None:
+        self._papers = papers
+        self._channel = channel
+        self._kind = f"alert.queue.{channel.key}"
+
+    def place(self, entry: Entry, place: _Place, due: float) -> None:
+        self._papers.put(self._kind, entry.id, place, expires=entry.created + GIVE_UP_AFTER, due=due)
+
+    def trim(self) -> None:
+        for _, entry_id, _ in sorted(self._places(), key=lambda item: item[2].order)[:-MOST_WAITING]:
+            self._papers.delete(self._kind, entry_id)
+            if entry := self._papers.get(ENTRIES, entry_id, Entry):
+                self._note(entry, Delivery(self._channel.label, State.EXPIRED, detail=_CROWDED_OUT))
+
+    def claim(self) -> Entry | float | None:
+        """The next alert, now ours to send; or else how long until it is due; or None if the queue is empty."""
+        now = self._papers.now
+        places = self._places()
+        # A channel that has failed, or is being sent to, is left alone by all its alerts. So they keep their order.
+        busy = (place.claimed_until for _, _, place in places if place.owner and is_alive(place.owner) is not False)
+        free_at = max([*(due for due, _, place in places if place.attempts), *busy], default=now)
+        if free_at > now:
+            return free_at - now
+        for due, entry_id, place in sorted(places, key=lambda item: (item[2].attempts // TURN, item[2].order)):
+            entry = self._papers.get(ENTRIES, entry_id, Entry)
+            if entry is None:
+                self._papers.delete(self._kind, entry_id)
+                continue
+            # It stays due, so that whoever starts after our death finds it at once.
+            self.place(entry, replace(place, owner=this_process(), claimed_until=now + CLAIM_FOR), due)
+            return entry
+        return None
+
+    def settle(self, entry_id: str, attempt: Attempt) -> None:
+        place = self._papers.get(self._kind, entry_id, _Place)
+        entry = self._papers.get(ENTRIES, entry_id, Entry)
+        if entry is None or (place is None and attempt.state is not State.SENT):
+            return
+        attempts = entry.deliveries[self._channel.key].attempts + 1
+        self._note(entry, Delivery(self._channel.label, attempt.state, attempts, attempt.detail))
+        if place and attempt.state is State.WAITING:
+            backoff = min(FIRST_BACKOFF * 2 ** min(attempts - 1, 16), LONGEST_BACKOFF)
+            pause = max(backoff, min(attempt.retry_after, LONGEST_RETRY_AFTER))
+            self.place(entry, _Place(place.order, attempts), self._papers.now + pause)
+        else:
+            self._papers.delete(self._kind, entry_id)
+
+    def _places(self) -> list[tuple[float, str, _Place]]:
+        places = []
+        for document in self._papers.scheduled(self._kind):
+            if document.expires > self._papers.now and (place := decode(document, _Place)):
+                places.append((document.due or 0.0, document.key, place))
+            else:
+                self._papers.delete(self._kind, document.key)
+        return places
+
+    def _note(self, entry: Entry, delivery: Delivery) -> None:
+        noted = replace(entry, deliveries=entry.deliveries | {self._channel.key: delivery})
+        self._papers.put(ENTRIES, entry.id, noted, expires=entry.created + KEPT_FOR)

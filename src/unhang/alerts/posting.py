@@ -1,0 +1,110 @@
+"""One HTTP request, under one deadline.
+
+It uses httpx's transport without its client, which would log the URL. A webhook's URL is its secret.
+"""
+
+import base64
+import ssl
+import time
+from contextlib import closing, suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import Any
+from urllib.request import getproxies, proxy_bypass
+
+import httpx
+
+from unhang.alerts.formats import Request
+from unhang.alerts.model import Attempt, State
+
+MAX_REPLY = 4096
+_TRY_AGAIN = frozenset({408, 425, 429, *range(500, 600)})
+_REMEDIES = {
+    **dict.fromkeys((401, 403), "Check the channel's token."),
+    **dict.fromkeys((404, 405, 410), "Check the channel's url."),
+    **dict.fromkeys(range(300, 400), "Set the channel's url to the address that this one leads to."),
+}
+
+
+def post(request: Request, limit: float) -> Attempt:
+    deadline = _Deadline(limit)
+    try:
+        url = httpx.URL(request.url)
+    except httpx.InvalidURL:
+        return Attempt(State.REJECTED, "Its url is not a web address. Correct it.")
+    headers = {"Content-Type": "application/json", "User-Agent": "unhang"}
+    if url.userinfo:
+        headers["Authorization"] = "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+    extensions = {"timeout": httpx.Timeout(limit).as_dict(), "trace": deadline.trace}
+    message = httpx.Request("POST", url, headers=headers | request.headers, content=request.body, extensions=extensions)
+    try:
+        with _transport(url) as transport, closing(transport.handle_request(message)) as response:
+            return _judge(response)
+    except httpx.TimeoutException:
+        return Attempt(State.WAITING, f"It gave no answer in {limit:.3g} s.")
+    except httpx.ConnectError as error:
+        return Attempt(State.WAITING, f"It cannot be reached: {error}.")
+    except httpx.TransportError as error:
+        return Attempt(State.WAITING, f"The connection failed: {error}")
+
+
+class _Deadline:
+    """httpx times each read by itself, so a server that trickles its reply would hold us for ever."""
+
+    def __init__(self, limit: float) -> None:
+        self._end = time.monotonic() + limit
+
+    def trace(self, event: str, info: dict[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            stream = info["return_value"]
+            read = stream.read
+            stream.read = lambda max_bytes, timeout=None: read(max_bytes, self._left())
+
+    def _left(self) -> float:
+        if (left := self._end - time.monotonic()) <= 0:
+            raise httpx.ReadTimeout("The deadline has passed.")
+        return left
+
+
+def _transport(url: httpx.URL) -> httpx.HTTPTransport:
+    proxies = {} if url.host in ("127.0.0.1", "localhost", "::1") or proxy_bypass(url.host) else getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if proxy and "://" not in proxy:
+        proxy = f"http://{proxy}"
+    return httpx.HTTPTransport(verify=_tls(url.scheme), proxy=proxy)
+
+
+@cache
+def _tls(scheme: str) -> ssl.SSLContext:
+    # Loading the certificates is slow, and plain HTTP does not use them.
+    return httpx.create_ssl_context() if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _judge(response: httpx.Response) -> Attempt:
+    if response.is_success:
+        return Attempt(State.SENT)
+    status = response.status_code
+    parts = (f"It answered {status} {httpx.codes.get_reason_phrase(status)}".strip() + ".", _REMEDIES.get(status))
+    detail = " ".join(part for part in (*parts, _said(response)) if part)
+    return Attempt(State.WAITING if status in _TRY_AGAIN else State.REJECTED, detail, _retry_after(response))
+
+
+def _said(response: httpx.Response) -> str | None:
+    body = b""
+    with suppress(httpx.TransportError):
+        for chunk in response.iter_raw():
+            body += chunk
+            if len(body) > MAX_REPLY:
+                return None
+        words = body.decode(errors="replace").strip()
+        if words.strip("{}") and not words.startswith("<"):  # An error page is of no use on one line.
+            return f"It said: {words}"
+    return None  # Half a reply may end in half a secret, which could not be recognised.
+
+
+def _retry_after(response: httpx.Response) -> float:
+    value = response.headers.get("Retry-After", "").strip()
+    try:
+        return float(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0.0
