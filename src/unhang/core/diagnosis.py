@@ -28,10 +28,11 @@ class Wait(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """What a thread or task was waiting on when it was sampled."""
 
     kind: str  # "socket", "pipe", "lock", "child", "sleep", …
-    detail: str = ""  # a peer's address, a path, a command
+    detail: str = ""  # a peer's address, a path
     moved: int | None = None  # bytes through the sockets so far, if the kernel counts them
     silent_for: float | None = None  # seconds since the sockets last received data
     timeout: float | None = None  # seconds after which the wait ends by itself
+    child: int = 0  # the pid of the child that is waited for, or that has the pipe's other end
 
 
 class ThreadSample(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

@@ -1,0 +1,74 @@
+"""The one thread that takes the samples that probes ask for."""
+
+import logging
+import time
+from collections import deque
+
+from unhang.core.diagnosis import Diagnosis, Verdict
+from unhang.diagnosis.inside import Moment, Record
+from unhang.diagnosis.probe import Probe, Requests
+
+BATCH = 200  # probes that share one look at the stacks and the socket table
+MIN_GAP = 0.02  # seconds between two samples of one target, when requests have piled up
+MAX_TURN = 0.0005  # seconds of work before the GIL is handed back
+REST = 0.0001
+
+log = logging.getLogger("unhang.diagnosis")
+
+
+def serve(requests: Requests) -> None:
+    lack_stacks: deque[Probe] = deque(maxlen=BATCH)
+    while True:
+        requests.arrived.clear()  # before the look at the queue, so that no request is missed
+        if requests.queue:
+            lack_stacks += _sample_batch(requests.queue)
+        elif lack_stacks:  # a worker may be slow to answer, so counters always go first
+            _add_stack(lack_stacks.popleft())
+        else:
+            requests.arrived.wait()
+
+
+def _sample_batch(queue: deque[Probe]) -> list[Probe]:
+    """Serves the oldest requests, and returns the probes that now lack only their worker's stack."""
+    moment = Moment()
+    lack_stacks = []
+    sampled = False
+    rested = time.monotonic()
+    for _ in range(min(BATCH, len(queue))):
+        probe = queue.popleft()
+        if probe.dropped:
+            continue
+        record = probe.state if isinstance(probe.state, Record) else Record(probe.target)
+        if moment.began - record.sampled_at < MIN_GAP:
+            queue.append(probe)
+            continue
+        _sample(probe, record, moment)
+        sampled = True
+        if record.lacks_stack:
+            lack_stacks.append(probe)
+        if time.monotonic() - rested > MAX_TURN:
+            # Otherwise every caller that wakes at its deadline would wait out a whole switch interval of ours.
+            time.sleep(REST)
+            rested = time.monotonic()
+    if queue and not sampled:
+        time.sleep(MIN_GAP / 4)
+    return lack_stacks
+
+
+def _sample(probe: Probe, record: Record, moment: Moment) -> None:
+    probe.state = record
+    try:
+        probe.latest = record.sample(moment)
+    except Exception as error:  # one odd target must not end sampling for all the others
+        log.debug("Could not sample a call.", exc_info=True)
+        summary = f"cause not known: sampling raised {type(error).__name__}"
+        probe.latest = Diagnosis(Verdict.INCONCLUSIVE, summary=summary)
+
+
+def _add_stack(probe: Probe) -> None:
+    record = probe.state
+    if isinstance(record, Record):
+        try:
+            probe.latest = record.add_stack()
+        except Exception:  # the verdict stands without the line
+            log.debug("Could not get a worker's stack.", exc_info=True)
