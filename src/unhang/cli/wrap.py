@@ -5,13 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import click
-import platformdirs
 
 from unhang.core.problems import UnhangError
 from unhang.core.redaction import printable, redact_text
 from unhang.mcp.hosts import catalog, wrapping
 from unhang.mcp.hosts.files import HostFile
 from unhang.mcp.hosts.launcher import find_launcher
+from unhang.system.directories import state_directory
 
 _file = click.argument("file", required=False, type=click.Path(path_type=Path, readable=False))
 _dry_run = click.option("--dry-run", is_flag=True, help="Show the change, and write nothing.")
@@ -57,7 +57,7 @@ def _edit_files(
                     "Warning: a project's file is shared with others, and this path to unhang is only on your machine."
                 )
             if change.changed and not dry_run and (yes or _confirm()):
-                backup = file.replace_with(change.file, platformdirs.user_state_path("unhang") / "backups")
+                backup = file.replace_with(change.file, Path(state_directory(), "backups"))
                 _say(f"Saved. Restart the host to use it. The old file is kept as {backup}")
         except UnhangError as problem:  # one broken file must not keep the user from the others
             problems.append(str(problem))

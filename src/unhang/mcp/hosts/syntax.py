@@ -6,6 +6,7 @@ No library keeps positions for both, and `unwrap` must give back the very bytes 
 import json
 import re
 import tomllib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
@@ -38,7 +39,7 @@ def quoted(word: str) -> str:
     return json.dumps(word, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-class _Parser:
+class _Parser(ABC):
     """Arrays and braces, which the two languages share."""
 
     FILLER: re.Pattern[str]
@@ -49,11 +50,11 @@ class _Parser:
         self.text = text
         self.at = int(text.startswith("\ufeff"))
 
-    def decode(self, source: str) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def decode(self, source: str) -> Any: ...
 
-    def pair(self, table: Node, depth: int) -> Node:
-        raise NotImplementedError
+    @abstractmethod
+    def pair(self, table: Node, depth: int) -> Node: ...
 
     def value(self, depth: int) -> Node:
         if depth > MAX_DEPTH:

@@ -4,17 +4,16 @@ Nothing is remembered outside the file. The original words are moved, not rewrit
 bytes on any machine, and keeps whatever the user has changed since.
 """
 
-import ipaddress
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
-from urllib.parse import urlsplit
 
 from unhang.mcp.hosts.files import HostFile, Server
 from unhang.mcp.hosts.syntax import quoted
 from unhang.mcp.hosts.tree import Edit, Node, Tree
+from unhang.mcp.http.endpoint import host_in, is_loopback
 
 MAX_BUDGET = 300
 # Our answer must reach the host before the host's own clock runs out.
@@ -75,7 +74,7 @@ def check_reachable(settings: dict[str, Any], url: str) -> None:
     if keys := _HOST_ONLY_KEYS & settings.keys():
         raise Left(f"only the host can act on its {min(keys)}")
     names = " ".join([*headers, *settings, *re.findall(r"[?&]([^=&]*)=", url)])
-    if _OAUTH_KEYS & settings.keys() or not (_CREDENTIAL.search(names) or _is_loopback(url)):
+    if _OAUTH_KEYS & settings.keys() or not (_CREDENTIAL.search(names) or is_loopback(host_in(url))):
         raise Left(_OAUTH)
 
 
@@ -104,14 +103,6 @@ def _runs_proxy(words: list[str]) -> bool:
 
 def _is_unhang(word: str) -> bool:
     return bool(re.search(r"(^|[/\\])unhang(\.exe)?$", word, re.IGNORECASE))
-
-
-def _is_loopback(url: str) -> bool:
-    try:
-        host = urlsplit(url).hostname or ""
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def _wrap_entry(tree: Tree, server: Server, launcher: str, options: list[str]) -> list[Edit]:

@@ -1,0 +1,109 @@
+"""The headers in which a stateless request (2026-07-28) repeats parts of its body. No I/O."""
+
+import base64
+import re
+from collections.abc import Iterator, Mapping
+
+from unhang.mcp import wire
+from unhang.mcp.http.endpoint import HEADER_NAME
+
+VERSION = "MCP-Protocol-Version"
+SESSION = "Mcp-Session-Id"
+HEADER_MISMATCH = -32020
+MAX_TOOLS = 10_000
+
+_NAMED_BY = {
+    "tools/call": "name",
+    "prompts/get": "name",
+    "resources/read": "uri",
+    "tasks/get": "taskId",
+    "tasks/update": "taskId",
+    "tasks/cancel": "taskId",
+}
+_ENCODED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
+
+_Path = tuple[str, ...]
+
+
+class Mirror:
+    """Knows which arguments go into headers from the tool lists that it is shown."""
+
+    def __init__(self) -> None:
+        self._marked: dict[str, dict[str, _Path]] = {}
+
+    def learn(self, listing: wire.Message) -> None:
+        tools = listing.result.get("tools")
+        for tool in tools if isinstance(tools, list) else ():
+            if isinstance(tool, dict) and isinstance(name := tool.get("name"), str):
+                self._marked.pop(name, None)
+                marked = dict(_marks(wire.member(tool, "inputSchema"), ()))
+                if marked and len(self._marked) < MAX_TOOLS:
+                    self._marked[name] = marked
+
+    def headers(self, message: wire.Message) -> dict[str, str]:
+        texts = {name: _as_text(value) for name, value in self._values(message).items()}
+        return {name: encode_value(text) for name, text in texts.items() if text is not None}
+
+    def mismatch(self, request: wire.Message, headers: Mapping[str, str]) -> str | None:
+        """The first header that is missing or says something else than the body. `headers` must ignore case."""
+        return next(
+            (name for name, value in self._values(request).items() if not _agree(headers.get(name), value)), None
+        )
+
+    def _values(self, message: wire.Message) -> dict[str, object]:
+        values: dict[str, object] = {VERSION: message.meta.get(wire.VERSION_KEY), "Mcp-Method": message.method}
+        name = message.params.get(_NAMED_BY.get(message.method, ""))
+        if isinstance(name, str):
+            values["Mcp-Name"] = name
+            if message.method == "tools/call":
+                for header, path in self._marked.get(name, {}).items():
+                    values[header] = _value_at(message.params, ("arguments", *path))
+        return values
+
+
+def encode_value(text: str) -> str:
+    if text.isascii() and text.isprintable() and text == text.strip() and not _ENCODED.fullmatch(text):
+        return text
+    return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="
+
+
+def decode_value(value: str) -> str | None:
+    """None if it is malformed."""
+    encoded = _ENCODED.fullmatch(value)
+    try:
+        return base64.b64decode(encoded[1], validate=True).decode() if encoded else value
+    except ValueError:
+        return None
+
+
+def _marks(schema: wire.Json, path: _Path) -> Iterator[tuple[str, _Path]]:
+    for key, inner in wire.member(schema, "properties").items():
+        if isinstance(inner, dict):
+            mark = inner.get("x-mcp-header")
+            if isinstance(mark, str) and HEADER_NAME.fullmatch(mark):
+                yield f"Mcp-Param-{mark}", (*path, key)
+            yield from _marks(inner, (*path, key))
+
+
+def _value_at(value: object, path: _Path) -> object:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _as_text(value: object) -> str | None:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value) if isinstance(value, str | int | float) else None
+
+
+def _agree(header: str | None, value: object) -> bool:
+    text = _as_text(value)
+    if header is None or text is None:
+        return header is None and text is None
+    sent = decode_value(header)
+    if sent and type(value) in (int, float):
+        sent = re.sub(r"\.0+$", "", sent)
+    return sent == text

@@ -1,0 +1,299 @@
+"""A server that is reached over Streamable HTTP, in any revision.
+
+It runs on an event loop of its own, because closing a response that is being read is how a stateless request is
+cancelled, and a thread cannot be taken out of a read.
+"""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable, Coroutine, Hashable
+from typing import Any
+
+import httpx
+
+from unhang.mcp import wire
+from unhang.mcp.http.client import Client, is_event_stream, read_body
+from unhang.mcp.http.endpoint import Endpoint
+from unhang.mcp.http.events import EventReader, Parsed, items_of
+from unhang.mcp.http.exchange import Exchange, is_refusal
+from unhang.mcp.http.mirror import SESSION
+from unhang.mcp.transport import Failure, UpstreamEvents
+
+MAX_OPEN = 512
+# How long a notification may hold up the messages after it, and how long it is tried for.
+ORDER_SECONDS = 2.0
+NOTIFY_SECONDS = 30.0
+# How long a cancelled request is still listened to: the server may ignore the cancel, and its result settles the call.
+LINGER_SECONDS = 60.0
+# How long a stream may stay open after its reply. One that ends leaves a connection that can be used again.
+DRAIN_SECONDS = 1.0
+CLOSE_SECONDS = 2.0
+RETRY_SECONDS = 1.0
+SHORTEST_RETRY, LONGEST_RETRY = 0.05, 30.0
+MAX_RESUME_FAILURES = 3
+
+_NETWORK_ERRORS = (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError)
+_SESSION_GONE = "the server no longer knows the session, so it was restarted or let it expire"
+
+
+class HttpUpstream:
+    """An `Upstream`."""
+
+    pid = None
+
+    def __init__(self, endpoint: Endpoint, events: UpstreamEvents) -> None:
+        self._endpoint = endpoint
+        self._events = events
+        self._lock = threading.Lock()
+        self._open: dict[Hashable, Exchange] = {}
+        self._ended = False
+        self._thread: threading.Thread | None = None
+        # Only the loop's thread touches these.
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._closing = asyncio.Event()
+        # Requests run side by side, but none overtakes the handshake or a notification.
+        self._turn: asyncio.Event | None = None
+
+    def start(self) -> None:
+        self._client = Client(self._endpoint)
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._run, name="unhang-http", daemon=True)
+        self._thread.start()
+
+    def send(self, message: wire.Message) -> None:
+        if message.kind != "request":
+            self._on_loop(self._start_notice, message)
+            return
+        exchange = Exchange(message)
+        with self._lock:
+            problem = "the connection to the server is closed" if self._ended else None
+            if len(self._open) >= MAX_OPEN:
+                problem = f"the server has {MAX_OPEN} requests open already"
+            elif not problem:
+                self._open[message.key] = exchange
+        if problem:
+            self._events.on_failure(Failure(message.id, "server_down", problem))
+        else:
+            self._on_loop(self._start_request, exchange)
+
+    def withdraw(self, id: Any) -> bool:
+        exchange = self._open.get(wire.id_key(id))
+        if not exchange or not exchange.withdraw():
+            return False
+        self._settle(exchange)
+        self._on_loop(self._hang_up, exchange, 0)
+        return True
+
+    def cancel(self, notification: wire.Message) -> None:
+        id = notification.params.get("requestId")
+        exchange = self._open.get(wire.id_key(id))
+        if not exchange or self.withdraw(id):
+            return
+        self._settle(exchange)
+        if not exchange.request.modern:
+            self.send(notification)
+        self._on_loop(self._hang_up, exchange, 0 if exchange.request.modern else LINGER_SECONDS)
+
+    def close(self) -> None:
+        self._ended = True
+        if self._thread:
+            self._on_loop(self._closing.set)
+            if self._thread is not threading.current_thread():
+                self._thread.join(2 * CLOSE_SECONDS + 1)
+
+    def _on_loop(self, function: Callable[..., object], *args: object) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop is closed
+            self._loop.call_soon_threadsafe(function, *args)
+
+    def _run(self) -> None:
+        with contextlib.closing(self._loop):
+            self._loop.run_until_complete(self._live())
+            self._loop.run_until_complete(self._loop.shutdown_asyncgens())
+
+    async def _live(self) -> None:
+        await self._closing.wait()
+        await self._wait_for(self._turn)  # the last cancels
+        for task in self._tasks:
+            task.cancel()
+        with contextlib.suppress(*_NETWORK_ERRORS):
+            async with asyncio.timeout(CLOSE_SECONDS):
+                await asyncio.gather(*self._tasks, return_exceptions=True)
+                if self._client.session:
+                    async with self._client.delete():
+                        pass
+        await self._client.close()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self._loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _spawn_in_turn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Later messages wait for this one."""
+        done = self._turn = asyncio.Event()
+        task = self._spawn(work)
+        task.add_done_callback(lambda _: done.set())
+        return task
+
+    async def _wait_for(self, turn: asyncio.Event | None) -> None:
+        if turn and not turn.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(turn.wait(), ORDER_SECONDS)
+
+    def _start_request(self, exchange: Exchange) -> None:
+        spawn = self._spawn_in_turn if exchange.request.method == "initialize" else self._spawn
+        exchange.task = spawn(self._request(exchange, self._turn))
+
+    def _start_notice(self, message: wire.Message) -> None:
+        if len(self._tasks) < 2 * MAX_OPEN:
+            self._spawn_in_turn(self._notify(message, self._turn))
+
+    def _hang_up(self, exchange: Exchange, delay: float) -> None:
+        if exchange.task:
+            crowded = len(self._tasks) >= MAX_OPEN
+            timer = self._loop.call_later(0 if crowded else delay, exchange.task.cancel)
+            exchange.task.add_done_callback(lambda _: timer.cancel())
+
+    async def _notify(self, message: wire.Message, turn: asyncio.Event | None) -> None:
+        await self._wait_for(turn)
+        with contextlib.suppress(*_NETWORK_ERRORS):  # nothing answers a notification, so nobody is to be told
+            async with asyncio.timeout(NOTIFY_SECONDS), self._client.post(message) as response:
+                await read_body(response)
+        if message.method == "notifications/initialized" and not self._ended:
+            self._spawn(self._listen())
+
+    async def _request(self, exchange: Exchange, turn: asyncio.Event | None) -> None:
+        await self._wait_for(turn)
+        reader = EventReader()
+        try:
+            failure = await self._post(exchange, reader)
+        except _NETWORK_ERRORS as error:
+            failure = exchange.broken(error, self._endpoint.shown)
+        if reader.last_id and not exchange.request.modern:
+            await self._resume(exchange, reader)
+        self._fail(exchange, failure)
+
+    async def _post(self, exchange: Exchange, reader: EventReader) -> Failure:
+        """Returns what to report if the reply was not in the response."""
+        request = exchange.request
+        async with self._client.post(request, exchange.trace) as response:
+            status = response.status_code
+            if request.method == "initialize" and response.is_success:
+                self._client.session = response.headers.get(SESSION)
+            if is_event_stream(response):
+                await self._read_events(response, reader, exchange)
+                return exchange.lost("the server ended its response without a reply")
+            parsed = (await read_body(response)).parse()
+        if _session_is_gone(response, parsed):
+            self._fail(exchange, Failure(request.id, "server_down", _SESSION_GONE))
+            self._lose_session()
+        elif isinstance(parsed, wire.Message) and parsed.error and is_refusal(status):
+            # A server that refuses a request before reading it cannot give its id. Only the status says what is wrong
+            # with credentials.
+            if status not in (401, 403):
+                self._deliver(wire.patch(parsed, ["id"], request.id), exchange)
+        elif response.is_success or (isinstance(parsed, wire.Message) and status == httpx.codes.INTERNAL_SERVER_ERROR):
+            self._deliver(parsed, exchange)
+        return exchange.unanswered(status)
+
+    async def _resume(self, exchange: Exchange, reader: EventReader) -> None:
+        """A server may hang up on purpose in mid-call, and keep the reply for when we come back."""
+        failures = 0
+        while not exchange.settled and failures < MAX_RESUME_FAILURES:
+            await asyncio.sleep(_pause(reader, 0))
+            reader, status = await self._get(reader, exchange)
+            if status and is_refusal(status):
+                return
+            failures = 0 if status == httpx.codes.OK else failures + 1
+
+    async def _listen(self) -> None:
+        """The stream on which a legacy server says what belongs to no request. It need not offer one."""
+        reader, failures, offered = EventReader(), 0, False
+        while True:
+            reader, status = await self._get(reader, None)
+            if status and is_refusal(status) and status not in (409, 429):
+                if offered and self._client.session and status == httpx.codes.NOT_FOUND:
+                    self._lose_session()
+                return
+            offered = offered or status == httpx.codes.OK
+            failures = 0 if status == httpx.codes.OK else failures + 1
+            await asyncio.sleep(_pause(reader, failures))
+
+    async def _get(self, earlier: EventReader, exchange: Exchange | None) -> tuple[EventReader, int | None]:
+        reader, status = EventReader(earlier.last_id, earlier.retry), None
+        with contextlib.suppress(*_NETWORK_ERRORS):
+            async with self._client.get(reader.last_id) as response:
+                status = response.status_code
+                if is_event_stream(response):
+                    await self._read_events(response, reader, exchange)
+                elif response.is_success:
+                    status = httpx.codes.METHOD_NOT_ALLOWED
+        return reader, status
+
+    async def _read_events(self, response: httpx.Response, reader: EventReader, exchange: Exchange | None) -> None:
+        async for chunk in response.aiter_bytes():
+            for parsed in reader.feed(chunk):
+                self._deliver(parsed, exchange)
+
+    def _deliver(self, parsed: Parsed, stream_of: Exchange | None) -> None:
+        related = stream_of.request.id if stream_of else None
+        for item in items_of(parsed):
+            if item.kind == "response" and (exchange := self._open.get(wire.id_key(item.id))):
+                self._answered(exchange, item)
+            if isinstance(item, wire.Message):
+                self._events.on_message(item, related)
+            else:
+                self._events.on_invalid(item, related)
+
+    def _answered(self, exchange: Exchange, reply: wire.Message | wire.Invalid) -> None:
+        self._settle(exchange)
+        self._hang_up(exchange, DRAIN_SECONDS)
+        if isinstance(reply, wire.Invalid):
+            return
+        if exchange.request.method == "tools/list":
+            self._client.mirror.learn(reply)
+        elif exchange.request.method == "initialize" and isinstance(
+            version := reply.result.get("protocolVersion"), str
+        ):
+            self._client.version = version
+
+    def _settle(self, exchange: Exchange) -> bool:
+        """Whether this was the first to do so."""
+        with self._lock:
+            first, exchange.settled = not exchange.settled, True
+            if self._open.get(exchange.request.key) is exchange:
+                del self._open[exchange.request.key]
+        return first
+
+    def _fail(self, exchange: Exchange, failure: Failure) -> None:
+        if self._settle(exchange):
+            self._events.on_failure(failure)
+
+    def _lose_session(self) -> None:
+        self._client.session = None
+        with self._lock:
+            ended, self._ended = self._ended, True
+            exchanges = list(self._open.values())
+        if not ended:
+            for exchange in exchanges:
+                if exchange.withdraw():
+                    self._fail(exchange, Failure(exchange.request.id, "server_down", _SESSION_GONE))
+            self._events.on_lost(_SESSION_GONE)
+
+
+def _session_is_gone(response: httpx.Response, parsed: Parsed) -> bool:
+    if SESSION not in response.request.headers:
+        return False
+    reply = parsed if isinstance(parsed, wire.Message) else None
+    # The spec says 404, but servers that follow the TypeScript SDK's example say 400.
+    if response.status_code == httpx.codes.BAD_REQUEST:
+        return reply is not None and "session" in str((reply.error or {}).get("message")).lower()
+    unknown_method = reply is not None and (reply.error or {}).get("code") == wire.METHOD_NOT_FOUND
+    return response.status_code == httpx.codes.NOT_FOUND and not unknown_method
+
+
+def _pause(reader: EventReader, failures: int) -> float:
+    asked = RETRY_SECONDS if reader.retry is None else max(reader.retry, SHORTEST_RETRY)
+    return min(asked * (1 << min(failures, 10)), LONGEST_RETRY)
