@@ -15,6 +15,7 @@ import sys
 import threading
 
 from unhang.runners import sweep
+from unhang.system.forks import reset_after_fork
 
 _SLOT = 96  # Bytes for each tree in the ledger.
 # In the background, so that it is not our child: a wait() for all children, or a kill of them, must pass it by.
@@ -58,8 +59,8 @@ class Ledger:
                 with open(lifeline, "wb", buffering=0) as pipe:
                     pipe.write(b"\n")
 
-    def disown(self) -> None:
-        """In a forked child: its copy of the pipe would hide the parent's death from the reaper."""
+    def after_fork(self) -> None:
+        """The child's copy of the pipe would hide the parent's death from the reaper."""
         for descriptor in (self._file, self._lifeline):
             if descriptor is not None:
                 os.close(descriptor)
@@ -105,5 +106,4 @@ def _nameless_file() -> int:
 
 ledger = Ledger()
 atexit.register(ledger.dismiss_reaper)
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=ledger.disown)
+reset_after_fork(ledger)

@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 TERM_PATIENCE = 1.0  # Seconds between SIGTERM and SIGKILL.
 KILL_PATIENCE = 5.0  # A process stuck in the kernel outlasts even SIGKILL; it dies when it wakes.
@@ -96,7 +96,7 @@ class Family:
         marker, earliest, root, latest = line.split()
         return cls(marker, float(earliest), int(root), float(latest))
 
-    def living(self, everyone: list[Process]) -> set[int]:
+    def living(self, everyone: list[Process]) -> list[Process]:
         # Some sandboxes give 0 for every start time.
         young = [each for each in everyone if not 0 < each.started < self.earliest - _CLOCK_SLACK]
         reused = any(each.pid == self.root and each.started > self.latest + _CLOCK_SLACK for each in young)
@@ -113,7 +113,7 @@ class Family:
         for each in members.values():
             if each.dead and each.parent == os.getpid() and each.pid != self.root:
                 _bury(each.pid)
-        return {each.pid for each in members.values() if not each.dead}
+        return [each for each in members.values() if not each.dead]
 
 
 def stop(families: list[Family], patience: float = TERM_PATIENCE) -> None:
@@ -133,12 +133,13 @@ def stop(families: list[Family], patience: float = TERM_PATIENCE) -> None:
             pause = min(pause, _LONGEST_PAUSE / 10)
 
 
-def _living(families: list[Family]) -> set[int]:
+def _living(families: list[Family]) -> list[int]:
+    """Oldest first: a shell that saw its child die before its own signal came would go on to the next command."""
     everyone = list(_processes())
-    return {pid for family in families for pid in family.living(everyone)}
+    return [pid for _, pid in sorted({(one.started, one.pid) for each in families for one in each.living(everyone)})]
 
 
-def _send(pids: Iterable[int], number: int) -> None:
+def _send(pids: list[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(OSError):  # Gone, or it has become another user.
             os.kill(pid, number)

@@ -17,18 +17,27 @@ MARKER_PREFIX = "UNHANG_TREE_"
 class Tree:
     """Starts `command` in a session of its own, so with no terminal. It dies with us, even if we get SIGKILL.
 
-    `env` and `options` are those of `subprocess.Popen`, and so are the errors. End with `stop()` or `release()`.
+    `env` and `options` are those of `subprocess.Popen`, and so are the errors. `extra_env` is set on top of `env`, or
+    of ours. End with `stop()` or `release()`.
     """
 
-    def __init__(self, command: str | Sequence[str], *, env: Mapping[str, str] | None = None, **options: Any) -> None:
-        marker = MARKER_PREFIX + os.urandom(8).hex()
+    def __init__(
+        self,
+        command: str | Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        extra_env: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> None:
+        marker = MARKER_PREFIX + os.urandom(8).hex().upper()
         self._family = sweep.Family(marker, sweep.clock())
         # With our own markers too: if we are part of someone's tree, so is this one.
-        env = {**(os.environ if env is None else {**env, **markers()}), marker: "1"}
+        whole = raw_environment() if env is None else _raw({**env, **markers()})
+        whole |= _raw({**(extra_env or {}), marker: "1"})
         ledger.write(self._family)  # Before the start, or our death just after it would leave the tree unlisted.
         try:
             self.process: subprocess.Popen[bytes] = subprocess.Popen(
-                command, env=env, start_new_session=True, **options
+                command, env=whole, start_new_session=True, **options
             )
         except BaseException:
             self.release()
@@ -63,6 +72,15 @@ class Tree:
 def markers() -> dict[str, str]:
     """The environment variables that make this process part of other processes' trees."""
     return {name: "1" for name in os.environ if name.startswith(MARKER_PREFIX)}
+
+
+def raw_environment() -> dict[Any, Any]:
+    """A copy of the environment as the system has it. Going through `os.environ` would decode every variable."""
+    return dict(os.environ._data)  # type: ignore[attr-defined]
+
+
+def _raw(env: Mapping[str, str]) -> dict[Any, Any]:
+    return {os.environ.encodekey(name): os.environ.encodevalue(value) for name, value in env.items()}
 
 
 def describe_exit(returncode: int) -> str:

@@ -1,0 +1,100 @@
+"""Pickles a call for a worker.
+
+What the worker can import goes by name, so a module's connections and caches are made there once and stay warm.
+The rest goes by value: `__main__`, closures, lambdas, and modules that were loaded from a path.
+"""
+
+import io
+import pickle
+import sys
+import weakref
+from collections.abc import Callable
+from functools import lru_cache
+from pkgutil import resolve_name
+from types import FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from unhang.runners.process import channel
+
+MAX_WRAPPERS = 20  # Decorators around one function.
+
+# Classes that went by value, by their id. They come back by that id: see `results.py`.
+sent_classes: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDictionary()
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self._buffer = io.BytesIO()
+        super().__init__(self._buffer)
+
+    def dumps(self, value: object) -> bytes:
+        self.dump(value)
+        if self._buffer.tell() > channel.MAX_PICKLE:
+            raise pickle.PicklingError(f"it is larger than {channel.MAX_PICKLE:,} bytes")
+        return self._buffer.getvalue()
+
+
+class CallPickler(Pickler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._classes: dict[int, type] = {}
+
+    def dumps_call(self, *call: object) -> bytes:
+        return self.dumps((*call, self._classes))  # Last, so it is full by the time that it is pickled.
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, FunctionType | type):
+            return NotImplemented
+        module = sys.modules.get(value.__module__)
+        if module is None or value.__module__ == "__main__":
+            reduced = super().reducer_override(value)
+        elif not _importable(module):
+            reduced = self._by_value(module, value)
+        elif isinstance(value, FunctionType) and (depth := _depth_under_decorators(module, value)):
+            return _undecorated, (f"{value.__module__}:{value.__qualname__}", depth)
+        else:
+            reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented:
+            self._classes[id(value)] = sent_classes[id(value)] = value
+        return reduced
+
+    def _by_value(self, module: ModuleType, value: object) -> Any:
+        cloudpickle.register_pickle_by_value(module)
+        return super().reducer_override(value)
+
+
+def _importable(module: ModuleType) -> bool:
+    spec = getattr(module, "__spec__", None)
+    if getattr(spec, "_initializing", False):
+        return False  # It calls a tool while it is being imported, and would do so again in the worker.
+    return not getattr(spec, "has_location", False) or _on_path(module.__name__, tuple(sys.path))
+
+
+@lru_cache(maxsize=1024)
+def _on_path(name: str, _path: tuple[str, ...]) -> bool:
+    parent = name.rpartition(".")[0]
+    if parent and not _on_path(parent, _path):
+        return False
+    places = getattr(sys.modules.get(parent), "__path__", None)
+    return any(finder.find_spec(name, places) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+
+
+def _depth_under_decorators(module: ModuleType, function: FunctionType) -> int:
+    """The name of a decorated function leads to its wrapper. This counts the `__wrapped__` from there to it."""
+    found: object = module
+    for name in function.__qualname__.split("."):
+        found = getattr(found, name, None)
+    for depth in range(MAX_WRAPPERS):
+        if found is function:
+            return depth
+        found = getattr(found, "__wrapped__", None)
+    return 0
+
+
+def _undecorated(name: str, depth: int) -> Callable[..., Any]:
+    function: Any = resolve_name(name)
+    for _ in range(depth):
+        function = function.__wrapped__
+    return function  # type: ignore[no-any-return]

@@ -1,0 +1,47 @@
+"""Messages between the caller's process and a worker.
+
+The caller sends one call, and then only answers until the call's last message. Users' objects travel inside a message
+as bytes, so one that cannot be unpickled never breaks the conversation.
+
+    a call            (surroundings or None, call)
+    an answer         (error or None, value)
+    the first message ("ready",)
+    a question        (method of `Questions`, *arguments)
+    a last message    ("returned", value), ("raised", error, text, kind), ("unloadable", text) or ("unsendable", text)
+"""
+
+import pickle
+import socket
+import struct
+from typing import Any
+
+MAX_PICKLE = 1024**3  # Bytes of a call, or of a result.
+
+_HEADER = struct.Struct("!Q")
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # For programs that have put SIGPIPE back to its default.
+
+
+class Channel:
+    """Raises EOFError or OSError once the other side has gone."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(True)  # Whatever socket.setdefaulttimeout says.
+        self.socket = connection
+
+    def send(self, *message: object) -> None:
+        body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        self.socket.sendall(_HEADER.pack(len(body)) + body, _NO_SIGPIPE)
+
+    def receive(self) -> tuple[Any, ...]:
+        (size,) = _HEADER.unpack(self._read(_HEADER.size))
+        message: tuple[Any, ...] = pickle.loads(self._read(size))
+        return message
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        missing = memoryview(data)
+        while missing:
+            if not (count := self.socket.recv_into(missing)):
+                raise EOFError
+            missing = missing[count:]
+        return data

@@ -1,0 +1,87 @@
+"""Pickles a result or an exception for the way back, with the exception's causes and traceback."""
+
+import sys
+import traceback
+import weakref
+from types import TracebackType
+from typing import Any
+
+from unhang.runners.process.calls import Pickler, sent_classes
+
+MAX_FRAMES = 200  # The innermost of a traceback.
+
+# In a worker: the caller's id for each class that came by value.
+received_classes: "weakref.WeakKeyDictionary[type, int]" = weakref.WeakKeyDictionary()
+
+Place = tuple[str, str, int, str]  # Module, file, line, function.
+
+
+class ResultPickler(Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # By value again, cloudpickle would overwrite the methods of the caller's own class with copies.
+        if isinstance(value, type) and value in received_classes:
+            return _callers_class, (received_classes[value],)
+        if isinstance(value, BaseException):
+            return _reduce_error(value)
+        return super().reducer_override(value)
+
+
+def portable(value: object) -> object:
+    """The value if it can be pickled, and otherwise the name of its type."""
+    try:
+        if not isinstance(value, BaseException):
+            Pickler().dumps(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+    return value
+
+
+def _callers_class(key: int) -> type:
+    return sent_classes[key]
+
+
+def _reduce_error(error: BaseException) -> tuple[Any, ...]:
+    kind = type(error)
+    builtin: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins" and hasattr(base, "args"))
+    make, arguments, *rest = error.__reduce__()
+    state = rest[0] if rest else None
+    if kind.__reduce__ is builtin.__reduce__:
+        # Plain pickle would call the class with `args`, which breaks on any __init__ that takes something else.
+        members = isinstance(error, BaseExceptionGroup)
+        arguments = (error.message, error.exceptions) if members else tuple(map(portable, arguments))  # type: ignore[attr-defined]
+        make, arguments = _bare_error, (kind, builtin, arguments)
+    if isinstance(state, dict):
+        state = {name: portable(value) for name, value in state.items()}
+    places = [
+        (str(frame.f_globals.get("__name__")), frame.f_code.co_filename, line or 0, frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    links = (error.__cause__, error.__context__, error.__suppress_context__)
+    return make, arguments, (state, links, places[-MAX_FRAMES:]), None, None, _restore_error
+
+
+def _bare_error(kind: type, builtin: Any, arguments: tuple[object, ...]) -> object:
+    error = builtin.__new__(kind, *arguments)
+    builtin.__init__(error, *arguments)
+    return error
+
+
+def _restore_error(error: BaseException, saved: tuple[Any, tuple[Any, Any, bool], list[Place]]) -> None:
+    state, links, places = saved
+    if state:
+        error.__setstate__(state)
+    # Not plain assignment: an exception may be a frozen dataclass.
+    for name, link in zip(("__cause__", "__context__", "__suppress_context__"), links, strict=True):
+        getattr(BaseException, name).__set__(error, link)
+    BaseException.with_traceback(error, _traceback(places))
+
+
+def _traceback(places: list[Place]) -> TracebackType | None:
+    """A real traceback, so that logging, debuggers and our own reading of errors treat it like any other."""
+    stub = compile("frame()", "", "eval")
+    inner = None
+    for module, file, line, function in reversed(places):
+        code = stub.replace(co_filename=file, co_name=function, co_qualname=function, co_firstlineno=line)
+        frame = eval(code, {"__name__": module, "frame": sys._getframe})
+        inner = TracebackType(inner, frame, -1, line)
+    return inner

@@ -1,0 +1,122 @@
+"""Moves a command's input and output until the command itself exits, whoever else still holds its pipes."""
+
+import contextlib
+import os
+import select
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from typing import IO
+
+CHUNK = 64 * 1024
+LAST_OUTPUT = 1024 * 1024  # The most that a pipe holds. Anything after that much is a background job's.
+EXIT_CHECK = 0.02  # Seconds between looks at the process, where the system cannot announce its exit.
+
+# Takes a chunk of output, and returns False if it wants no more.
+Sink = Callable[[bytes], bool]
+
+
+def pump(process: subprocess.Popen[bytes], sinks: dict[IO[bytes], Sink], data: bytes | None) -> list[IO[bytes]]:
+    """Returns, once the process has exited, the pipes that others still hold. The rest are closed."""
+    if not hasattr(select, "poll"):
+        _pump_with_threads(process, sinks, data)
+        return []
+    pipes = {pipe.fileno(): pipe for pipe in sinks}
+    unsent = memoryview(data or b"")
+    watch = select.poll()
+    for descriptor in pipes:
+        watch.register(descriptor, select.POLLIN)
+    if process.stdin:
+        os.set_blocking(process.stdin.fileno(), False)
+        watch.register(process.stdin, select.POLLOUT)
+    if (exit_notice := _exit_notice(process.pid)) is not None:
+        watch.register(exit_notice, select.POLLIN)
+    try:
+        while process.poll() is None:
+            for descriptor, _ in watch.poll(EXIT_CHECK * 1000 if exit_notice is None else None):
+                if descriptor == exit_notice:
+                    process.wait()
+                elif descriptor in pipes:
+                    if not _pass_on(descriptor, sinks[pipes[descriptor]]):
+                        watch.unregister(descriptor)
+                        pipes.pop(descriptor).close()
+                elif process.stdin and not (unsent := _feed(descriptor, unsent)):
+                    watch.unregister(descriptor)
+                    process.stdin.close()
+    finally:
+        if exit_notice is not None:
+            os.close(exit_notice)
+        if process.stdin:
+            process.stdin.close()
+    return [pipe for pipe in pipes.values() if _still_held(pipe, sinks[pipe])]
+
+
+def discard_from_now_on(pipe: IO[bytes]) -> None:
+    """Gives a background job a reader that outlives us: without one it would block, or die of SIGPIPE."""
+    os.set_blocking(pipe.fileno(), True)
+    with pipe, contextlib.suppress(OSError):
+        subprocess.call(
+            ["/bin/sh", "-c", "exec 3<&0; command -p cat <&3 &"],
+            stdin=pipe,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            start_new_session=True,
+        )
+
+
+def _exit_notice(pid: int) -> int | None:
+    if sys.platform == "linux":
+        with contextlib.suppress(AttributeError, OSError):  # Before Linux 5.3, or in a sandbox.
+            return os.pidfd_open(pid)
+    return None
+
+
+def _pass_on(descriptor: int, sink: Sink) -> bool:
+    chunk = os.read(descriptor, CHUNK)
+    return bool(chunk) and sink(chunk)
+
+
+def _feed(descriptor: int, unsent: memoryview) -> memoryview:
+    try:
+        return unsent[os.write(descriptor, unsent[:CHUNK]) :]
+    except BlockingIOError:
+        return unsent
+    except BrokenPipeError:  # The command wants no more.
+        return unsent[:0]
+
+
+def _still_held(pipe: IO[bytes], sink: Sink) -> bool:
+    """Takes what the command left in the pipe."""
+    os.set_blocking(pipe.fileno(), False)
+    with contextlib.suppress(BlockingIOError):
+        for _ in range(LAST_OUTPUT // CHUNK + 1):
+            if not _pass_on(pipe.fileno(), sink):
+                pipe.close()
+                return False
+    return True
+
+
+def _pump_with_threads(process: subprocess.Popen[bytes], sinks: dict[IO[bytes], Sink], data: bytes | None) -> None:
+    """Windows cannot poll a pipe. A reader stays for as long as a background job holds the other end."""
+
+    def read(pipe: IO[bytes], sink: Sink) -> None:
+        with pipe:
+            while _pass_on(pipe.fileno(), sink):
+                pass
+
+    def write(pipe: IO[bytes]) -> None:
+        unsent = memoryview(data or b"")
+        with pipe, contextlib.suppress(OSError):
+            while unsent := _feed(pipe.fileno(), unsent):
+                pass
+
+    threads = [threading.Thread(target=read, args=item, daemon=True) for item in sinks.items()]
+    if process.stdin:
+        threads.append(threading.Thread(target=write, args=(process.stdin,), daemon=True))
+    for thread in threads:
+        thread.start()
+    process.wait()
+    for thread in threads:
+        thread.join(EXIT_CHECK * 10)

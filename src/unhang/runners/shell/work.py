@@ -1,0 +1,183 @@
+"""A command as the guard's work."""
+
+import os
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import IO, Any
+
+from unhang.core.commands import ShellResult
+from unhang.core.status import Reason, Status
+from unhang.core.targets import ProcessTarget
+from unhang.runners.context import CallContext
+from unhang.runners.shell.capture import Capture
+from unhang.runners.shell.environment import unattended
+from unhang.runners.shell.pump import discard_from_now_on, pump
+from unhang.runners.tree import Tree, describe_exit
+from unhang.runners.work import Ending, Work
+
+Path = str | os.PathLike[str]
+
+# How a shell reports that a signal killed its child: 128 + ILL, ABRT, BUS, FPE, KILL, SEGV, TERM.
+# The other numbers are everyday exit codes too: git ends a usage error with 129.
+_CHILD_WAS_KILLED = {132, 134, 135, 136, 137, 139, 143}
+
+
+class Attempt:
+    """One run of the command. A retry gets a new one while this may still be dying."""
+
+    def __init__(self) -> None:
+        self.stdout, self.stderr = Capture(), Capture()
+        self.tree: Tree | None = None
+        # Taken by whichever comes first, the command's exit or the order to stop. So a late order spares the
+        # background jobs of a command that ended by itself, and an exit that we provoked is never believed.
+        self.undecided = threading.Lock()
+        self.stopped = threading.Event()
+
+    def stop(self) -> None:
+        if self.tree and self.undecided.acquire(blocking=False):
+            try:
+                self.tree.stop()
+            finally:
+                self.stopped.set()
+
+    def result(self, returncode: int | None) -> ShellResult:
+        truncated = self.stdout.truncated or self.stderr.truncated
+        return ShellResult(returncode, self.stdout.text(), self.stderr.text(), truncated)
+
+
+class ShellWork(Work):
+    """A string is run by the system's shell, and a list as it is. `env` replaces the environment."""
+
+    default_grace = 0.0
+    killable = True
+
+    def __init__(
+        self,
+        command: str | Sequence[Path],
+        *,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        input: str | bytes | None = None,
+    ) -> None:
+        if not isinstance(input, str | bytes | None):
+            raise TypeError(f"input must be str or bytes, not {type(input).__name__}.")
+        self.command = _checked_command(command)
+        self._cwd = None if cwd is None else os.path.realpath(cwd)
+        self._env = None if env is None else _checked_env(env)
+        self._input = input.encode(errors="surrogateescape") if isinstance(input, str) else input
+        self._attempt: Attempt | None = None
+        self.arguments = {"command": self.command, "cwd": self._cwd or _here(), "env": self._env, "input": input}
+
+    def run(self, context: CallContext) -> Ending:
+        attempt = self._attempt = Attempt()
+        try:
+            tree = attempt.tree = self._start()
+        except (OSError, ValueError) as error:
+            return Ending(Status.FAILED, error=self._explain(error))
+        context.on_cancel(attempt.stop)
+        streams = ((1, tree.process.stdout, attempt.stdout), (2, tree.process.stderr, attempt.stderr))
+        sinks = {pipe: partial(self._take, context, number, kept) for number, pipe, kept in streams if pipe}
+        try:
+            held = pump(tree.process, dict(sinks), self._input)
+        except BaseException:
+            attempt.stop()
+            _close(list(sinks))
+            raise
+        return self._finish(attempt, tree, held)
+
+    def target(self) -> ProcessTarget | None:
+        tree = self._attempt and self._attempt.tree
+        return ProcessTarget(tree.process.pid) if tree else None
+
+    def partial(self) -> ShellResult:
+        return (self._attempt or Attempt()).result(None)
+
+    def _streams(self) -> dict[str, Any]:
+        stdin = subprocess.PIPE if self._input else subprocess.DEVNULL
+        return {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+
+    def _start(self) -> Tree:
+        return Tree(
+            self.command,
+            shell=isinstance(self.command, str),
+            cwd=self._cwd,
+            env=self._env,
+            extra_env=unattended(self._env),
+            bufsize=0,
+            **self._streams(),
+        )
+
+    def _take(self, context: CallContext, stream: int, kept: Capture, chunk: bytes) -> bool:
+        kept.add(chunk)
+        context.progress()
+        return True
+
+    def _finish(self, attempt: Attempt, tree: Tree, held: list[IO[bytes]]) -> Ending:
+        if not attempt.undecided.acquire(blocking=False):
+            attempt.stopped.wait()  # Bounded by the patience of `Tree.stop`.
+            _close(held)
+            return Ending(Status.UNKNOWN, reason=Reason.CANCELLED, detail="The command was stopped.")
+        ending = self._ending(attempt.result(tree.process.returncode), tree.process.returncode)
+        if ending.status is Status.UNKNOWN:
+            tree.stop()  # What a killed shell leaves is the unfinished work, and no background job.
+            _close(held)
+        else:
+            tree.release()
+            for pipe in held:
+                discard_from_now_on(pipe)
+        return ending
+
+    def _ending(self, result: ShellResult, code: int) -> Ending:
+        if code == 0:
+            return Ending(Status.OK, result)
+        detail = f"The command {describe_exit(code)}."
+        if code in _CHILD_WAS_KILLED:
+            detail = f"The command exited with code {code}: a program in it {describe_exit(128 - code)}."
+        elif code > 0:
+            return Ending(Status.FAILED, result, detail=detail)
+        return Ending(Status.UNKNOWN, result, Reason.CRASHED, detail=detail)
+
+    def _explain(self, error: OSError | ValueError) -> Exception:
+        if isinstance(error, ValueError):
+            return ValueError(f"The command was not started: {error}. Correct the command or its env.")
+        program = "/bin/sh" if isinstance(self.command, str) else self.command[0]
+        if self._cwd is not None and (error.filename == self._cwd or not os.path.isdir(self._cwd)):
+            text = f"The working directory {self._cwd} cannot be used: {error.strerror}. Create it, or correct cwd."
+        elif isinstance(error, FileNotFoundError):
+            text = f"The program {program} was not found. Check its name, its #! line if it is a script, and PATH."
+        elif isinstance(error, PermissionError):
+            text = f"The program {program} may not be run: {error.strerror}. Check that it is an executable file."
+        else:
+            text = f"The program {program} could not be started: {error.strerror}."
+        explained = type(error)(text)
+        explained.errno = error.errno
+        return explained
+
+
+def _checked_command(command: str | Sequence[Path]) -> str | list[str]:
+    if not isinstance(command, str | list | tuple) or not all(isinstance(word, str | os.PathLike) for word in command):
+        raise TypeError("The command must be a string, or a list of strings and paths.")
+    if not command:
+        raise ValueError('The command is empty. Give a string such as "make test", or a list of words.')
+    return command if isinstance(command, str) else [os.fspath(word) for word in command]
+
+
+def _checked_env(env: Mapping[str, str]) -> dict[str, str]:
+    for name, value in env.items():
+        if not isinstance(name, str) or not isinstance(value, str | os.PathLike):
+            raise TypeError(f"env[{name!r}] must be a string with a string for its name, not {type(value).__name__}.")
+    return {name: os.fspath(value) for name, value in env.items()}
+
+
+def _here() -> str | None:
+    try:
+        return os.getcwd()
+    except OSError:  # It was deleted, which does not stop a command from running.
+        return None
+
+
+def _close(pipes: list[IO[bytes]]) -> None:
+    for pipe in pipes:
+        pipe.close()
