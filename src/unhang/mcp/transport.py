@@ -78,6 +78,9 @@ class HostSession(Protocol):
         Every request gets exactly one reply, perhaps before this returns, unless the host cancels it.
         """
 
+    def abandon(self, id: Any) -> None:
+        """The host can no longer be reached for this request, but did not cancel it. No reply will be delivered."""
+
     def close(self) -> None:
         """Gives up what is open and ends the server connection. It may wait a few seconds."""
 

@@ -195,6 +195,11 @@ def patch(message: Message, path: Sequence[str], value: Any) -> Message:
     return Message(message.kind, raw, body)
 
 
+def readdress(message: Message, id: Any) -> Message:
+    """The message under another id. If it has that id already, it is left as it is."""
+    return message if message.key == id_key(id) else patch(message, ["id"], id)
+
+
 def _with(body: Json, path: Sequence[str], value: Any) -> Json:
     return {**body, path[0]: _with(member(body, path[0]), path[1:], value) if path[1:] else value}
 
