@@ -40,7 +40,7 @@ class Receiver:
 
     token = "Atest.receiver-token"
 
-    def __init__(self, reply=200, port=0):
+    def __init__(self, reply=200, port=0, tls=None):
         self.reply = reply
         self.received = []
         self.attempts = []
@@ -48,8 +48,10 @@ class Receiver:
         self._script = deque()
         self._server = _Server(("127.0.0.1", port), _Handler)
         self._server.receiver = self
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.port = self._server.server_address[1]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.env = {"NOTIFLY_URL": self.url, "NOTIFLY_TOKEN": self.token}
 
     def script(self, *replies):

@@ -18,6 +18,7 @@ KEPT_FOR = 30 * DAY
 GIVE_UP_AFTER = DAY
 MOST_WAITING = 500  # For each channel.
 CLAIM_FOR = 60.0  # Well over the longest attempt.
+LOOK_AGAIN = 0.25  # While another process is sending, which may end before it gets to our alert.
 FIRST_BACKOFF, LONGEST_BACKOFF = 1.0, 60.0
 LONGEST_RETRY_AFTER = 3600.0
 TURN = 5  # Attempts after which an alert lets those behind it try.
@@ -90,10 +91,12 @@ class Queue:
         """The next alert, now ours to send; or else how long until it is due; or None if the queue is empty."""
         now = self._papers.now
         places = self._places()
-        # A channel that has failed, or is being sent to, is left alone by all its alerts. So they keep their order.
-        busy = (place.claimed_until for _, _, place in places if place.owner and is_alive(place.owner) is not False)
-        free_at = max([*(due for due, _, place in places if place.attempts), *busy], default=now)
-        if free_at > now:
+        # A channel that is being sent to, or has failed, is left alone by all its alerts. So they keep their order.
+        if any(
+            place.owner and place.claimed_until > now and is_alive(place.owner) is not False for *_, place in places
+        ):
+            return LOOK_AGAIN
+        if (free_at := max((due for due, _, place in places if place.attempts), default=now)) > now:
             return free_at - now
         for due, entry_id, place in sorted(places, key=lambda item: (item[2].attempts // TURN, item[2].order)):
             entry = self._papers.get(ENTRIES, entry_id, Entry)

@@ -5,9 +5,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from types import MemberDescriptorType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 from msgspec import Struct
+
+Fields = Iterable[tuple[object, object]]
 
 SEQUENCES = (list, tuple, set, frozenset, deque)
 BINARY = (bytes, bytearray, memoryview)
@@ -17,15 +19,15 @@ MAX_INT_BITS = 4096
 _PRINTS_PLAINLY = frozenset({"datetime", "decimal", "fractions", "ipaddress", "pathlib", "pathlib._local", "uuid"})
 
 
-def fields_of(value: Any) -> Iterable[tuple[object, object]] | None:
+def fields_of(value: Any) -> Fields | None:
     """The entries of a dict, or the fields of a record that its own `repr` would show. None for anything else."""
     kind = type(value)
     if issubclass(kind, dict):
-        return dict.items(value)
+        return cast(Fields, dict.items(value))
     if kind is list or kind is str:
         return None
-    if value is os.environ:
-        return os.environ.items()
+    if kind is type(os.environ):
+        return cast(Fields, value.items())
     if kind is SimpleNamespace:
         return vars(value).items()
     if issubclass(kind, tuple):
@@ -41,7 +43,7 @@ def fields_of(value: Any) -> Iterable[tuple[object, object]] | None:
 def items_of(value: Any) -> Iterator[object]:
     """The items of one of the `SEQUENCES`, whatever a subclass has made of `__iter__`."""
     base: Any = next(base for base in SEQUENCES if issubclass(type(value), base))
-    return iter(base.__iter__(value))
+    return cast("Iterator[object]", base.__iter__(value))
 
 
 def plain_text(value: Any) -> str | None:
