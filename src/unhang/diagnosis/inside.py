@@ -21,7 +21,7 @@ from unhang.diagnosis.processes import sample_thread, sample_trees
 from unhang.diagnosis.sockets import SocketTable
 from unhang.diagnosis.text import clean
 from unhang.diagnosis.verdict import SAMPLES, judge
-from unhang.diagnosis.waits import descriptor_wait
+from unhang.diagnosis.waits import Waiter, descriptor_wait
 
 if TYPE_CHECKING:
     import asyncio
@@ -137,7 +137,7 @@ class Record:
             helpers = _thread_and_helpers(target.thread, moment)[1:] if on_loop else []
             task = replace(task, running=True, stack=stack, wait=Wait("its turn") if not on_loop else None)
         else:
-            task, helpers = _awaiting(task, chains, [], moment)
+            task, helpers = _awaiting(task, chains, [], loop.tid, moment)
         self._ping = moment.ping(target.task.get_loop())
         return [task, loop, *helpers]
 
@@ -148,7 +148,7 @@ def _thread_and_helpers(target: ThreadTarget, moment: Moment, follow_threads: bo
         from unhang.diagnosis import awaits
 
         if follow_threads and (task := awaits.main_task(frames)):
-            thread, helpers = _awaiting(thread, awaits.follow(task), frames, moment)
+            thread, helpers = _awaiting(thread, awaits.follow(task), frames, thread.tid, moment)
             return [thread, *helpers]
     if follow_threads and (worker := _worker(_self_in(frames, ("threading.py", "join"), (_FUTURE, "result")), moment)):
         return [replace(thread, wait=Wait("thread", clean(worker.name))), *_helper_thread(worker, moment)]
@@ -167,12 +167,12 @@ def _awaited_children(thread: ThreadSample, known: int, moment: Moment) -> list[
 
 
 def _awaiting(
-    subject: ThreadSample, chains: list[Chain], outer: list[FrameType], moment: Moment
+    subject: ThreadSample, chains: list[Chain], outer: list[FrameType], loop_tid: int, moment: Moment
 ) -> tuple[ThreadSample, list[ThreadSample]]:
     """`subject` as it waits for these chains, and the threads and children that they wait for."""
     chain = max(chains, key=lambda chain: (chain.fd is not None, bool(chain.worker or chain.wait.child)))
     fds = [each.fd for each in chains if each.fd is not None]
-    wait = descriptor_wait(moment.proc, fds, moment.sockets) or chain.wait
+    wait = descriptor_wait(Waiter(moment.proc, loop_tid, moment.sockets), fds) or chain.wait
     workers = [worker for each in chains if (worker := _worker(each.worker, moment))]
     if workers and wait.kind == "thread":
         wait = Wait("thread", clean(workers[0].name))

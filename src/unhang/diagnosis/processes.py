@@ -12,7 +12,7 @@ from unhang.diagnosis import procfs
 from unhang.diagnosis.procfs import Proc
 from unhang.diagnosis.sockets import SocketTable
 from unhang.diagnosis.text import clean
-from unhang.diagnosis.waits import thread_wait
+from unhang.diagnosis.waits import Waiter, thread_wait
 
 MAX_PROCESSES = 64
 MAX_THREADS = 256  # of the whole tree
@@ -29,7 +29,7 @@ def sample_thread(
     if counters.state in "Tt":
         wait = Wait("stopped", "SIGSTOP" if counters.state == "T" else "a debugger")
     elif counters.state != "R":
-        wait = thread_wait(proc, tid, sockets) or (Wait("disk") if counters.state == "D" else None)
+        wait = thread_wait(Waiter(proc, tid, sockets)) or (Wait("disk") if counters.state == "D" else None)
     return ThreadSample(
         pid=proc.pid,
         tid=tid,

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 AVAILABLE = os.path.exists("/proc/self/task")
+LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 CHUNK = 65_536
 MAX_FILE = 8 << 20
 
@@ -85,7 +86,14 @@ class Proc:
         return sum(map(int, fields[field : field + 2])) / os.sysconf("SC_CLK_TCK")
 
     def children(self, tid: int) -> list[int]:
-        return [int(pid) for pid in self.read(f"task/{tid}/children").split()]
+        if LISTS_CHILDREN:
+            return [int(pid) for pid in self.read(f"task/{tid}/children").split()]
+        import psutil  # it searches all processes, and cannot tell which thread started a child
+
+        try:
+            return [child.pid for child in psutil.Process(self.pid).children()] if tid == self.pid else []
+        except psutil.Error:
+            return []
 
     def command(self) -> list[str]:
         return self.read("cmdline").decode(errors="replace").rstrip("\0").split("\0")

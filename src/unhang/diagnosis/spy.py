@@ -54,7 +54,9 @@ def read_stacks(pid: int) -> dict[int, Spied]:
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT)
         threads = msgspec.json.decode(done.stdout, type=list[_Thread]) if done.returncode == 0 else None
-    except (OSError, subprocess.TimeoutExpired, msgspec.DecodeError) as error:
+    except subprocess.TimeoutExpired as error:
+        raise NoStacks(_failed(pid, "it timed out")) from error
+    except (OSError, msgspec.DecodeError) as error:
         raise NoStacks(_failed(pid, str(error))) from error
     if threads is None:
         complaint = os.fsdecode(done.stderr)

@@ -6,4 +6,4 @@ MAX_TEXT = 120
 
 
 def clean(text: str) -> str:
-    return printable(redact_text(text, MAX_TEXT))
+    return printable(redact_text(text, MAX_TEXT))[:MAX_TEXT]  # escapes make it longer again

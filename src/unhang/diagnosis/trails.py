@@ -9,7 +9,9 @@ BUSY_SHARE = 0.2  # of the time in which it could have had a CPU
 MIN_CPU = 0.002  # seconds; less than this is what waking up costs
 MIN_WAKEUPS = 3  # fewer may be one step of ordinary work, not a loop
 GLIMPSE = 0.2  # seconds; samples this close can fall between two rounds of a loop
-STARVED = 1.0  # seconds without the GIL, past which it was not just a matter of taking turns
+WORK_PER_WAKEUP = 0.00015  # seconds; a thread that only asks for the GIL uses a tenth of this
+GIL_ASKS = 100  # wakeups a second, at least, of a thread that never gets the GIL
+STARVED = 0.5  # seconds without the GIL, past which it was not just a matter of taking turns
 
 _CARRY_DATA = ("socket", "pipe", "file", "terminal", "disk")
 
@@ -26,6 +28,7 @@ class Finding(NamedTuple):
     missing: str = ""  # why it is inconclusive
     wakeups: int = 0
     cpu: float = 0.0
+    starved: bool = False  # it was never seen waiting for anything but the GIL
 
 
 def examine(trail: Sequence[Point]) -> Finding:
@@ -40,9 +43,12 @@ def examine(trail: Sequence[Point]) -> Finding:
         return Finding(last, Verdict.INCONCLUSIVE, wait, "it was seen in only one sample")
     cpu, wakeups = last.cpu - first.cpu, (last.wakeups or 0) - (first.wakeups or 0)
     ruling = _rule(trail, wait, cpu, wakeups)
+    if ruling is Verdict.COMPUTING:
+        return Finding(last, Verdict.COMPUTING, None, "", wakeups, cpu)
+    starved = wait is not None and wait.kind == "GIL"
     if isinstance(ruling, Verdict):
-        return Finding(last, ruling, None if ruling is Verdict.COMPUTING else wait, "", wakeups, cpu)
-    return Finding(last, Verdict.INCONCLUSIVE, last.wait or wait, ruling, wakeups, cpu)
+        return Finding(last, ruling, wait, "", wakeups, cpu, starved)
+    return Finding(last, Verdict.INCONCLUSIVE, last.wait or wait, ruling, wakeups, cpu, starved)
 
 
 def _rule(trail: Sequence[Point], wait: Wait | None, cpu: float, wakeups: int) -> Verdict | str:
@@ -61,6 +67,8 @@ def _rule(trail: Sequence[Point], wait: Wait | None, cpu: float, wakeups: int) -
     if all(point.thread.running for point in trail) and not wakeups:
         return Verdict.COMPUTING if cpu >= MIN_CPU else "it was ready to run but got no CPU"
     if wait and wait.kind == "GIL":
+        if cpu >= 2 * MIN_CPU and cpu >= WORK_PER_WAKEUP * wakeups:  # one of many that take turns
+            return Verdict.COMPUTING
         return Verdict.BLOCKED if window >= STARVED else "other threads had the GIL"
     if not wakeups:
         return "it had only just woken" if last.running else _too_brief(last.wait, window) or Verdict.BLOCKED
@@ -75,7 +83,10 @@ def _since_it_settled(trail: Sequence[Point]) -> Sequence[Point]:
         return trail
     first, before, last = trail[0].thread, trail[-2].thread, trail[-1].thread
     still = last.wakeups is not None and before.wakeups == last.wakeups and not (before.running or last.running)
-    return trail[-2:] if still and not _same_place(first, last) else trail
+    starved = all(each.wait and each.wait.kind == "GIL" for each in (before, last)) and (
+        (last.wakeups or 0) - (before.wakeups or 0) >= GIL_ASKS * max(trail[-1].at - trail[-2].at, GLIMPSE)
+    )
+    return trail[-2:] if (still or starved) and not _same_place(first, last) else trail
 
 
 def _same_place(one: ThreadSample, other: ThreadSample) -> bool:

@@ -5,6 +5,7 @@ import re
 import struct
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from unhang.core.diagnosis import Wait
 from unhang.diagnosis.procfs import AVAILABLE, Proc
@@ -48,30 +49,39 @@ _CHANNELS = (
 FUTEX_COMMAND, FUTEX_WAIT, FUTEX_CLOCK_REALTIME, TIMER_ABSTIME, P_PID = 0x7F, 0, 0x100, 1, 1
 
 
-def thread_wait(proc: Proc, tid: int, sockets: SocketTable) -> Wait | None:
+class Waiter(NamedTuple):
+    """A thread, and where to look up what it has open."""
+
+    proc: Proc
+    tid: int
+    sockets: SocketTable
+
+
+def thread_wait(waiter: Waiter) -> Wait | None:
     """None if the thread has woken meanwhile, or the kernel will not say."""
-    fields = proc.read(f"task/{tid}/syscall").split()
+    fields = waiter.proc.read(f"task/{waiter.tid}/syscall").split()
     if fields == [b"running"]:
         return None
     if len(fields) > 6 and (call := _CALLS.get(int(fields[0]))):
-        return _call_wait(proc, call, [int(field, 16) for field in fields[1:7]], sockets)
-    return _channel_wait(proc, tid, sockets)
+        return _call_wait(waiter, call, [int(field, 16) for field in fields[1:7]])
+    return _channel_wait(waiter)
 
 
-def _call_wait(proc: Proc, call: str, args: list[int], sockets: SocketTable) -> Wait | None:
+def _call_wait(waiter: Waiter, call: str, args: list[int]) -> Wait | None:
+    proc = waiter.proc
     match call:
         case "io":
-            return descriptor_wait(proc, [args[0]], sockets)
+            return descriptor_wait(waiter, [args[0]])
         case "poll" | "ppoll":
             timeout = _milliseconds(args[2]) if call == "poll" else _seconds(proc, args[2])
-            return _any_of(proc, _polled(proc, args[0], args[1]), timeout, sockets)
+            return _any_of(waiter, _polled(proc, args[0], args[1]), timeout)
         case "select" | "pselect":
             timeout = _seconds(proc, args[4], unit=1e6 if call == "select" else 1e9)
-            return _any_of(proc, _selected(proc, args[0], args[1:3]), timeout, sockets)
+            return _any_of(waiter, _selected(proc, args[0], args[1:3]), timeout)
         case "epoll" | "epoll2":
             timeout = _milliseconds(args[3]) if call == "epoll" else _seconds(proc, args[3])
             fds = map(int, re.findall(rb"tfd: *(\d+)", proc.read(f"fdinfo/{args[0]}"))[:MAX_DESCRIPTORS])
-            return descriptor_wait(proc, fds, sockets, timeout, in_loop=True) or Wait("event loop", timeout=timeout)
+            return descriptor_wait(waiter, fds, timeout, in_loop=True) or Wait("event loop", timeout=timeout)
         case "futex":
             return _futex_wait(proc, address=args[0], operation=args[1], timespec=args[3])
         case "nanosleep":
@@ -87,20 +97,22 @@ def _call_wait(proc: Proc, call: str, args: list[int], sockets: SocketTable) -> 
     return Wait(call)
 
 
-def _channel_wait(proc: Proc, tid: int, sockets: SocketTable) -> Wait | None:
+def _channel_wait(waiter: Waiter) -> Wait | None:
+    proc, tid, _ = waiter
     channel = proc.read(f"task/{tid}/wchan").decode(errors="replace")
     kind = next((kind for pattern, kind in _CHANNELS if re.search(pattern, channel)), None)
     if kind in ("socket", "event loop"):
         # Which descriptor is not known, so every connection of the process is a suspect.
         fds = [fd for fd in proc.numbers("fd")[:MAX_DESCRIPTORS] if proc.descriptor(fd).startswith("socket:")]
-        return descriptor_wait(proc, fds, sockets, in_loop=True) or Wait(kind)
+        return descriptor_wait(waiter, fds, in_loop=True) or Wait(kind)
     return Wait(kind) if kind else None
 
 
 def descriptor_wait(
-    proc: Proc, fds: Iterable[int], sockets: SocketTable, timeout: float | None = None, in_loop: bool = False
+    waiter: Waiter, fds: Iterable[int], timeout: float | None = None, in_loop: bool = False
 ) -> Wait | None:
     """The most telling of the descriptors. An event loop's own plumbing does not count."""
+    proc, _, sockets = waiter
     links = {fd: proc.descriptor(fd) for fd in fds}
     found = [sockets.find(proc, fd, int(link[8:-1])) for fd, link in links.items() if link.startswith("socket:[")]
     if peers := [each for each in found if each.address and not each.listening]:
@@ -113,7 +125,7 @@ def descriptor_wait(
         return Wait("listening socket", clean(listener.address), timeout=timeout)
     if pipes := {fd: link for fd, link in links.items() if link.startswith("pipe:[")}:
         standard = next((name for fd, name in enumerate(("stdin", "stdout", "stderr")) if fd in pipes), "")
-        child = 0 if standard else _child_with(proc, set(pipes.values()))
+        child = 0 if standard else _child_with(waiter, set(pipes.values()))
         if standard or child or not in_loop:
             return Wait("pipe", standard, timeout=timeout, child=child)
     if path := next((link for link in links.values() if link.startswith("/")), None):
@@ -122,17 +134,17 @@ def descriptor_wait(
     return Wait("socket", timeout=timeout) if found and not in_loop else None
 
 
-def _child_with(proc: Proc, pipes: set[str]) -> int:
-    """The child that has one of these pipes as a standard stream."""
-    return next(
-        (pid for pid in proc.children(proc.pid) if any(Proc(pid).descriptor(fd) in pipes for fd in range(3))), 0
-    )
+def _child_with(waiter: Waiter, pipes: set[str]) -> int:
+    """The child, of this thread or the main one, that has one of these pipes as a standard stream."""
+    proc = waiter.proc
+    children = [pid for tid in {waiter.tid, proc.pid} for pid in proc.children(tid)][-MAX_DESCRIPTORS:]
+    return next((pid for pid in children if any(Proc(pid).descriptor(fd) in pipes for fd in range(3))), 0)
 
 
-def _any_of(proc: Proc, fds: list[int] | None, timeout: float | None, sockets: SocketTable) -> Wait:
+def _any_of(waiter: Waiter, fds: list[int] | None, timeout: float | None) -> Wait:
     if fds == []:
         return Wait("sleep", timeout=timeout)
-    return descriptor_wait(proc, fds or (), sockets, timeout) or Wait("event loop", timeout=timeout)
+    return descriptor_wait(waiter, fds or (), timeout) or Wait("event loop", timeout=timeout)
 
 
 def _polled(proc: Proc, address: int, count: int) -> list[int] | None:

@@ -1,0 +1,114 @@
+"""A probe never makes its caller wait, and the sampler outlives whatever it meets."""
+
+import os
+import subprocess
+import threading
+
+import msgspec
+import pytest
+
+from tests.diagnosis.probing import in_thread, probed, sample
+from tests.support.cli import python
+from tests.support.waiting import eventually
+from unhang.core.targets import ProcessTarget, ThreadTarget
+from unhang.diagnosis import Probe, inside, probe, procfs
+
+
+@pytest.fixture
+def waiter():
+    release = threading.Event()
+    with in_thread(release.wait, release.set) as target:
+        yield target
+
+
+@pytest.fixture
+def sleeper(start):
+    return start("sh", "-c", "echo started; exec sleep 3600").pid
+
+
+def three_samples(target):
+    asked = Probe(target)
+    for _ in range(3):
+        asked.sample()
+    return asked
+
+
+def test_too_few_samples_are_inconclusive_and_say_so(waiter):
+    asked = Probe(waiter)
+    assert asked.diagnosis().verdict == "inconclusive"
+    assert "no sample" in asked.diagnosis().summary
+    sample(asked)
+    assert asked.diagnosis().verdict == "inconclusive"
+    assert "only one sample" in asked.diagnosis().summary
+
+
+def test_while_the_sampler_is_stuck_nobody_waits_the_queue_is_bounded_and_drops_count(waiter, sleeper, monkeypatch):
+    stuck, release = threading.Event(), threading.Event()
+    monkeypatch.setattr(probe, "MAX_QUEUED", 6)
+    three_samples(ProcessTarget(sleeper, lambda: stuck.set() or (release.wait(60) and None)))
+    assert stuck.wait(20)
+    dropped, kept, over = (three_samples(waiter) for _ in range(3))
+    dropped.drop()
+    assert kept.diagnosis().samples == ()
+    release.set()
+    eventually(lambda: len(kept.diagnosis().samples) == 3)
+    assert dropped.diagnosis().samples == over.diagnosis().samples == ()
+
+
+def test_a_workers_stack_gives_the_line_and_a_failure_to_get_it_costs_only_that(sleeper):
+    broken = three_samples(ProcessTarget(sleeper, lambda: 1 / 0))
+    stack = [("/app/mail.py", 12, "send"), (os.__file__, 1, "library")]
+    working = three_samples(ProcessTarget(sleeper, lambda: stack))
+    assert eventually(lambda: working.diagnosis().where) == "mail.py:12 in send"
+    assert len(broken.diagnosis().samples) == 3
+
+
+def test_a_target_that_is_gone_or_broken_is_inconclusive(waiter):
+    with subprocess.Popen(["true"]) as gone:
+        pass
+    for target in (ProcessTarget(gone.pid), ThreadTarget(1, gone.pid), None):
+        asked = Probe(target)
+        sample(asked)
+        assert asked.diagnosis().verdict == "inconclusive"
+    assert probed(waiter).verdict == "blocked"
+
+
+def test_a_stored_diagnosis_stays_small_and_still_names_the_busy_child(start):
+    crowd = start("sh", "-c", "for i in $(seq 20); do sleep 3600 & done; (while :; do :; done) & echo started; wait")
+    diagnosis = probed(ProcessTarget(crowd.pid))
+    assert diagnosis.verdict == "computing"
+    assert "computing" in [part.verdict for part in diagnosis.parts]
+    assert len(diagnosis.parts) == len(diagnosis.samples[-1].threads) == inside.MAX_STORED
+    assert len(msgspec.json.encode(diagnosis)) < 10_000
+
+
+def test_without_proc_the_line_and_a_busy_child_are_still_found(start, monkeypatch):
+    """Stands in for macOS and Windows."""
+    monkeypatch.setattr(procfs, "AVAILABLE", False)
+    monkeypatch.setattr(procfs, "own", lambda pid: procfs.Proc(-1))
+    release = threading.Event()
+    with in_thread(lambda: release.wait(), release.set) as target:
+        diagnosis = probed(target)
+    assert diagnosis.verdict == "inconclusive"
+    assert "platform" in diagnosis.summary
+    assert diagnosis.where.startswith("test_probe.py:")
+    monkeypatch.setattr("unhang.diagnosis.trails.BUSY_SHARE", 0.02)  # time queued for a CPU is not known there
+    assert probed(ProcessTarget(start("sh", "-c", "echo started; while :; do :; done").pid)).verdict == "computing"
+
+
+def test_the_sampler_starts_with_the_first_request_and_again_after_a_fork():
+    source = """
+        import os, threading
+        from tests.diagnosis.probing import in_thread, probed
+
+        def verdict():
+            release = threading.Event()
+            with in_thread(release.wait, release.set) as target:
+                print(probed(target).verdict, flush=True)
+
+        print(len(os.listdir("/proc/self/task")))
+        verdict()
+        os.wait() if os.fork() else verdict()
+    """
+    done = subprocess.run(python(source), capture_output=True, text=True, timeout=60)
+    assert done.stdout.split() == ["1", "blocked", "blocked"], done.stderr
