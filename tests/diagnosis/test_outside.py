@@ -113,7 +113,7 @@ def test_without_the_right_to_trace_the_kernels_wait_channel_serves(stage, start
     monkeypatch.setattr(procfs.Proc, "read", lambda proc, name: b"" if name.endswith("syscall") else read(proc, name))
     for name in ("silent_socket", "trickling_download", "held_lock", "full_pipe", "sleeping_child"):
         diagnosis = diagnosed(start(sys.executable, hangs.__file__, name, json.dumps(stage)))
-        assert diagnosis.verdict == hangs.HANGS[name].verdict
+        assert diagnosis.verdict == hangs.HANGS[name].verdict, diagnosis
         assert hangs.HANGS[name].waiting_on in diagnosis.waiting_on
         assert "ptrace_scope" in diagnosis.notes[0]
 

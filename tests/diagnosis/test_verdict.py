@@ -42,6 +42,11 @@ def test_one_step_from_a_sleep_to_a_socket_is_not_polling():
     assert verdict(thread(SLEEP), thread(SLEEP), thread(SOCKET, wakeups=1)) == "inconclusive"
 
 
+def test_one_step_from_a_lock_to_another_is_not_polling():
+    lock = Wait("lock")
+    assert verdict(thread(lock), thread(lock, wakeups=1), thread(lock, wakeups=1)) == "blocked"
+
+
 def test_a_pause_in_a_trickle_is_not_called_blocked_on_a_glimpse():
     paused = thread(Wait("socket", moved=10, silent_for=0.12))
     assert verdict(paused, paused, paused, gap=0.045) == "inconclusive"

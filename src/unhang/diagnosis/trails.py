@@ -82,11 +82,17 @@ def _since_it_settled(trail: Sequence[Point]) -> Sequence[Point]:
     if len(trail) < 3:
         return trail
     first, before, last = trail[0].thread, trail[-2].thread, trail[-1].thread
-    still = last.wakeups is not None and before.wakeups == last.wakeups and not (before.running or last.running)
-    starved = all(each.wait and each.wait.kind == "GIL" for each in (before, last)) and (
-        (last.wakeups or 0) - (before.wakeups or 0) >= GIL_ASKS * max(trail[-1].at - trail[-2].at, GLIMPSE)
-    )
-    return trail[-2:] if (still or starved) and not _same_place(first, last) else trail
+    if first.wakeups is None or before.wakeups is None or last.wakeups is None:
+        return trail
+    moved_on = not _same_place(first, last)
+    if before.wakeups == last.wakeups and not (before.running or last.running):
+        # It takes a timer to poll. One wake-up on a lock that has none was the step before this one.
+        untimed = last.wait is not None and last.wait.kind == "lock" and last.wait.timeout is None
+        settled = moved_on or (untimed and last.wakeups - first.wakeups < MIN_WAKEUPS)
+    else:
+        asks = last.wakeups - before.wakeups >= GIL_ASKS * max(trail[-1].at - trail[-2].at, GLIMPSE)
+        settled = moved_on and asks and all(each.wait == Wait("GIL") for each in (before, last))
+    return trail[-2:] if settled else trail
 
 
 def _same_place(one: ThreadSample, other: ThreadSample) -> bool:
