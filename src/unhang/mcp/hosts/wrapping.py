@@ -56,7 +56,7 @@ def unwrap(file: HostFile) -> Change:
 
 def target_of(server: Server) -> list[str]:
     """The command line, or else the URL, that an entry names."""
-    holder, key = _launch_table(server.entry)
+    holder, key = launch_table(server.entry)
     settings = holder.value()
     if key in settings:
         args = settings.get("args")
@@ -64,10 +64,14 @@ def target_of(server: Server) -> list[str]:
     return [str(settings[key]) for key in URL_KEYS if key in settings][:1]
 
 
-def check_reachable(settings: dict[str, Any], url: str) -> None:
-    """Raises `Left` for a URL entry that only the host itself can reach."""
+def check_streamable(settings: dict[str, Any], url: str) -> None:
     if settings.get("type", "http") not in _HTTP_TYPES or re.search(r"/sse/?(\?|$)", url):
         raise Left("it does not use Streamable HTTP, which is the only kind of URL that unhang reaches")
+
+
+def _check_wrappable(settings: dict[str, Any], url: str) -> None:
+    """Raises `Left` for a URL entry that only the host itself can reach."""
+    check_streamable(settings, url)
     headers = settings.get("headers") or settings.get("http_headers") or {}
     if not isinstance(headers, dict) or not all(isinstance(value, str) for value in headers.values()):
         raise Left("its headers are not a table of strings")
@@ -91,7 +95,7 @@ def _change(file: HostFile, edits_of: Callable[[Server], list[Edit]]) -> Change:
     return Change(after, [(name, old, new) for name, old, new in targets if old != new], left)
 
 
-def _launch_table(entry: Node) -> tuple[Node, str]:
+def launch_table(entry: Node) -> tuple[Node, str]:
     """The table that holds the command, and its key there. Older Zed has `command: {path, args, env}`."""
     command = entry.get("command")
     return (command, "path") if command and command.members is not None else (entry, "command")
@@ -110,7 +114,7 @@ def _wrap_entry(tree: Tree, server: Server, launcher: str, options: list[str]) -
         raise Left("it is already behind the proxy")
     if not server.name.isprintable():
         raise Left("its name has characters that cannot be printed")
-    holder, key = _launch_table(server.entry)
+    holder, key = launch_table(server.entry)
     if command := holder.get(key):
         return _wrap_command(tree, command, holder.get("args"), launcher, options)
     for key in URL_KEYS:
@@ -130,7 +134,7 @@ def _wrap_command(tree: Tree, command: Node, args: Node | None, launcher: str, o
 
 
 def _wrap_url(tree: Tree, entry: Node, key: str, url: Node, launcher: str, options: list[str]) -> list[Edit]:
-    check_reachable(entry.value(), url.scalar)
+    _check_wrappable(entry.value(), url.scalar)
     edits = [*tree.rename(url, "command"), tree.replace(url, quoted(launcher))]
     words = [*options, '"--url"', tree.source(url)]
     spellings = [key] if key != "url" else []
@@ -162,7 +166,7 @@ def _respell(string: Node, word: str) -> Edit:
 
 
 def _unwrap_entry(tree: Tree, server: Server) -> list[Edit]:
-    holder, key = _launch_table(server.entry)
+    holder, key = launch_table(server.entry)
     command, args = holder.get(key), holder.get("args")
     words = target_of(server)
     if not (command and args and args.items and _runs_proxy(words)):
