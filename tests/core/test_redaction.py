@@ -13,8 +13,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from unhang.core.copier import MAX_SECRETS
 from unhang.core.redaction import (
-    MAX_SECRETS,
     REDACTED,
     describe_error,
     describe_value,
@@ -63,6 +63,11 @@ FORMS = [
     f"FOO_SECRET={S}",
     f"export STRIPE_KEY={S}",
     f"PGPASSWORD={S}",
+    f"<password>{S}</password>",
+    f"CREATE USER a WITH PASSWORD '{S}'",
+    f"my password is {S}",
+    f"aws configure set aws_secret_access_key {S}",
+    f"https://h/?next=%3Ftoken%3D{S}",
     f'os.environ["API_TOKEN"] = "{S}"',
 ]
 
@@ -113,6 +118,7 @@ def test_an_aws_key_id_is_hidden():
         "http://localhost:8080/users/me@example.com?q=1",
         "git@example.com:me/repo.git; git push -u origin main; mkdir -p a/b",
         "if password == other: pass",
+        "the password is wrong",
         "blocked on socket 127.0.0.1:2525",
     ],
 )
@@ -189,6 +195,9 @@ def test_a_secret_field_is_found_at_any_depth(record):
         {"dsn": f"postgresql://me:{S}@db"},
         {"note": f"use {S}", "apiKey": S},
         {"card": {"number": S}},
+        {"card": S},
+        {"argv": ["mysql", f"-p{S}"]},
+        {"env": [{"name": "API_KEY", "value": S}]},
         {"filler": {str(n): "x" * 100 for n in range(200)} | {"token": S}},
         {**{f"a{n}": "x" * 100 for n in range(200)}, "token": S},
     ],
@@ -203,6 +212,12 @@ def test_a_secret_argument_reaches_neither_the_copy_nor_an_error_that_quotes_it(
 def test_ordinary_arguments_are_kept():
     arguments = {"max_tokens": 5, "key": "user:7", "auth": True, "token": None, "env": {"PWD": "/srv"}, "t": [0.5]}
     assert redact_arguments(arguments) == (arguments, ())
+    assert redact_arguments({"n": 1, "to": "me"}) == ({"n": 1, "to": "me"}, ())
+
+
+def test_the_shortcut_for_plain_arguments_lets_no_secret_by():
+    assert redact_arguments({"password": 1234, "n": 1}) == ({"password": REDACTED, "n": 1}, ("1234",))
+    assert redact_arguments({"q": "pwd=abc"}) == ({"q": f"pwd={REDACTED}"}, ())
 
 
 def test_a_long_argument_leaves_room_for_the_next():

@@ -26,7 +26,7 @@ _REMEDIES = {
 }
 
 
-def post(request: Request, limit: float) -> Attempt:
+def post(request: Request, limit: float, method: str = "POST") -> Attempt:
     deadline = _Deadline(limit)
     try:
         url = httpx.URL(request.url)
@@ -36,7 +36,7 @@ def post(request: Request, limit: float) -> Attempt:
     if url.userinfo:
         headers["Authorization"] = "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
     extensions = {"timeout": httpx.Timeout(limit).as_dict(), "trace": deadline.trace}
-    message = httpx.Request("POST", url, headers=headers | request.headers, content=request.body, extensions=extensions)
+    message = httpx.Request(method, url, headers=headers | request.headers, content=request.body, extensions=extensions)
     try:
         with _transport(url) as transport, closing(transport.handle_request(message)) as response:
             return _judge(response)

@@ -1,12 +1,18 @@
-"""Finds the secrets in a piece of text. Every pattern here runs in linear time."""
+"""Finds and hides the secrets in a piece of text. Every pattern here runs in linear time."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache, lru_cache
 
 Span = tuple[int, int]
 
+REDACTED = "[redacted]"
+CUT = "…"
+
 MAX_NAME = 80
+SHORT_TEXT = 80
+LOOKAHEAD = 512  # How far past a cut we read, to recognise a secret that the cut would split.
+MIN_FOUND_IN_TEXT = 6  # "token: the" hides a word there, and must not hide it in the result too.
 # A literal shorter than this is hidden only as a whole word: a PIN of "12" must not eat every year and port.
 SHORT_LITERAL = 4
 
@@ -16,7 +22,7 @@ _START = r"(?<![A-Za-z0-9])"
 # Each row: lower-case hints, one of which the text must hold for the pattern to be tried; the pattern, whose one
 # group is the secret. A pattern also matches where the text ends mid-secret, since long text is read only in part.
 _SHAPES = (
-    (("sk-",), _START + r"(sk-[\w-]{16,})"),
+    (("sk-",), _START + r"(sk-(?:[\w-]{16,}|(?=[\w-]{0,15}\d)[\w-]{6,}))"),
     (("k_live_", "k_test_", "whsec_"), _START + r"((?:[sr]k_(?:live|test)|whsec)_\w{10,})"),
     (("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"), r"((?:gh[pousr]|github_pat)_\w{16,})"),
     (("glpat-", "pypi-"), _START + r"((?:glpat-|pypi-AgE)[\w.-]{16,})"),
@@ -28,6 +34,10 @@ _SHAPES = (
     (("private key",), r"(?s)(-----BEGIN [A-Z ]{0,30}PRIVATE KEY.*?(?:-----END [A-Z ]{0,60}-----|\Z))"),
     # Not a plain word: "basic understanding" and "bearer instruments" are prose.
     (("bearer", "basic"), r"\b(?i:bearer|basic)(?: {1,8}|%20)(?![A-Z]?[a-z]{1,19}(?![\w=+/~-]))([\w.~+/=-]{6,})"),
+    (("bearer",), r"\bBearer ([A-Za-z]{8,}[\w.~+/=-]*)"),
+    (("password", "identified"), r"(?i)\b(?:password|identified by) {1,8}'((?:[^']|'')+)"),
+    (("password is",), r"(?i)password is:? ['\"]?(?![a-z]{1,12}\b)([^\s'\"]+)"),
+    (("secret_access_key",), r"(?i)secret_access_key {1,8}([\w/+]+)"),
     (("://",), r"://[^\s/:@]*+:([^\s/\"]*(?=@)|(?!\d+[/?#])[^\s:@\"]*+(?=@)|[^\s/]{256,}\Z)"),
     (("://",), r"://([^\s/:@?#\"]{16,}+)(?=:?@|:x-oauth|\Z(?<=[^\s/.]{256}))"),
     (("key=", "code="), r"(?i)[?&](?:key|code)=([^\s&#\"']+)"),
@@ -53,13 +63,13 @@ _CURSORS = ("pagetoken", "nexttoken", "continuationtoken", "paginationtoken", "p
 _NAME_HINTS = ("pass", "secret", "token", "credential", "auth", "cookie", "sig", "key", "pwd", "otp", "cvv", "jwt")
 _HEADERS = ("authorization", "cookie")
 
-_ANY_HINT = "|".join(sorted(map(re.escape, {*_NAME_HINTS, *(hint for hints, _ in _SHAPES for hint in hints)})))
 _NAME = r"""(?x) (?<![\w.-])
-    (?: ([\w.-]++) \\{0,3}["']?\]? [ ]{0,8} (?:=>|:=|[:=](?![:=]))  # name=, "name":
+    (?: ([\w.-]++) \\{0,3}["']?\]? [ ]{0,8} (?:=>|:=|%3D|[:=](?![:=]))  # name=, "name":
+      | (?<=<) ([\w.-]++) >                                          # <name>
       | (--?[\w-]++) (?:["'],)? [ ] (?![ ]*["']?-)                   # --flag, also in a printed list
     ) [ \t]{0,8}"""
 _VALUE = r"""(?sx) b?"((?:[^"\\]|\\.?)*) | b?'((?:[^'\\]|\\.?)*) | \\+"((?:[^\\]|\\+[^"\\])*)
-    | ([\[{(][^\]})]*[\]})]?) | ([^\s&"']+)"""
+    | ([\[{(][^\]})]*[\]})]?) | ((?:(?!</)[^\s&"'])+)"""
 _REST_OF_LINE = r"""(?![\\"'\[{])([^\r\n"']+)"""
 
 
@@ -77,9 +87,43 @@ def is_secret_name(name: str) -> bool:
     return words[-1] in _LAST_WORDS or joined.endswith(_ENDINGS)
 
 
-def may_hold_secret(text: str) -> bool:
-    """A quick look, for short text: False is certain."""
-    return compiled(_ANY_HINT).search(text.lower()) is not None
+def is_plain(text: str) -> bool:
+    """Whether `text` is short and certainly needs no change."""
+    return len(text) <= SHORT_TEXT and text.isprintable() and (len(text) < 6 or not _any_hint().search(text.lower()))
+
+
+def mask(text: str, limit: int, secrets: Collection[str], found: list[str] | None) -> str:
+    """Redacts and cuts `text`, and adds the secrets that it recognises to `found`."""
+    size = len(text)
+    if size <= limit and not secrets and is_plain(text):
+        return text
+    spans = list(recognised(text[: limit + LOOKAHEAD]))
+    if found is not None:
+        found += [text[start:end] for start, end in spans if end - start >= MIN_FOUND_IN_TEXT]
+    spans += _literal(text, secrets, limit)
+    # Only characters before `limit` are ever shown, however much redaction shortens the text: those after it were
+    # read without their own lookahead.
+    pieces: list[str] = []
+    position = 0
+    for start, end in sorted(spans):
+        if position <= start < min(end, limit):
+            pieces += (text[position:start], REDACTED)
+        if start < limit and start < end:
+            position = max(position, end)
+    shown = "".join(pieces) + text[position:limit]
+    if len(shown) > limit or size > max(limit, position):
+        shown = shown[: limit - 1] + CUT if limit > 0 else ""
+    if not shown.isascii():
+        shown = shown.encode(errors="replace").decode()
+    return shown.replace("\0", "\ufffd")
+
+
+@cache
+def _any_hint() -> re.Pattern[str]:
+    hints = sorted({*_NAME_HINTS, *(hint for hints, _ in _SHAPES for hint in hints)})
+    # Grouped by first letter, since `re` tries alternatives one by one at every position.
+    endings = {first: "|".join(re.escape(hint[1:]) for hint in hints if hint[0] == first) for first, *_ in hints}
+    return re.compile("|".join(f"{re.escape(first)}(?:{rest})" for first, rest in endings.items()))
 
 
 def recognised(text: str) -> Iterator[Span]:
@@ -90,7 +134,7 @@ def recognised(text: str) -> Iterator[Span]:
             if hint in lower:
                 yield from (match.span(1) for match in compiled(pattern).finditer(text))
                 break
-    if ("=" in text or ":" in text or "-" in text) and any(hint in lower for hint in _NAME_HINTS):
+    if any(mark in text for mark in "=:->%") and any(hint in lower for hint in _NAME_HINTS):
         yield from _named(text)
 
 
@@ -98,7 +142,7 @@ def _named(text: str) -> Iterator[Span]:
     position = 0
     while match := compiled(_NAME).search(text, position):
         position = match.end()
-        name = (match[1] or match[2])[-MAX_NAME:]
+        name = match[match.lastindex or 0][-MAX_NAME:]
         if not is_secret_name(name):
             continue
         starts_line = text[match.start() - 1 : match.start()] in ("", "\n")
@@ -109,10 +153,10 @@ def _named(text: str) -> Iterator[Span]:
             yield value.span(value.lastindex or 0)
 
 
-def literal(text: str, secrets: Iterable[str], before: int) -> Iterator[Span]:
+def _literal(text: str, secrets: Iterable[str], before: int) -> Iterator[Span]:
     """Where the given secrets are, as written or as commonly escaped, if they start before the index `before`."""
     for secret in secrets:
-        for form in _forms(secret):
+        for form in _forms(secret) if len(secret.strip()) <= len(text) else ():
             end = before + len(form)
             start = text.find(form, 0, end)
             while start >= 0:
