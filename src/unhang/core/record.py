@@ -48,7 +48,6 @@ class Record(Struct, frozen=True, omit_defaults=True, kw_only=True):
     opaque: bool = False  # An argument counted only by its type.
     run_key: str = ""  # Calls with equal keys belong to the same run.
     named_run: bool = False
-    hold: float = 0.0
     key: str | None = None  # The idempotency key, if the guard made it.
     key_digest: str | None = None
     repeat_of: str | None = None

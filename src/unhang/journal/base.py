@@ -37,6 +37,15 @@ class Query(Struct, frozen=True):
     only_open: bool = False
     limit: int = 100
 
+    def matches(self, record: Record) -> bool:
+        return (
+            self.status in (None, record.status)
+            and self.tool in (None, record.tool)
+            and self.run in (None, record.run)
+            and record.id.startswith(self.id_prefix or "")
+            and (record.open or not self.only_open)
+        )
+
 
 class Store(ABC):
     """What can be done inside `Journal.transaction` or, without changing anything, inside `Journal.reading`."""

@@ -31,7 +31,7 @@ class MemoryStore(Store):
         return self._calls.get(call_id)
 
     def calls(self, query: Query) -> list[Record]:
-        return list(islice((call for call in reversed(self._calls.values()) if _matches(call, query)), query.limit))
+        return list(islice(filter(query.matches, reversed(self._calls.values())), query.limit))
 
     def open_calls(self, identity: str) -> list[Record]:
         newest_first = reversed(self.open_by_identity.get(identity, {}))
@@ -89,7 +89,7 @@ class MemoryStore(Store):
     def documents(self, kind: str, *, due_by: float | None = None, limit: int = 1000) -> list[Document]:
         found = self._documents.get(kind, {}).values()
         if due_by is None:
-            return sorted(reversed(found), key=lambda document: -document.updated)[:limit]
+            return sorted(found, key=lambda document: document.updated)[::-1][:limit]
         due = [document for document in found if document.due is not None and document.due <= due_by]
         return sorted(due, key=lambda document: document.due or 0.0)[:limit]
 
@@ -118,16 +118,6 @@ class MemoryStore(Store):
 
 def _is_settled(record: Record) -> bool:
     return record.status is not Status.RUNNING and not record.unresolved
-
-
-def _matches(record: Record, query: Query) -> bool:
-    return (
-        query.status in (None, record.status)
-        and query.tool in (None, record.tool)
-        and query.run in (None, record.run)
-        and record.id.startswith(query.id_prefix or "")
-        and (record.open or not query.only_open)
-    )
 
 
 class MemoryJournal(Journal):

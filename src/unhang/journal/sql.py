@@ -28,6 +28,7 @@ SAVE = f"""
 START = f"""
     INSERT INTO calls ({_COLUMNS}) SELECT {_SLOTS}
     WHERE NOT EXISTS (SELECT 1 FROM calls WHERE open AND identity = ?)
+    ON CONFLICT (id) DO NOTHING
 """
 RARE_STATUS = "status IN ('failed', 'unknown', 'refused')"
 _SELECT_CALLS = "SELECT body, open, lifted, resolution FROM calls"

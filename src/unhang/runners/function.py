@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from inspect import isawaitable
 from typing import Any
 
+from unhang.core.identity import without_context
 from unhang.core.signatures import take_apart
 from unhang.core.status import Status
 from unhang.runners.context import CallContext
@@ -22,7 +23,7 @@ class FunctionWork(Work):
         self._callee = callee = take_apart(fn)
         self.function = callee.function
         self.parameters = callee.signature.names
-        self.arguments = callee.signature.bind(callee.args + args, {**callee.kwargs, **kwargs})
+        self.arguments = without_context(callee.signature.bind(callee.args + args, {**callee.kwargs, **kwargs}))
         if callee.signature.is_async:
             self.style = "async"
 

@@ -6,10 +6,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from unhang.core.status import Reason, Status
-from unhang.core.targets import ProcessTarget, TaskTarget, ThreadTarget
+from unhang.core.targets import Target
 from unhang.runners.context import CallContext
-
-Target = ThreadTarget | TaskTarget | ProcessTarget
 
 
 class Ending(Struct, frozen=True):
@@ -26,6 +24,8 @@ class Ending(Struct, frozen=True):
     text: str | None = None  # What the journal keeps of the value, if not its plain description.
     blocks_once: bool = False  # For `unknown`: refuse the first repeat only.
     control_flow: bool = False  # `error` steers the program and is no failure: it is always raised, never retried.
+    never_began: bool = False  # For `failed`: provably nothing was done, so even a write may be retried.
+    interim: bool = False  # A reply that is not the tool's result yet, such as a question. Loop detection skips it.
 
 
 class Work:
@@ -44,6 +44,10 @@ class Work:
     parameters: frozenset[str] | None = None
     # The Python function behind it, if any. Two closures of one function may be two different calls.
     function: Callable[..., Any] | None = None
+    # The `@guard.tool` declaration of a function that this work will call, which then runs without a second guard.
+    covers: object = None
+    # It goes on with an earlier call that ended in a question, so the repeat rule does not hold it back.
+    continues = False
     # The grace where the policy sets none. None leaves it to the effect.
     default_grace: float | None = None
     # Whether `isolation` may move async work off its caller's event loop.
@@ -81,6 +85,13 @@ class Work:
 
     def nearly_due(self) -> None:
         """Called once, with the first sample: the moment to probe a server. Must not wait."""
+
+    def joined_by(self, repeat: "Work") -> None:
+        """A repeat now waits for this work, and its own will not run. Must not wait."""
+
+    def withdraw(self) -> Ending | None:
+        """Asked when the caller leaves. A `refused` ending says that the work has not begun and now never will."""
+        return None
 
     def overdue_detail(self) -> str | None:
         """A sentence to go with a missed deadline, such as what that probe found. Must not wait."""

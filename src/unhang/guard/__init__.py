@@ -1,0 +1,260 @@
+"""The guard, as its users see it. The path that a call takes is in `engine`."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import wraps
+from inspect import iscoroutinefunction
+from typing import Any, Literal, ParamSpec, Self, TypeVar, Unpack, cast, overload
+
+from unhang.agents.run import AgentRun, current_run
+from unhang.config import ConfigSource, load_config
+from unhang.core.durations import Duration, parse_duration
+from unhang.core.errors import Kind
+from unhang.core.events import Event
+from unhang.core.outcome import Outcome
+from unhang.core.policy import Policy, PolicyKeywords
+from unhang.core.settings import one_of, under
+from unhang.core.signatures import take_apart
+from unhang.guard import resolving, shutdown
+from unhang.guard.declared import Declaration, declaration_of, undecorated
+from unhang.guard.engine import Engine
+from unhang.guard.policies import NOTHING, check_names, checked
+from unhang.guard.tool_calls import Mistake, read_tool_call
+from unhang.journal import open_journal
+from unhang.runners.function import FunctionWork
+from unhang.runners.work import Work
+from unhang.system.clock import Clock
+from unhang.system.directories import is_path
+
+P = ParamSpec("P")
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+Path = str | os.PathLike[str]
+Tools = Mapping[str, Callable[..., Any]]
+Prepared = tuple[str, Work, Policy]
+
+OPENING_WAIT = 1.0
+
+
+class Guard:
+    """Runs tools so that each call comes back, says what is known about it, and is never repeated blind.
+
+    `config` is a TOML file, or a mapping shaped like one. `journal` is a file, a PostgreSQL URL or "memory".
+    """
+
+    def __init__(self, config: ConfigSource = None, journal: Path | None = None, *, clock: Clock | None = None) -> None:
+        settings, clock = load_config(config), clock or Clock()
+        location = os.fspath(journal) if journal else settings.journal.location
+        opened = open_journal(location, durable=settings.journal.durable, clock=clock)
+        self.engine = Engine(settings, opened, clock)
+        if not opened.instant:
+            self.engine.warm_up(OPENING_WAIT if is_path(location or "") else 0.0)
+
+    # Calls that return an Outcome
+
+    def call(
+        self, name: str, fn: Callable[..., Any], args: Mapping[str, Any] | None = None, **policy: Unpack[PolicyKeywords]
+    ) -> Outcome:
+        """Runs `fn(**args)` as the tool `name`."""
+        return self.engine.run(*self._function(name, fn, (), args or NOTHING, policy))
+
+    async def acall(
+        self, name: str, fn: Callable[..., Any], args: Mapping[str, Any] | None = None, **policy: Unpack[PolicyKeywords]
+    ) -> Outcome:
+        """As `call`. A plain function runs on a thread, so the event loop stays free."""
+        return await self.engine.arun(*self._function(name, fn, (), args or NOTHING, policy))
+
+    def shell(
+        self,
+        command: str | Sequence[Path],
+        *,
+        tool: str = "run_shell",
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        input: str | bytes | None = None,
+        **policy: Unpack[PolicyKeywords],
+    ) -> Outcome:
+        """Runs a command. The value, or `partial` on a deadline, is a `ShellResult`."""
+        return self.engine.run(*self._command(tool, policy, command, cwd=cwd, env=env, input=input))
+
+    async def ashell(
+        self,
+        command: str | Sequence[Path],
+        *,
+        tool: str = "run_shell",
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        input: str | bytes | None = None,
+        **policy: Unpack[PolicyKeywords],
+    ) -> Outcome:
+        return await self.engine.arun(*self._command(tool, policy, command, cwd=cwd, env=env, input=input))
+
+    def dispatch(self, tool_call: object, tools: Tools, **policy: Unpack[PolicyKeywords]) -> Outcome:
+        """Runs a model's tool call: the OpenAI or Anthropic SDK's, or any object or dict with `name` and `args`."""
+        return self.engine.run(*self._requested(tool_call, tools, policy))
+
+    async def adispatch(self, tool_call: object, tools: Tools, **policy: Unpack[PolicyKeywords]) -> Outcome:
+        return await self.engine.arun(*self._requested(tool_call, tools, policy))
+
+    # Calls that return the value or raise
+
+    def run_tool(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Raises the tool's own exception, `OutcomeUnknown` or `CallRefused`."""
+        return cast(T, self.engine.run(*self._function(name, fn, args, kwargs, NOTHING)).unwrap())
+
+    @overload
+    async def arun_tool(self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    async def arun_tool(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    async def arun_tool(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return (await self.engine.arun(*self._function(name, fn, args, kwargs, NOTHING))).unwrap()
+
+    @overload
+    def tool(self, fn: F, /, *, name: str | None = None, **policy: Unpack[PolicyKeywords]) -> F: ...
+    @overload
+    def tool(self, *, name: str | None = None, **policy: Unpack[PolicyKeywords]) -> Callable[[F], F]: ...
+    def tool(self, fn: Any = None, /, *, name: str | None = None, **policy: Unpack[PolicyKeywords]) -> Any:
+        """Decorates a function, plain or async. It then behaves as under `run_tool`."""
+        if fn is None:
+            return lambda fn: self._decorate(fn, name, policy)
+        return self._decorate(fn, name, policy)
+
+    # Everything else
+
+    def agent(self, name: str, run: str | None = None, scope: str | None = None, **watch: Any) -> AgentRun:
+        """A block whose calls belong to one run of an agent."""
+        return AgentRun(self.engine, name, run, scope, **watch)
+
+    def resolve(self, call_id: str, done: bool, *, force: bool = False) -> None:
+        """Says whether the work of an `unknown` call was done. "Not done" needs `force` while it may still run."""
+        resolving.resolve(self.engine, call_id, done=done, force=force)
+
+    def resolve_tool(self) -> Callable[[str, bool], str]:
+        """A tool with which a model can resolve a call of its own run, after it has checked."""
+
+        def resolve_call(call_id: str, done: bool) -> str:
+            """Settles an earlier tool call that gave no result. Use it only after checking whether it took effect.
+
+            Args:
+                call_id: The id of that call.
+                done: True if you saw that its work was done, false if you saw that it was not.
+            """
+            return resolving.resolve_for_model(self.engine, current_run.get(), call_id, done)
+
+        return resolve_call
+
+    def subscribe(self, fn: Callable[[Event], object]) -> Callable[[], None]:
+        """Has `fn` called with each event, in order, on another thread. Returns a function that ends that."""
+        if not callable(fn) or iscoroutinefunction(fn):
+            raise TypeError("A subscriber must be a plain function. To reach a loop, use loop.call_soon_threadsafe.")
+        return self.engine.bus.subscribe(fn)
+
+    def recognise(
+        self,
+        error: type[BaseException] | Callable[[BaseException], bool],
+        kind: Literal["tool_timeout", "connection_lost", "failed", "never_began", "control_flow"],
+    ) -> None:
+        """Says what an exception type, or one that passes a test, proves. A later rule wins over an earlier one."""
+        with under("kind"):
+            self.engine.rules = ((error, Kind(one_of(*Kind)(kind))), *self.engine.rules)
+
+    def close(self, wait: Duration = 10) -> None:
+        """Gives overdue writes up to `wait` to finish, stops the rest, and sends on what is waiting to be sent."""
+        with under("wait"):
+            seconds = parse_duration(wait, zero=True)
+        shutdown.close(self.engine, seconds)
+
+    async def aclose(self, wait: Duration = 10) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.close, wait)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    # From what a user passes to what the engine runs
+
+    def _function(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        keywords: Mapping[str, Any],
+    ) -> Prepared:
+        if not isinstance(name, str):
+            raise TypeError(f"The name of the tool comes first, and must be text, not {type(name).__name__}.")
+        declaration = declaration_of(fn)
+        if declaration is None:
+            policy = self.engine.policies.resolve(name, keywords)
+        else:
+            policy = self.engine.policies.resolve(name, keywords, declared=declaration.settings)
+            fn = undecorated(fn, declaration)
+        work = _work_for(policy)(fn, args, kwargs)
+        if declaration is not None and fn is not declaration.fn and declaration_of(fn) is declaration:
+            work.covers = declaration
+        if policy.key_arg or policy.identity:
+            check_names(name, keywords, work.parameters)
+        return name, work, policy
+
+    def _command(self, tool: str, keywords: Mapping[str, Any], command: Any, **options: Any) -> Prepared:
+        from unhang.runners.shell import ShellWork
+
+        return tool, ShellWork(command, **options), self.engine.policies.resolve(tool, keywords)
+
+    def _requested(self, tool_call: object, tools: Tools, keywords: Mapping[str, Any]) -> Prepared:
+        request = read_tool_call(tool_call, tools)
+        if isinstance(request, Mistake):
+            secret_args = self.engine.policies.resolve(request.tool, keywords).secret_args
+            return request.tool, request, request.policy(secret_args)
+        name, fn, arguments = request
+        return self._function(name, fn, (), arguments, keywords)
+
+    def _decorate(self, fn: Any, name: str | None, policy: Mapping[str, Any]) -> Any:
+        if isinstance(fn, staticmethod | classmethod):
+            return type(fn)(self._decorate(fn.__func__, name, policy))
+        callee = take_apart(fn)
+        name = name or _name_of(fn)
+        settings = checked(name, policy)
+        check_names(name, settings, callee.signature.names)
+        declaration = Declaration(name, policy, fn)
+        engine, resolved = self.engine, self.engine.policies.resolve(name, declared=policy)
+
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            if declaration.is_covered():
+                return fn(*args, **kwargs)
+            return engine.run(name, _work_for(resolved)(fn, args, kwargs), resolved).unwrap()
+
+        async def aguarded(*args: Any, **kwargs: Any) -> Any:
+            if declaration.is_covered():
+                return await fn(*args, **kwargs)
+            return (await engine.arun(name, _work_for(resolved)(fn, args, kwargs), resolved)).unwrap()
+
+        wrapper = wraps(fn)(aguarded if callee.signature.is_async else guarded)
+        if not hasattr(fn, "__name__"):
+            wrapper.__name__ = wrapper.__qualname__ = name
+        declaration.mark(wrapper)
+        return wrapper
+
+
+def _work_for(policy: Policy) -> type[FunctionWork]:
+    if policy.isolation != "process":
+        return FunctionWork
+    from unhang.runners.process import ProcessWork
+
+    return ProcessWork
+
+
+def _name_of(fn: object) -> str:
+    while not hasattr(fn, "__name__") and hasattr(fn, "func"):
+        fn = fn.func
+    return str(getattr(fn, "__name__", type(fn).__name__))

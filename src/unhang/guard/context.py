@@ -1,0 +1,122 @@
+"""What `unhang.current()` is inside a guarded tool."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from unhang.core.durations import Duration, parse_duration
+from unhang.core.outcome import Outcome, OutcomeUnknown
+from unhang.core.settings import under
+from unhang.core.status import Status
+from unhang.runners.context import CallContext
+
+if TYPE_CHECKING:
+    from unhang.guard.flight import Flight
+
+
+class FlightContext(CallContext):
+    __slots__ = ("entered", "flight")
+
+    def __init__(self, flight: "Flight") -> None:
+        self.flight = flight
+        self.entered = False  # Whether the decorated function that the work covers has been called.
+
+    @property
+    def id(self) -> str:
+        return self.flight.id
+
+    @property
+    def key(self) -> str | None:
+        return self.flight.key
+
+    @property
+    def cancelled(self) -> bool:
+        return self.flight.stopped
+
+    def remaining(self) -> float:
+        return max(self.flight.deadline() - time.monotonic(), 0.0)
+
+    def on_cancel(self, fn: Callable[[], object]) -> None:
+        self.flight.on_cancel(fn)
+
+    def progress(self, note: str | None = None, partial: object = None) -> None:
+        if partial is not None:
+            self.flight.partial = partial
+        if note is not None:
+            self.flight.last_note = str(note)
+        for flight in self._with_ancestors():
+            _restart_clock(flight)
+
+    @contextmanager
+    def paused(self, limit: Duration = "1h") -> Iterator[None]:
+        with under("limit"):
+            seconds = parse_duration(limit)
+        flights = self._with_ancestors()
+        for flight in reversed(flights):  # Outermost first, since each deadline is capped by the one above it.
+            _pause(flight, seconds)
+        try:
+            yield
+        finally:
+            for flight in flights:
+                _resume(flight)
+        if not self.flight.callers and self.flight.record.status is Status.UNKNOWN:
+            record = self.flight.record
+            raise OutcomeUnknown(
+                Outcome(record.id, self.flight.tool, record.status, record.reason, elapsed=record.elapsed or 0.0)
+            )
+
+    def _with_ancestors(self) -> "list[Flight]":
+        """A call that waits on this one makes progress, and waits for a person, when this one does."""
+        flights = [self.flight]
+        while (parent := flights[-1].parent) is not None:
+            flights.append(parent)
+        return flights
+
+
+def _restart_clock(flight: "Flight") -> None:
+    with flight.engine.lock:
+        if not flight.running or flight.stopped:
+            return
+        now = time.monotonic()
+        if flight.callers:
+            for call in flight.callers:
+                call.restart_budget(now)
+            saved, moment, span = flight.record.deadline, flight.deadline(), flight.policy.budget
+        else:
+            span = flight.grace(flight.record.effect)
+            flight.due = max(flight.due, min(now + span, flight.started + flight.work.grace_follows_progress))
+            saved, moment = flight.record.stops_by, flight.due
+        # A tool may report a thousand times a second, so the journal hears only of a real step.
+        if saved is not None and (flight.in_journal_time(moment) or saved) - saved > span / 10:
+            flight.save_times()
+
+
+def _pause(flight: "Flight", limit: float) -> None:
+    with flight.engine.lock:
+        flight.pauses += 1
+        if flight.pauses == 1 and flight.callers:
+            now = time.monotonic()
+            for call in flight.callers:
+                call.pause(now, limit)
+            flight.save_times()
+    if flight.run:
+        flight.run.pause()
+
+
+def _resume(flight: "Flight") -> None:
+    with flight.engine.lock:
+        flight.pauses -= 1
+        if flight.pauses == 0 and flight.callers:
+            now = time.monotonic()
+            for call in flight.callers:
+                if now >= call.deadline():  # The limit has run out, and we beat the watchdog to it.
+                    flight.pauses += 1
+                    call.on_due()
+                    flight.pauses -= 1
+                else:
+                    call.resume(now)
+            if flight.callers:
+                flight.save_times()
+    if flight.run:
+        flight.run.resume()

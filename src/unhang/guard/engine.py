@@ -1,0 +1,263 @@
+"""The one path that every call takes, and what all calls of a guard share.
+
+    policy ─▶ admit (repeat rule + start record) ─▶ run and wait ─▶ settle ─▶ event ─▶ log, alerts, loops, telemetry
+
+Only the waiting differs: `run` blocks a thread, `arun` awaits, and `submit` calls back.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, Any
+
+from unhang.agents.run import AgentRun, current_run
+from unhang.config import Config
+from unhang.core.errors import Kind, Rule, classify
+from unhang.core.outcome import CallRefused, Outcome, OutcomeUnknown
+from unhang.core.policy import Policy
+from unhang.core.problems import JournalError
+from unhang.core.record import Record
+from unhang.core.redaction import describe_error, printable, redact_text
+from unhang.core.status import Reason, Status
+from unhang.guard import shutdown
+from unhang.guard.bus import Bus
+from unhang.guard.call import Call
+from unhang.guard.flight import Flight
+from unhang.guard.gates import Gates
+from unhang.guard.policies import Policies
+from unhang.journal import Journal
+from unhang.journal.recorder import Recorder
+from unhang.runners.watchdog import watchdog
+from unhang.runners.work import Ending, Work
+from unhang.system.clock import Clock
+from unhang.system.courier import Courier
+from unhang.system.forks import reset_after_fork
+from unhang.system.workers import workers
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from unhang.alerts import Alert, Alerter
+
+MOST_UNCLAIMED = 1000
+MOST_TIMEOUTS_WAITING = 10_000
+LONGEST_NAME = 200
+LONGEST_WAIT = 3600.0
+WATCHDOG_FIRST = 0.02  # A waiting thread keeps its own deadline this much later, should the watchdog not.
+
+# Told of each call on its caller's thread, before it starts. What it returns is given the outcome.
+Observer = Callable[[Call], Callable[[Outcome], object]]
+
+log = logging.getLogger("unhang")
+
+
+class Engine:
+    """Internal: the adapters, the proxy and `Guard` itself are built on it."""
+
+    def __init__(self, config: Config, journal: Journal, clock: Clock) -> None:
+        self.config, self.journal, self.clock = config, journal, clock
+        self.refuses_when_down = config.journal.when_down == "refuse"
+        self.policies = Policies(config)
+        self.recorder = Recorder(journal, config.journal.keep)
+        self.bus = Bus()
+        self.rules: tuple[Rule, ...] = ()
+        self.observers: tuple[Observer, ...] = ()
+        self.on_alert: Callable[[Alert], None] | None = None
+        self.timeouts: Courier[Record] = Courier(self._alert_on_timeout, MOST_TIMEOUTS_WAITING)
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self.lock = threading.RLock()
+        self.gates = Gates(self.clock)
+        self.flying: dict[str, Flight] = {}
+        self.unclaimed: dict[str, Flight] = {}  # Ended late, with a result that no caller has had.
+        self.errands: set[object] = set()
+        self.exit_is_arranged = False
+
+    # The three ways to wait
+
+    def run(self, tool: str, work: Work, policy: Policy, run: AgentRun | None = None) -> Outcome:
+        """`run` is the enclosing `guard.agent` block unless it is given."""
+        call = self._new_call(tool, work, policy, run)
+        answered = threading.Lock()
+        answered.acquire()
+        try:
+            call.begin(answered.release)
+            wait = policy.budget
+            while not answered.acquire(timeout=min(wait, LONGEST_WAIT) + WATCHDOG_FIRST):
+                call.on_due()
+                wait = max(call.deadline() - time.monotonic(), 0.0)
+        except BaseException:
+            call.walk_away()
+            raise
+        return self._hand_over(call)
+
+    async def arun(self, tool: str, work: Work, policy: Policy, run: AgentRun | None = None) -> Outcome:
+        import asyncio
+
+        call = self._new_call(tool, work, policy, run)
+        call.loop = loop = asyncio.get_running_loop()
+        answered = loop.create_future()
+        try:
+            call.begin(partial(_wake_task, answered, threading.get_ident()))
+            await answered
+        except BaseException:
+            call.walk_away()
+            raise
+        return self._hand_over(call)
+
+    def submit(
+        self, tool: str, work: Work, policy: Policy, answer: Callable[[Outcome], object], run: AgentRun | None = None
+    ) -> Call:
+        """Returns at once. `answer` is called once, on any thread, and must not wait: it may be the watchdog's.
+
+        After `call.walk_away()`, for a caller who wants no answer any more, it is not called.
+        """
+        call = self._new_call(tool, work, policy, run)
+        call.begin(lambda: call.has_walked_away or answer(call.take()))
+        return call
+
+    def _new_call(self, tool: str, work: Work, policy: Policy, run: AgentRun | None) -> Call:
+        if not self.exit_is_arranged:
+            shutdown.arrange_exit(self)
+        return Call(self, tool, work, policy, run or current_run.get())
+
+    def _hand_over(self, call: Call) -> Outcome:
+        outcome = call.take()
+        self.bus.let_log_catch_up()
+        if call.ending is not None and call.ending.control_flow and call.ending.error is not None:
+            raise call.ending.error
+        return outcome
+
+    # For calls and flights
+
+    def ending_for(self, error: BaseException) -> Ending:
+        """What an exception from a tool proves."""
+        if isinstance(error, OutcomeUnknown):  # From a nested call.
+            reason = error.outcome.reason
+            return Ending(Status.UNKNOWN, None, Reason.TOOL_TIMEOUT if reason is Reason.DEADLINE else reason, error)
+        if isinstance(error, CallRefused) and error.outcome.reason is Reason.NO_TIME_LEFT:
+            return Ending(Status.UNKNOWN, None, Reason.DEADLINE, error)  # Our own deadline cut the tool short.
+        kind = classify(error, self.rules)
+        if kind in (Kind.tool_timeout, Kind.connection_lost):
+            return Ending(Status.UNKNOWN, None, Reason(kind), error)
+        if kind is not Kind.control_flow:
+            return Ending(Status.FAILED, error=error, never_began=kind is Kind.never_began)
+        if isinstance(error, KeyboardInterrupt | GeneratorExit) or type(error).__name__ == "CancelledError":
+            return Ending(Status.UNKNOWN, None, Reason.CANCELLED, error, control_flow=True)
+        reports_failure = not isinstance(error, Exception) or any(word in type(error).__name__ for word in _FAILURE)
+        status = Status.FAILED if reports_failure else Status.OK
+        return Ending(status, error=error, control_flow=True, interim=not reports_failure)
+
+    def observe(self, call: Call) -> tuple[Callable[[Outcome], object], ...]:
+        finishers = (_logging_faults(observer, call) for observer in self.observers)
+        return tuple(partial(_logging_faults, finish) for finish in finishers if finish)
+
+    def in_background(self, errand: Callable[[], object]) -> None:
+        """Runs it on a thread of its own. `close` and the exit wait a moment for it."""
+        token = object()
+
+        def run() -> None:
+            _logging_faults(errand)
+            self.errands.discard(token)
+
+        self.errands.add(token)
+        try:
+            workers.submit(run)
+        except RuntimeError:
+            self.errands.discard(token)
+
+    def flights_at_hand(self) -> list[Flight]:
+        with self.lock:
+            return [*self.flying.values(), *self.unclaimed.values()]
+
+    def keep_unclaimed(self, flight: Flight) -> None:
+        self.unclaimed[flight.id] = flight
+        watchdog.watch(flight)
+        if len(self.unclaimed) > MOST_UNCLAIMED:
+            watchdog.forget(self.unclaimed.pop(next(iter(self.unclaimed))))
+
+    def lift(self, call_ids: Iterable[str]) -> None:
+        for call_id in call_ids:
+            self.recorder.lift_later(call_id)
+            if (flight := self.unclaimed.pop(call_id, None)) is not None:
+                watchdog.forget(flight)
+
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def shown(name: str) -> str:
+        return redact_text(name, LONGEST_NAME)
+
+    def shown_scope(self, policy_scope: str, work_scope: str, run_scopes: tuple[str, ...]) -> str:
+        if not work_scope and not run_scopes:
+            return self.shown(policy_scope)
+        return self.shown(
+            "/".join(scope for scope in (policy_scope, work_scope, *run_scopes) if scope != "default" and scope)
+        )
+
+    # Alerts
+
+    @cached_property
+    def alerter(self) -> "Alerter":
+        from unhang.alerts import Alerter
+
+        alerter = Alerter(self.journal, self.config.alerts, self.clock, self._tell_of_alert)
+        return self.__dict__.setdefault("alerter", alerter)  # type: ignore[no-any-return]
+
+    def _tell_of_alert(self, alert: "Alert") -> None:
+        if self.on_alert is not None:
+            self.on_alert(alert)
+
+    def count_timeout(self, record: Record) -> None:
+        self.timeouts.send(record)  # The first one imports the alerts, and a caller is waiting.
+
+    def _alert_on_timeout(self, record: Record) -> None:
+        _logging_faults(lambda: self.alerter.timeout(record))
+
+    def warm_up(self, wait: float) -> None:
+        """Opens the journal, so that the first call need not, and takes up alerts that an earlier process left."""
+        opened = threading.Event()
+
+        def open_journal() -> None:
+            try:
+                with self.journal.reading(1.0) as store:
+                    has_alerts = store.any_due(self.journal.now())
+            except JournalError:
+                return  # The first call will say so.
+            finally:
+                opened.set()
+            if has_alerts:
+                shutdown.arrange_exit(self)
+                self.alerter.resume()
+
+        self.in_background(open_journal)
+        opened.wait(wait)
+
+
+_FAILURE = ("Retry", "Failed", "Tripwire")
+
+
+def _wake_task(answered: "asyncio.Future[None]", loop_thread: int) -> None:
+    if threading.get_ident() == loop_thread:
+        _set_done(answered)
+    else:
+        with suppress(RuntimeError):  # The loop is closed.
+            answered.get_loop().call_soon_threadsafe(_set_done, answered)
+
+
+def _set_done(answered: "asyncio.Future[None]") -> None:
+    if not answered.done():
+        answered.set_result(None)
+
+
+def _logging_faults(fn: Callable[..., Any], *args: object) -> Any:
+    """Runs a hook, whose fault is no reason for a call to fail."""
+    try:
+        return fn(*args)
+    except BaseException as error:
+        log.error("A callback raised %s", printable(describe_error(error)))
+        return None

@@ -1,0 +1,372 @@
+"""The tool's side of a call: one run of it, which may outlast its caller and be joined by a repeat.
+
+admitting ──take_off──▶ running ──settle──▶ ended
+    │                    │    ▲
+  refuse               leave  join          An overdue flight is told to stop when its grace is over.
+    ▼                    ▼    │             If it ends all the same, its result is late.
+  ended                  overdue ──settle──▶ ended
+"""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from unhang.core.events import EventKind
+from unhang.core.outcome import Outcome
+from unhang.core.policy import WRITE_GRACE
+from unhang.core.record import Record
+from unhang.core.redaction import describe_error, describe_value, redact_text
+from unhang.core.status import TIMEOUTS, Effect, Reason, Status, is_safe_to_retry
+from unhang.core.targets import Target
+from unhang.runners.watchdog import watchdog
+from unhang.runners.work import Ending
+from unhang.system.owner import this_process
+from unhang.system.workers import run_safely
+
+if TYPE_CHECKING:
+    from unhang.guard.call import Call
+
+MOST_CANCEL_CALLBACKS = 1000
+_EVENTS: dict[Status, EventKind] = {
+    Status.OK: "ok",
+    Status.FAILED: "failed",
+    Status.UNKNOWN: "unknown",
+    Status.REFUSED: "refused",
+}
+_OUT_OF_TIME = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT)
+
+
+class Flight:
+    """The engine's lock guards every change of state. Nothing that waits is done under it."""
+
+    # Most flights leave all of these as they are.
+    running = False
+    stopped = False  # The tool was told to stop.
+    overdue = False  # A caller has left it.
+    ending: Ending | None = None
+    hindrance = _OUT_OF_TIME  # What its caller is told if time runs out before the tool starts.
+    target: Target | None = None
+    interrupt: Callable[[], object] | None = None  # The runner's own way to stop it. Must not wait.
+    key: str | None = None
+    opaque: list[object] | tuple[()] = ()
+    closure: tuple[object, ...] = ()
+    partial: Any = None
+    last_note: str | None = None
+    pauses = 0
+    due = math.inf
+    _last_deadline = 0.0
+    _on_cancel: tuple[Callable[[], object], ...] = ()
+
+    def __init__(self, call: "Call") -> None:
+        self.engine, self.work, self.policy, self.parent = call.engine, call.work, call.policy, call.parent
+        self.tool, self.run, self.secrets = call.tool, call.run, call.secrets
+        self.id = os.urandom(8).hex()
+        self.started = time.monotonic()
+        self.callers = [call]
+        self.children: dict[Call, None] = {}
+        self.gate = call.tool, call.policy.scope, call.work.scope
+        labels, effect = call.labels, call.policy.effect
+        self.record = Record(
+            id=self.id,
+            tool=self.engine.shown(call.tool),
+            status=Status.RUNNING,
+            started=self.engine.journal.now(),
+            owner=this_process(),
+            effect=effect if type(effect) is Effect else Effect.WRITE,
+            scope=self.engine.shown_scope(call.policy.scope, call.work.scope, labels.scopes),
+            args=call.shown_args,
+            agent=labels.agent,
+            run=labels.run,
+            step=call.step,
+            budget=_finite(call.policy.budget),
+            run_key=labels.key,
+            named_run=labels.named,
+        )
+
+    @property
+    def repeatable(self) -> bool:
+        return self.record.effect is not Effect.WRITE or self.key is not None
+
+    def grace(self, effect: Effect) -> float:
+        grace = self.work.default_grace if self.policy.grace is None else self.policy.grace
+        return grace if grace is not None else WRITE_GRACE if effect is Effect.WRITE else 0.0
+
+    def deadline(self) -> float:
+        callers = self.callers
+        return max(call.deadline() for call in callers) if callers else self._last_deadline
+
+    def in_journal_time(self, moment: float) -> float | None:
+        return _finite(self.record.started + moment - self.started)
+
+    def revise(self, **changes: Any) -> Record:
+        self.record = replace(self.record, revision=self.record.revision + 1, **changes)
+        return self.record
+
+    # Starting
+
+    def take_off(self, target: Target | None) -> bool:
+        """The last check before the tool runs: a call that was reported as not started never starts."""
+        with self.engine.lock:
+            if self.ending is not None:
+                return False
+            if time.monotonic() < self.callers[0].deadline():
+                self.running, self.target = True, target
+                self.engine.flying[self.id] = self
+                self.engine.bus.publish("started", self.record)
+                return True
+        self.refuse(_OUT_OF_TIME)
+        return False
+
+    def refuse(self, ending: Ending, repeat_of: str | None = None, lifts: tuple[str, ...] = ()) -> None:
+        with self.engine.lock:
+            if self.ending is not None:
+                return
+            [call] = self.callers
+            call.lifts = lifts
+            self._end(ending, repeat_of=repeat_of or self.record.repeat_of)
+            self.engine.recorder.save_later(self.record)
+        call.wake()
+
+    def give_way(self) -> "Call":
+        """Under the lock: its caller is served by an earlier flight, so this one ends without a trace."""
+        self.ending = _OUT_OF_TIME
+        return self.callers.pop()
+
+    def adopt(self, child: "Call") -> None:
+        self.children[child] = None
+
+    # Callers who come and go
+
+    def join(self, call: "Call") -> None:
+        """Under the lock."""
+        call.flight = self
+        self.callers = [*self.callers, call]
+        watchdog.forget(self)
+        run_safely(lambda: self.work.joined_by(call.work))
+        self.engine.bus.publish("joined", self.save_times())
+
+    def leave(self, call: "Call", reason: Reason) -> None:
+        """Under the lock: a caller goes away without a result."""
+        never_began = self.work.withdraw() if self.running and len(self.callers) == 1 else None
+        if never_began or not self.running:
+            cancelled = replace(_OUT_OF_TIME, detail="It was cancelled") if reason is Reason.CANCELLED else None
+            call.lifts = ()
+            self._end(never_began or cancelled or self.hindrance)
+            self.engine.recorder.save_later(self.record)
+            return
+        now = time.monotonic()
+        self._last_deadline = min(call.deadline(), now)
+        self.callers = [other for other in self.callers if other is not call]
+        record = self._record_leaving(call, reason, now)
+        self.engine.recorder.save_later(record)
+        self._announce(record)
+        partial = self.work.partial()
+        outcome = self.outcome_for(call, None, partial=self.partial if partial is None else partial)
+        if not self.callers:
+            self._go_on_alone(now, reason)
+        call.conclude(outcome)
+
+    def _record_leaving(self, call: "Call", reason: Reason, now: float) -> Record:
+        details = (
+            "It was still paused when the limit of the pause ran out." if self.pauses else None,
+            self.work.overdue_detail() if reason is Reason.DEADLINE else None,
+            self.last_note and f"Its last report: {self.last_note}",
+        )
+        latest = max((other.cap for other in self.callers), default=now)
+        return self.revise(
+            status=Status.UNKNOWN,
+            reason=reason,
+            error=redact_text(" ".join(filter(None, details)), secrets=self.secrets) or None,
+            diagnosis=(call.sampler and call.sampler.diagnosis()) or self.record.diagnosis,
+            elapsed=now - self.started,
+            left=self.engine.journal.now(),
+            stops_by=_finite(self.engine.journal.now() + latest - now + self.grace(self.record.effect)),
+            open=bool(self.record.identity),
+        )
+
+    def _go_on_alone(self, now: float, reason: Reason) -> None:
+        if not self.overdue:
+            self.overdue = True
+            self.engine.gates.abandoned[self.gate] += 1
+        grace = self.grace(self.record.effect)
+        if reason is Reason.CANCELLED or self.pauses or not grace:
+            self.stop()
+        else:
+            self.due = now + grace
+            watchdog.watch(self)
+        for child in list(self.children):
+            self.engine.in_background(child.cancel if reason is Reason.CANCELLED else child.on_due)
+
+    def save_times(self) -> Record:
+        """Under the lock: tells other processes that the deadline or the grace has moved."""
+        if self.callers:
+            stops_by = max(call.cap for call in self.callers) + self.grace(self.record.effect)
+        else:
+            stops_by = self.due
+        now, journal_now = time.monotonic(), self.engine.journal.now()
+        deadline, stops = (_finite(journal_now + moment - now) for moment in (self.deadline(), stops_by))
+        self.engine.recorder.save_later(self.revise(deadline=deadline, stops_by=stops))
+        return self.record
+
+    # Stopping
+
+    def on_due(self) -> None:
+        """Its grace is over or, once it has ended, its late result has lapsed."""
+        with self.engine.lock:
+            if self.callers or time.monotonic() < self.due:
+                return
+            watchdog.forget(self)
+            if self.ending is None:
+                self.stop()
+            else:
+                self.engine.unclaimed.pop(self.id, None)
+
+    def stop(self) -> None:
+        """Under the lock: tells the tool to stop."""
+        if self.stopped or self.ending is not None:
+            return
+        self.stopped = True
+        callbacks, self._on_cancel = self._on_cancel, ()
+        for callback in callbacks:
+            self.engine.in_background(callback)
+        run_safely(self.interrupt)
+
+    def on_cancel(self, callback: Callable[[], object]) -> None:
+        with self.engine.lock:
+            if self.stopped:
+                self.engine.in_background(callback)
+            elif self.ending is None:
+                self._on_cancel = (*self._on_cancel[1 - MOST_CANCEL_CALLBACKS :], callback)
+
+    # Ending
+
+    def finish(self, ending: Ending) -> None:
+        self.save_and_answer(self.settle(ending))()
+
+    def settle(self, ending: Ending) -> "list[Call] | None":
+        """The tool has ended. Returns the callers who now have an outcome. Never waits."""
+        result, error = self._describe(ending)
+        with self.engine.lock:
+            if self.ending is not None:
+                return None
+            callers = self.callers
+            if callers:
+                self._end(ending, result=result, error=error)
+            else:
+                self._end_late(ending, result, error)
+        return callers
+
+    def save_and_answer(self, callers: "list[Call] | None") -> Callable[[], object]:
+        """Commits the ending, and returns the step that wakes the callers. If it is slow, their deadline wakes them."""
+        if callers is not None:
+            self.engine.recorder.save(self.record)
+        if callers and len(callers) == 1:
+            return callers[0].wake
+        return lambda: [call.wake() for call in callers or ()]
+
+    def _describe(self, ending: Ending) -> tuple[str | None, str | None]:
+        value = ending.value if ending.text is None else ending.text
+        result = None if value is None else describe_value(value, self.secrets)
+        if ending.detail is not None:
+            return result, redact_text(ending.detail, secrets=self.secrets)
+        return result, None if ending.error is None else describe_error(ending.error, self.secrets)
+
+    def _land(self, ending: Ending) -> None:
+        self.ending, self.running, self.callers = ending, False, []
+        self._on_cancel, self.interrupt, self.target = (), None, None
+        self.engine.flying.pop(self.id, None)
+        if self.overdue:
+            self.engine.gates.release(self.gate)
+            watchdog.forget(self)
+
+    def _end(self, ending: Ending, **changes: Any) -> None:
+        """Under the lock, with callers to tell."""
+        callers = self.callers
+        if self.children:
+            self._last_deadline = self.deadline()
+        self._land(ending)
+        unknown = ending.status is Status.UNKNOWN
+        now = self.engine.journal.now()
+        if not changes.get("error"):
+            changes["error"] = ending.detail and redact_text(ending.detail, secrets=self.secrets)
+        record = self.revise(
+            status=ending.status,
+            reason=ending.reason,
+            late=self.overdue and not unknown,
+            elapsed=time.monotonic() - self.started,
+            ended=now,
+            left=now if unknown else self.record.left,
+            open=unknown and bool(self.record.identity),
+            blocks_once=ending.blocks_once,
+            **changes,
+        )
+        self._announce(record)
+        for call in callers:
+            call.conclude(self.outcome_for(call, ending, partial=self.partial if unknown else None), ending)
+
+    def _end_late(self, ending: Ending, result: str | None, error: str | None) -> None:
+        """Under the lock, with nobody to tell. An error that our own cancel may have provoked proves nothing."""
+        succeeded = ending.status is Status.OK and not ending.control_flow
+        believed = succeeded or (ending.status is not Status.UNKNOWN and not self.stopped)
+        self._land(ending)
+        now = self.engine.journal.now()
+        if not believed:
+            self.revise(ended=now, blocks_once=ending.blocks_once and not self.stopped)
+            return
+        status, elapsed = Status.OK if succeeded else Status.FAILED, time.monotonic() - self.started
+        self.revise(status=status, reason=None, late=True, result=result, error=error, elapsed=elapsed, ended=now)
+        self.engine.bus.publish("late", self.record)
+        if succeeded:
+            self._keep_for_repeat()
+
+    def untell(self, outcome: Outcome) -> None:
+        """Its caller was interrupted just as the result came, so the result is late after all."""
+        with self.engine.lock:
+            if outcome.status is Status.OK and outcome.id == self.id and self.record.identity and not self.record.open:
+                self.engine.recorder.save_later(self.revise(open=True, late=True, left=self.engine.journal.now()))
+                self._keep_for_repeat()
+
+    def _keep_for_repeat(self) -> None:
+        if self.record.identity:
+            self.due = time.monotonic() + self.policy.hold
+            self.engine.keep_unclaimed(self)
+
+    def _announce(self, record: Record) -> None:
+        self.engine.bus.publish("late" if record.late else _EVENTS[record.status], record)
+        if self.policy.breaker:
+            self.engine.gates.count(self.gate, self.policy.breaker, record.status, record.reason)
+        if record.reason in TIMEOUTS:
+            self.engine.count_timeout(record)
+
+    def late_outcome(self, call: "Call") -> Outcome | None:
+        """The late result, if there is one."""
+        with self.engine.lock:
+            return self.outcome_for(call, self.ending) if self.record.status is Status.OK else None
+
+    def outcome_for(self, call: "Call", ending: Ending | None, partial: Any = None) -> Outcome:
+        record = self.record
+        status, reason = record.status, record.reason
+        return Outcome(
+            self.id,
+            call.tool,
+            status,
+            reason,
+            ending and ending.value,
+            ending and ending.error,
+            partial,
+            time.monotonic() - call.started,
+            status is not Status.OK and is_safe_to_retry(status, reason, repeatable=self.repeatable),
+            record.diagnosis if status is Status.UNKNOWN else None,
+            record.late,
+            max(self.engine.journal.now() - (record.ended or 0), 0.0) if record.late else None,
+            record.repeat_of,
+            record.error,
+        )
+
+
+def _finite(seconds: float) -> float | None:
+    return None if seconds == math.inf else seconds

@@ -1,0 +1,213 @@
+"""Takes a flight through admission, and starts its work where its style and isolation say."""
+
+import threading
+from collections.abc import Awaitable, Callable
+from contextvars import Context
+from functools import partial
+from typing import TYPE_CHECKING
+
+from unhang.core.redaction import describe_error
+from unhang.core.status import Reason, Status
+from unhang.core.targets import TaskTarget, ThreadTarget
+from unhang.guard.admission import Admission
+from unhang.guard.context import FlightContext
+from unhang.runners.context import CallContext, current_context
+from unhang.runners.function import StillToAwait
+from unhang.runners.pinned import PinnedThread, pinned_threads
+from unhang.runners.work import Ending
+from unhang.system.workers import Job, run_safely, workers
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from unhang.guard.call import Call
+    from unhang.guard.flight import Flight
+
+AsyncRun = Callable[[CallContext], Awaitable[Ending]]
+LastStep = Callable[[], object] | None
+
+
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.target = ThreadTarget(threading.get_ident(), threading.get_native_id())
+
+
+_here = _ThisThread()
+
+
+def start(flight: "Flight") -> None:
+    """On the caller's thread, so nothing here may wait."""
+    launch = Launch(flight)
+    if launch.on_callers_loop and flight.engine.journal.instant:
+        launch.begin_on_loop()
+    elif flight.policy.isolation == "pinned" and launch.is_nested_in_its_pinned_thread():
+        run_safely(launch.admit_and_run())  # It would wait for ever for the thread that is waiting for it.
+    else:
+        launch.submit(launch.admit_and_run)
+
+
+def start_on_worker(flight: "Flight") -> None:
+    launch = Launch(flight)
+    launch.submit(launch.admit_and_run)
+
+
+class Launch:
+    def __init__(self, flight: "Flight") -> None:
+        self.flight = flight
+        self.call: Call = flight.callers[0]
+        work = flight.work
+        moved = work.movable and flight.policy.isolation in ("thread", "pinned")
+        self.on_callers_loop = work.style == "async" and self.call.loop is not None and not moved
+
+    def submit(self, job: Job) -> None:
+        try:
+            workers.submit(job)
+        except RuntimeError as error:
+            self._refuse_for_lack_of_room(error)
+
+    def begin_on_loop(self) -> None:
+        """Spares an async call with the memory journal the trip to a worker and back."""
+        admission = Admission(self.flight, self.call)
+        if admission.try_usual_way():
+            admission.pass_key()
+            self._create_task(self.flight.work.arun)
+        else:
+            self.submit(partial(self.admit_and_run, admission))
+
+    def admit_and_run(self, tried: Admission | None = None) -> LastStep:
+        flight = self.flight
+        try:
+            admission = tried or Admission(flight, self.call)
+            if not ((tried is None and admission.try_usual_way()) or admission.go_the_long_way()):
+                return None
+            admission.pass_key()
+        except Exception as error:  # Not the tool's, which has not begun. The caller must hear of it all the same.
+            flight.finish(Ending(Status.FAILED, error=error, detail=f"It was not started: {describe_error(error)}"))
+            return None
+        if flight.work.style == "callback":
+            self._start_callback()
+        elif self.on_callers_loop:
+            self._send_to_loop(flight.work.arun)
+        elif flight.policy.isolation == "pinned":
+            return self._queue_on_pinned_thread()
+        else:
+            return self._run_here()
+        return None
+
+    def _tool_context(self) -> tuple[Context, FlightContext]:
+        """The tool sees its caller's context variables, and `current()`."""
+        variables, context = self.call.context.copy(), FlightContext(self.flight)
+        variables.run(current_context.set, context)
+        return variables, context
+
+    def _refuse_for_lack_of_room(self, error: RuntimeError) -> None:
+        self.flight.refuse(Ending(Status.REFUSED, reason=Reason.OVERLOADED, detail=str(error).capitalize()))
+
+    # On a thread
+
+    def _run_here(self) -> LastStep:
+        flight = self.flight
+        if not flight.take_off(_here.target):
+            return None
+        if flight.work.style == "async":
+            self._run_in_private_loop(flight.work.arun)
+            return None
+        variables, context = self._tool_context()
+        try:
+            ending = variables.run(flight.work.run, context)
+        except StillToAwait as rest:
+            (self._send_to_loop if self.call.loop else self._run_in_private_loop)(rest.arun)
+            return None
+        except BaseException as error:
+            ending = flight.engine.ending_for(error)
+        return flight.save_and_answer(flight.settle(ending))
+
+    def _pinned_thread(self) -> PinnedThread:
+        return pinned_threads.of((self.flight.policy.scope, self.call.labels.scopes))
+
+    def is_nested_in_its_pinned_thread(self) -> bool:
+        return threading.current_thread().name == "unhang-pinned" and self._pinned_thread().is_current()
+
+    def _queue_on_pinned_thread(self) -> LastStep:
+        flight = self.flight
+        flight.hindrance = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its pinned thread was busy")
+        try:
+            thread = self._pinned_thread()
+            if thread.is_current():
+                return self._run_here()
+            thread.submit(self._run_here, lambda: flight.ending is None)
+        except RuntimeError as error:
+            self._refuse_for_lack_of_room(error)
+        return None
+
+    # By callback
+
+    def _start_callback(self) -> None:
+        flight = self.flight
+        if flight.take_off(None):
+            variables, context = self._tool_context()
+            try:
+                variables.run(flight.work.start, context, flight.finish)
+            except Exception as error:
+                flight.finish(flight.engine.ending_for(error))
+
+    # As a task
+
+    def _send_to_loop(self, arun: AsyncRun) -> None:
+        assert self.call.loop is not None
+        if not self.flight.running:
+            self.flight.hindrance = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its event loop was busy")
+        try:
+            self.call.loop.call_soon_threadsafe(self._create_task, arun)
+        except RuntimeError:
+            self._lose_loop()
+
+    def _create_task(self, arun: AsyncRun) -> None:
+        assert self.call.loop is not None
+        variables, context = self._tool_context()
+        # The loop holds a waiting task only weakly, but by the time this one waits, its flight holds it.
+        self.call.loop.create_task(self._serve(arun, context), context=variables)
+
+    def _run_in_private_loop(self, arun: AsyncRun) -> None:
+        import asyncio
+
+        variables, context = self._tool_context()
+        with asyncio.Runner() as runner:
+            runner.run(self._serve(arun, context), context=variables)
+
+    async def _serve(self, arun: AsyncRun, context: FlightContext) -> None:
+        import asyncio
+
+        flight, task = self.flight, asyncio.current_task()
+        assert task is not None
+        target = TaskTarget(task, _here.target)
+        with flight.engine.lock:
+            flight.interrupt = partial(self._cancel_task, task)
+            if flight.running:
+                flight.target = target
+                if flight.stopped:
+                    task.cancel()
+        if not flight.running and not flight.take_off(target):
+            return
+        try:
+            ending = await arun(context)
+        except BaseException as error:
+            ending = flight.engine.ending_for(error)
+        answer = partial(flight.save_and_answer, flight.settle(ending))
+        if flight.engine.journal.instant:
+            answer()()
+        else:
+            flight.engine.in_background(lambda: answer()())
+
+    def _cancel_task(self, task: "asyncio.Task[object]") -> None:
+        try:
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        except RuntimeError:
+            self.flight.engine.in_background(self._lose_loop)
+
+    def _lose_loop(self) -> None:
+        """The loop was closed, so the task will never go on."""
+        if self.flight.running:
+            self.flight.finish(Ending(Status.UNKNOWN, reason=Reason.CANCELLED))
+        else:
+            self.flight.refuse(Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its event loop was closed"))

@@ -1,0 +1,41 @@
+"""Resolving a call from inside a program."""
+
+from typing import TYPE_CHECKING
+
+from unhang.agents.run import AgentRun, Labels
+from unhang.core.problems import JournalError, ResolveError
+from unhang.journal import review
+from unhang.journal.base import TIMEOUT
+
+if TYPE_CHECKING:
+    from unhang.guard.engine import Engine
+
+
+def resolve(engine: "Engine", call_id: str, *, done: bool, force: bool = False) -> None:
+    if not isinstance(done, bool):
+        raise TypeError(f"done must be True or False, not {type(done).__name__}.")
+    engine.recorder.flush(TIMEOUT)
+    engine.bus.publish("resolved", review.resolve(engine.journal, call_id, done=done, force=force))
+
+
+def resolve_for_model(engine: "Engine", run: AgentRun | None, call_id: object, done: object) -> str:
+    """A model may settle only the calls of its own run, and may not force. Whatever happens, it gets text."""
+    if not isinstance(done, bool):
+        return "Nothing was changed: done must be true or false."
+    labels = run.labels if run else Labels()
+    try:
+        engine.recorder.flush(TIMEOUT)
+        record = review.blocking_call(engine.journal, str(call_id))
+    except ResolveError:
+        record = None
+    except JournalError:
+        return "Nothing was changed: the journal is down. Try again later."
+    if record is None or record.run_key != labels.key:
+        return "Nothing was changed: this run made no call with that id. Give the whole id, as you were told it."
+    try:
+        resolve(engine, record.id, done=done)
+    except (ResolveError, JournalError) as error:
+        return f"Nothing was changed. {str(error).partition('. ')[0].rstrip('.')}. Do not send that call again for now."
+    if done:
+        return f"Call {record.id} is noted as done. Do not send it again."
+    return f"Call {record.id} is noted as not done. You may now send it again."

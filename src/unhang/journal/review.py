@@ -1,0 +1,102 @@
+"""Reading a journal from outside its calls, and settling what a person has checked."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from unhang.core.durations import format_duration
+from unhang.core.problems import JournalError, ResolveError
+from unhang.core.record import Record, Resolution
+from unhang.core.redaction import printable
+from unhang.core.repeat import as_seen, has_stopped
+from unhang.core.status import Status
+from unhang.journal.base import Journal, Query, Store
+from unhang.system.owner import is_alive
+
+MOST_RUNNING = 10_000
+_BRIEFLY = 0.2
+
+
+def read_calls(journal: Journal, query: Query) -> list[Record]:
+    """Newest first, with a call whose owner has died shown as crashed. It also works on a locked journal."""
+    crashed = record_crashes(journal)
+    with journal.reading() as store:
+        found = {record.id: record for record in store.calls(query)}
+    found |= {record.id: record for record in crashed if record.id in found or query.matches(record)}
+    matching = [record for record in found.values() if query.matches(record)]
+    return sorted(matching, key=lambda record: -record.started)[: query.limit]
+
+
+def record_crashes(journal: Journal) -> list[Record]:
+    """Finds the running calls whose owners are dead, and says so in the journal if it can be written."""
+    with journal.reading() as store:
+        running = store.calls(Query(status=Status.RUNNING, limit=MOST_RUNNING))
+    alive = {owner: is_alive(owner) for owner in {record.owner for record in running}}
+    seen = (as_seen(record, journal.now(), alive[record.owner]) for record in running)
+    crashed = [record for record in seen if record.status is not Status.RUNNING]
+    if not crashed:
+        return []
+    with suppress(JournalError):
+        journal.save(crashed, _BRIEFLY)  # At the old revision, so a last word of the owner's still wins.
+    with journal.reading() as store:
+        return [record for record in crashed if (now := store.call(record.id)) and now.revision == record.revision]
+
+
+def find_call(journal: Journal, call_id: str) -> Record:
+    """`call_id` may be shortened."""
+    prefix = call_id.strip().lower()
+    is_id = 0 < len(prefix) <= 64 and prefix.isascii() and prefix.isalnum()
+    found = read_calls(journal, Query(id_prefix=prefix, limit=5)) if is_id else []
+    shown = printable(call_id[:64])
+    if not found:
+        raise ResolveError(f'No call has the id "{shown}" in the journal {journal.name}. List them with: unhang calls')
+    if len(found) > 1:
+        ids = ", ".join(record.id for record in found)
+        raise ResolveError(f'More than one call starts with "{shown}" ({ids}). Give more of the id.')
+    return found[0]
+
+
+def blocking_call(journal: Journal, call_id: str) -> Record:
+    """The call with that id or, for a refused repeat, the call that it repeated."""
+    record = find_call(journal, call_id)
+    return find_call(journal, record.repeat_of) if record.status is Status.REFUSED and record.repeat_of else record
+
+
+def resolve(journal: Journal, call_id: str, *, done: bool, force: bool = False) -> Record:
+    """Notes whether the work of a call was done. Its next repeat is then told so, or runs."""
+    found = blocking_call(journal, call_id)
+    resolution: Resolution = "done" if done else "not_done"
+    with journal.transaction(found.identity) as store:
+        record = store.call(found.id) or found
+        if done:
+            _check_done(record)
+        else:
+            _check_not_done(store, record, journal.now(), force=force)
+        store.set_resolution(record.id, resolution)
+    return replace(record, resolution=resolution)
+
+
+def _check_done(record: Record) -> None:
+    if record.status in (Status.FAILED, Status.REFUSED) and not record.open:
+        raise _nothing_to_resolve(record)
+
+
+def _check_not_done(store: Store, record: Record, now: float, *, force: bool) -> None:
+    if record.status is Status.OK:
+        if not record.open:
+            raise _nothing_to_resolve(record)
+        if not force:
+            raise ResolveError(
+                f"Call {record.id} finished late: its work was done. To let it be done again all the same, use --force."
+            )
+        store.lift(record.id)
+    elif record.open and not force and not has_stopped(record, now, is_alive(record.owner)):
+        wait = "until it ends" if record.stops_by is None else format_duration(record.stops_by - now)
+        raise ResolveError(
+            f"Call {record.id} may still be running, so its work may yet be done. "
+            f"Wait {wait} and check again, or use --force (force=True in Python)."
+        )
+
+
+def _nothing_to_resolve(record: Record) -> ResolveError:
+    return ResolveError(f"Call {record.id} is {record.status} and blocks nothing, so there is nothing to resolve.")
