@@ -76,8 +76,9 @@ def test_what_a_killed_process_was_sending_is_taken_over(start, alerter_for, rec
 
 def test_a_forked_child_sends_its_own_alerts_and_not_its_parents(start, receiver):
     script = start("""
-alerts.send(note("warm"))
-assert alerts.flush(60)
+alerts.send(note("first"))
+while "httpx" not in sys.modules:  # So that the fork comes in the middle of that import.
+    threading.Event().wait(0.001)
 alerts.timeout(timed_out())
 alerts.send(note("parent"))
 if not (child := os.fork()):
@@ -86,4 +87,4 @@ if not (child := os.fork()):
 assert alerts.flush(60) and os.waitpid(child, 0)[1] == 0
 """)
     assert script.wait() == 0
-    assert sorted(push.title for push in receiver.received) == ["child", "parent", "warm"]
+    assert sorted(push.title for push in receiver.received) == ["child", "first", "parent"]

@@ -1,5 +1,9 @@
 """A place that alerts go to."""
 
+import os
+import threading
+from contextlib import suppress
+
 from unhang.alerts.model import Attempt, Entry, State
 from unhang.alerts.state import key_of
 from unhang.config import ChannelSettings
@@ -8,6 +12,26 @@ from unhang.core.redaction import describe_error, printable, redact_text
 ATTEMPT_LIMIT = 10.0
 MAX_DETAIL = 400
 SHORTEST_SECRET = 4
+FORK_WAIT = 10.0
+
+# A child forked while another thread imports httpx would wait for ever on that import, so a fork waits for its end.
+_importing = threading.RLock()
+
+
+def _release() -> None:
+    with suppress(RuntimeError):  # The wait ran out, so we do not hold it.
+        _importing.release()
+
+
+def _renew() -> None:
+    global _importing
+    _importing = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _importing.acquire(timeout=FORK_WAIT), after_in_parent=_release, after_in_child=_renew
+    )
 
 
 class Channel:
@@ -32,7 +56,8 @@ class Channel:
         return Attempt(attempt.state, detail, attempt.retry_after)
 
     def _try(self, entry: Entry, limit: float) -> Attempt:
-        from unhang.alerts import apprise_sender, formats
+        with _importing:
+            from unhang.alerts import apprise_sender, formats, posting
 
         if self.settings.token_env and not self.settings.token:
             return Attempt(State.REJECTED, f"The variable {self.settings.token_env} is not set. Put the token in it.")
@@ -42,8 +67,6 @@ class Channel:
             request = formats.REQUESTS[self.settings.type](self.settings, entry)
         except formats.BadChannel as problem:
             return Attempt(State.REJECTED, str(problem))
-        from unhang.alerts import posting
-
         return posting.post(request, limit)
 
     def _secrets(self) -> list[str]:
