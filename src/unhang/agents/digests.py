@@ -120,7 +120,7 @@ class _Writer:
         if isinstance(value, enum.Enum) or kind.__module__.partition(".")[0] in _VALUE_MODULES:
             return str(value)
         if isinstance(value, BaseException):
-            return kind.__name__ + self.text((value.args, getattr(value, "filename", None)), depth)
+            return kind.__name__ + self.text((value.args or str(value), getattr(value, "filename", None)), depth)
         for listing in ("__dataclass_fields__", "__struct_fields__", "__pydantic_fields__"):
             if (fields := getattr(kind, listing, None)) is not None:
                 return kind.__name__ + self._mapping({name: getattr(value, name) for name in fields}, depth)

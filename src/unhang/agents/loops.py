@@ -8,6 +8,7 @@ A call is *stale* when it gives the same result as the last time it was made. Th
 4. with no success in between, and whatever the arguments, one error comes 7 times, or known errors come back 7 times.
 """
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -57,6 +58,18 @@ class LoopDetector:
     """Watches the calls of one run, in order. It keeps digests of the last few, and none of their text."""
 
     def __init__(self, *, clock: Callable[[], float] = time.monotonic) -> None:
+        self._repeats = Repeats(clock)
+
+    def observe(self, tool: str, args: object, result: object, error: bool = False) -> Loop | None:
+        """Takes one finished call. Returns a `Loop` for each call that completes or continues one."""
+        return self._repeats.add(tool, digest_call(tool, args), digest_result(result), bool(error))
+
+
+class Repeats:
+    """The rules, on digests. Not safe for two threads at once."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.alerted_at = -math.inf  # For whoever alerts on its loops.
         self._clock = clock
         self._history: deque[_Seen] = deque(maxlen=MAX_HISTORY)
         self._failures: deque[_Seen] = deque(maxlen=MAX_HISTORY)  # Since the last success.
@@ -64,11 +77,7 @@ class LoopDetector:
         self._polls = 0
         self._current: tuple[Loop, list[_Seen]] | None = None
 
-    def observe(self, tool: str, args: object, result: object, error: bool = False) -> Loop | None:
-        """Takes one finished call. Returns a `Loop` for each call that completes or continues one."""
-        return self._add(tool, digest_call(tool, args), digest_result(result), bool(error))
-
-    def _add(self, tool: str, call: CallDigest, result: int, error: bool) -> Loop | None:
+    def add(self, tool: str, call: CallDigest, result: int, error: bool) -> Loop | None:
         self._forget_if_idle()
         seen = _Seen(_shown(tool), call, result, error, self._clock())
         self._count_stale(seen)
@@ -80,14 +89,14 @@ class LoopDetector:
         self._current = self._same_failure() or self._cycle() or self._known_errors()
         return self._current[0] if self._current else None
 
-    def _continued_by(self, call: CallDigest) -> Loop | None:
+    def continued_by(self, call: CallDigest) -> Loop | None:
         """The loop that the run is in, if `call` is one of its calls."""
         self._forget_if_idle()
         if self._current and any(seen.matches(call) for seen in self._current[1]):
             return self._current[0]
         return None
 
-    def _polled(self) -> None:
+    def polled(self) -> None:
         """A tool that is meant to poll was called, so the sleeps around it are no loop either."""
         self._stale = self._polls = 0
 

@@ -62,7 +62,9 @@ class Labels(Struct, frozen=True):
 class AgentRun:
     """Made by `guard.agent(...)`. Inside another run's block it is a sub-agent: it keeps that run's scope and id."""
 
-    def __init__(self, services: Services, name: str, run: str | None = None, scope: str | None = None) -> None:
+    def __init__(
+        self, services: Services, name: str, run: str | None = None, scope: str | None = None, heartbeat: object = None
+    ) -> None:
         self._services = services
         self._outer = outer = current_run.get()
         scopes = (*(outer.labels.scopes if outer else ()), *(() if scope is None else (str(scope),)))
@@ -114,6 +116,10 @@ class AgentRun:
         """Once for each `before_call`. `ending` is None if the tool gave none. Returns a note for the model."""
         self._calls.pop(call, None)
         return self._outer.after_call(call, outcome, ending) if self._outer else None
+
+    def beat(self) -> None: ...
+
+    def pause_changed(self) -> None: ...
 
     def pause(self) -> None:
         """One of its calls has entered `paused()`."""

@@ -1,0 +1,60 @@
+"""What a run knows of its calls."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from unhang.core.policy import Policy
+from unhang.core.targets import Target
+from unhang.runners.work import Work
+
+SAMPLE_EVERY = 0.3
+
+
+class Running(Protocol):
+    """The tool's side of a call."""
+
+    @property
+    def run(self) -> object: ...
+
+    @property
+    def work(self) -> Work: ...
+
+    @property
+    def target(self) -> Target | None: ...
+
+
+class WaitingCall(Protocol):
+    """A call whose caller waits."""
+
+    tool: str
+    policy: Policy
+    paused_at: float | None
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def arguments(self) -> Mapping[str, Any]: ...
+
+    @property
+    def flight(self) -> Running: ...
+
+    @property
+    def parent(self) -> Running | None: ...
+
+    def cancel(self) -> None: ...
+
+
+def diagnose_calls(calls: Sequence[WaitingCall]) -> list[str | None]:
+    """Blocks for a second. A stall may come long before the deadline, near which the guard takes its own samples."""
+    from unhang.diagnosis import Probe
+    from unhang.diagnosis.verdict import SAMPLES
+
+    targets = [call.flight.work.target() or call.flight.target for call in calls]
+    probes = [Probe(target) if target else None for target in targets]
+    for _ in range(SAMPLES if any(probes) else 0):
+        for probe in filter(None, probes):
+            probe.sample()
+        time.sleep(SAMPLE_EVERY)
+    return [probe.diagnosis().summary if probe else None for probe in probes]

@@ -1,0 +1,72 @@
+"""What a run does about its loops: `[loops] action`."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from unhang.agents.calls import WaitingCall
+from unhang.agents.digests import CallDigest, digest_call, digest_result
+from unhang.agents.life import Life
+from unhang.agents.loops import Loop
+from unhang.agents.runs import Services
+from unhang.core.identity import identifying
+from unhang.core.outcome import Outcome
+from unhang.core.redaction import redact_text
+from unhang.core.status import Reason, Status
+from unhang.runners.work import Ending
+
+ONE_ALERT_FOR = 3600.0
+ADVICE = "Repeating it will bring nothing new. Try something different, or tell the user what is in the way."
+
+
+class LoopActions:
+    def __init__(self, services: Services, name: str, *, shared: bool) -> None:
+        """With `shared`, it goes on where the last run of this name left off."""
+        self._services, self._name = services, name
+        self._action = services.config.loops.action
+        self._repeats = services.runs.repeats_of(name if shared else None)
+        # Taken before the tool runs, since it may change its arguments.
+        self._digests: dict[WaitingCall, CallDigest] = {}
+
+    def refusal(self, call: WaitingCall) -> Ending | None:
+        if self._action == "off" or call.policy.polls:
+            return None
+        digest = digest_call(call.tool, identifying(call.arguments, None, call.policy.key_arg, None))
+        self._digests[call] = digest
+        if self._action == "warn":
+            return None
+        with self._services.runs.lock:
+            loop = self._repeats.continued_by(digest)
+        return loop and Ending(Status.REFUSED, reason=Reason.LOOP, detail=loop.summary)
+
+    def note(self, call: WaitingCall, outcome: Outcome, ending: Ending | None, life: Life) -> str | None:
+        digest = self._digests.pop(call, None)
+        if call.policy.polls:
+            with self._services.runs.lock:
+                self._repeats.polled()
+        if digest is None or ending is None or not _counts(outcome, ending):
+            return None
+        value = outcome.value if ending.text is None else ending.text
+        result = digest_result(outcome.reason or (value, outcome.detail))
+        now = self._services.clock.monotonic()
+        with self._services.runs.lock:
+            loop = self._repeats.add(call.tool, digest, result, outcome.status is not Status.OK)
+            if loop is None:
+                return None
+            if now - self._repeats.alerted_at >= ONE_ALERT_FOR:
+                self._repeats.alerted_at = now
+                self._services.in_background(partial(self._alert, life, loop))
+        return f"This looks like a loop: {redact_text(loop.summary)} {ADVICE}"
+
+    def _alert(self, life: Life, loop: Loop) -> None:
+        from unhang.agents import text
+
+        alert = text.looping(life.record(), loop, refusing=self._action == "refuse")
+        self._services.runs.alert(replace(alert, once=f"loop:{self._name}", once_for=ONE_ALERT_FOR))
+
+
+def _counts(outcome: Outcome, ending: Ending) -> bool:
+    """A tool that gives no result is hanging, and has an alert of its own. Asking on after a firm no does count."""
+    if outcome.status is Status.REFUSED:
+        return outcome.reason is Reason.UNSAFE_REPEAT
+    return outcome.status is not Status.UNKNOWN and not ending.interim

@@ -1,0 +1,92 @@
+"""What all the runs of one guard share."""
+
+import logging
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Protocol
+
+from msgspec.structs import replace
+
+from unhang.agents.keeper import Keeper
+from unhang.agents.loops import Repeats
+from unhang.agents.pings import Pinger
+from unhang.config import Config
+from unhang.journal import Journal
+from unhang.system.clock import Clock
+from unhang.system.forks import reset_after_fork
+
+if TYPE_CHECKING:
+    from unhang.agents.life import Life
+    from unhang.alerts import Alert, Alerter
+
+MOST_NAMED = 1000  # Named runs whose last calls are remembered from one block to the next.
+MOST_ALERTS, ALERT_WINDOW = 10, 600.0  # Of one kind. When the model's provider is down, every run stalls.
+
+log = logging.getLogger("unhang")
+
+
+class Services(Protocol):
+    """What a run may use of its guard."""
+
+    config: Config
+    journal: Journal
+    clock: Clock
+
+    @property
+    def alerter(self) -> "Alerter": ...
+
+    @property
+    def runs(self) -> "Runs": ...
+
+    def in_background(self, errand: Callable[[], object]) -> None: ...
+
+
+class Runs:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self.keeper = Keeper(services.journal)
+        self.pinger = Pinger(services.clock)
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self.lock = threading.RLock()  # For the state of every run. Nothing that waits is done under it.
+        self.watched: dict[Life, None] = {}
+        self._named: dict[Hashable, Repeats] = {}  # The longest unused first.
+        self._alerted: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=MOST_ALERTS))
+
+    def repeats_of(self, name: Hashable | None) -> Repeats:
+        """A harness may enter a named run anew for each turn, and a loop may span turns."""
+        with self.lock:
+            repeats = self._named.pop(name, None) or Repeats(self._services.clock.monotonic)
+            if name is not None:
+                self._named[name] = repeats
+                if len(self._named) > MOST_NAMED:
+                    del self._named[next(iter(self._named))]
+            return repeats
+
+    def alert(self, alert: "Alert") -> None:
+        now = self._services.clock.monotonic()
+        with self.lock:
+            sent = self._alerted[alert.kind]
+            room = MOST_ALERTS - sum(now - moment < ALERT_WINDOW for moment in sent)
+            if room:
+                sent.append(now)
+        if room == 1:
+            alert = replace(alert, message=f"{alert.message}\nMany runs are affected. For now, more are only logged.")
+        if room:
+            self._services.alerter.send(alert)
+        else:
+            log.warning("%s. No alert is sent, as %d like it just were.", alert.title, MOST_ALERTS)
+
+    def end_all(self) -> None:
+        """The program is exiting, so a block that a daemon thread has not left is no sign of a kill."""
+        for life in list(self.watched):
+            life.end("cancelled")
+
+    def flush(self, timeout: float) -> None:
+        give_up = time.monotonic() + timeout
+        self.keeper.flush(timeout)
+        self.pinger.flush(give_up - time.monotonic())

@@ -1,0 +1,60 @@
+"""The words of the alerts about a run, and of the note that a model gets."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from unhang.agents.loops import Loop
+from unhang.agents.record import RunRecord
+from unhang.alerts import Alert
+from unhang.alerts.text import MAX_DETAIL, one_line
+from unhang.core.durations import format_duration
+from unhang.system.owner import host_of
+
+LIMIT_PRIORITY = 9
+
+
+class InFlight(NamedTuple):
+    tool: str
+    id: str
+    diagnosis: str | None
+
+
+def describe_run(run: RunRecord) -> str:
+    parts = {"agent": run.agent, "run": run.run, "step": run.steps[-1].name if run.steps else None}
+    return ", ".join(f"{part} {one_line(name)}" for part, name in parts.items() if name)
+
+
+def looping(run: RunRecord, loop: Loop, *, refusing: bool) -> Alert:
+    done = "Further calls of this loop are refused." if refusing else "Its calls still run, with a note for the model."
+    lines = [f"Its tools answer, but it repeats itself and learns nothing new: {loop.summary}", done, _where(run)]
+    title = f"{_agent(run)} is in a loop"
+    return Alert("loop", title, "\n".join(lines), tool=loop.tools[-1])
+
+
+def stalled(run: RunRecord, stall: float, calls: Sequence[InFlight], call_count: int) -> Alert:
+    silence = f"It has had no step or call for {format_duration(stall)}."
+    if not calls:
+        message = f"{silence} No tool is in flight, so the model or the harness is stuck.\n{_where(run)}"
+        return Alert("stall", f"{_agent(run)} has stalled in the model or the harness", message)
+    lines = [silence]
+    for call in calls:
+        diagnosis = one_line(call.diagnosis or "no diagnosis could be made", MAX_DETAIL)
+        lines.append(f"{one_line(call.tool)} is in flight: {diagnosis}. See: unhang show {call.id}")
+    if call_count > len(calls):
+        lines.append(f"{call_count - len(calls)} more calls are in flight.")
+    title = f"{_agent(run)} has stalled in tool {one_line(calls[0].tool)}"
+    return Alert("stall", title, "\n".join([*lines, _where(run)]), tool=calls[0].tool)
+
+
+def over_limit(run: RunRecord, limit: float) -> Alert:
+    span = format_duration(limit)
+    message = f"It has been at work for more than {span}, and has not been stopped.\n{_where(run)}"
+    return Alert("limit", f"{_agent(run)} has passed its limit of {span}", message, LIMIT_PRIORITY)
+
+
+def _agent(run: RunRecord) -> str:
+    return f"Agent {one_line(run.agent or '')}"
+
+
+def _where(run: RunRecord) -> str:
+    return f"Where: {describe_run(run)}, host {one_line(host_of(run.owner))}"
