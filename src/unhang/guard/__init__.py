@@ -7,7 +7,7 @@ from inspect import iscoroutinefunction
 from typing import Any, Literal, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from unhang.agents.run import AgentRun, current_run
-from unhang.config import ConfigSource, load_config
+from unhang.config import Config, ConfigSource, load_config
 from unhang.core.durations import Duration, parse_duration
 from unhang.core.errors import Kind
 from unhang.core.events import Event
@@ -16,7 +16,7 @@ from unhang.core.policy import Policy, PolicyKeywords
 from unhang.core.settings import one_of, under
 from unhang.core.signatures import take_apart
 from unhang.guard import resolving, shutdown
-from unhang.guard.declared import Declaration, declaration_of, undecorated
+from unhang.guard.declared import declaration_of, decorate, function_work
 from unhang.guard.engine import Engine
 from unhang.guard.policies import NOTHING, check_names, checked
 from unhang.guard.tool_calls import Mistake, read_tool_call
@@ -34,6 +34,7 @@ Tools = Mapping[str, Callable[..., Any]]
 Prepared = tuple[str, Work, Policy]
 
 OPENING_WAIT = 1.0
+MOST_REBUILT = 64
 
 
 class Guard:
@@ -47,6 +48,7 @@ class Guard:
         location = os.fspath(journal) if journal else settings.journal.location
         opened = open_journal(location, durable=settings.journal.durable, clock=clock)
         self.engine = Engine(settings, opened, clock)
+        self._recipe = os.urandom(8), settings, opened.name if is_path(location or "") else location
         if not opened.instant:
             self.engine.warm_up(OPENING_WAIT if is_path(location or "") else 0.0)
 
@@ -116,8 +118,8 @@ class Guard:
     def tool(self, fn: Any = None, /, *, name: str | None = None, **policy: Unpack[PolicyKeywords]) -> Any:
         """Decorates a function, plain or async. It then behaves as under `run_tool`."""
         if fn is None:
-            return lambda fn: self._decorate(fn, name, policy)
-        return self._decorate(fn, name, policy)
+            return lambda fn: decorate(self, fn, name, policy)
+        return decorate(self, fn, name, policy)
 
     # Everything else
 
@@ -169,6 +171,10 @@ class Guard:
 
         await asyncio.to_thread(self.close, wait)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A tool that is sent to a process worker may mention its guard. There it gets one with the same settings."""
+        return _rebuild, self._recipe
+
     def __enter__(self) -> Self:
         return self
 
@@ -196,12 +202,10 @@ class Guard:
         declaration = declaration_of(fn)
         if declaration is None:
             policy = self.engine.policies.resolve(name, keywords)
+            work = function_work(policy, fn, args, kwargs)
         else:
             policy = self.engine.policies.resolve(name, keywords, declared=declaration.settings)
-            fn = undecorated(fn, declaration)
-        work = _work_for(policy)(fn, args, kwargs)
-        if declaration is not None and fn is not declaration.fn and declaration_of(fn) is declaration:
-            work.covers = declaration
+            work = declaration.work_for(policy, fn, args, kwargs)
         if policy.key_arg or policy.identity:
             check_names(name, keywords, work.parameters)
         return name, work, policy
@@ -219,42 +223,13 @@ class Guard:
         name, fn, arguments = request
         return self._function(name, fn, (), arguments, keywords)
 
-    def _decorate(self, fn: Any, name: str | None, policy: Mapping[str, Any]) -> Any:
-        if isinstance(fn, staticmethod | classmethod):
-            return type(fn)(self._decorate(fn.__func__, name, policy))
-        callee = take_apart(fn)
-        name = name or _name_of(fn)
-        settings = checked(name, policy)
-        check_names(name, settings, callee.signature.names)
-        declaration = Declaration(name, policy, fn)
-        engine, resolved = self.engine, self.engine.policies.resolve(name, declared=policy)
 
-        def guarded(*args: Any, **kwargs: Any) -> Any:
-            if declaration.is_covered():
-                return fn(*args, **kwargs)
-            return engine.run(name, _work_for(resolved)(fn, args, kwargs), resolved).unwrap()
-
-        async def aguarded(*args: Any, **kwargs: Any) -> Any:
-            if declaration.is_covered():
-                return await fn(*args, **kwargs)
-            return (await engine.arun(name, _work_for(resolved)(fn, args, kwargs), resolved)).unwrap()
-
-        wrapper = wraps(fn)(aguarded if callee.signature.is_async else guarded)
-        if not hasattr(fn, "__name__"):
-            wrapper.__name__ = wrapper.__qualname__ = name
-        declaration.mark(wrapper)
-        return wrapper
+_rebuilt: dict[bytes, Guard] = {}
 
 
-def _work_for(policy: Policy) -> type[FunctionWork]:
-    if policy.isolation != "process":
-        return FunctionWork
-    from unhang.runners.process import ProcessWork
-
-    return ProcessWork
-
-
-def _name_of(fn: object) -> str:
-    while not hasattr(fn, "__name__") and hasattr(fn, "func"):
-        fn = fn.func
-    return str(getattr(fn, "__name__", type(fn).__name__))
+def _rebuild(token: bytes, config: Config, journal: str | None) -> Guard:
+    if token not in _rebuilt:
+        if len(_rebuilt) >= MOST_REBUILT:
+            _rebuilt.clear()
+        _rebuilt[token] = Guard(config, journal)
+    return _rebuilt[token]

@@ -14,11 +14,12 @@ from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy
 from unhang.core.redaction import redact_arguments
 from unhang.core.status import Effect, Reason, Status
+from unhang.core.targets import Target
 from unhang.guard import launch
 from unhang.guard.context import FlightContext
 from unhang.guard.flight import Flight
 from unhang.guard.sampling import Sampler
-from unhang.runners.context import current_context
+from unhang.runners.context import CallContext, current_context
 from unhang.runners.watchdog import watchdog
 from unhang.runners.work import Ending, Work
 
@@ -55,20 +56,31 @@ class Call:
     _so_far: Outcome | None = None  # The outcome, should no retry do better.
     _finishers: tuple[Callable[[Outcome], object], ...] = ()
 
-    def __init__(self, engine: "Engine", tool: str, work: Work, policy: Policy, run: AgentRun | None) -> None:
-        self.started = now = time.monotonic()
+    def __init__(
+        self, engine: "Engine", tool: str, work: Work, policy: Policy, run: AgentRun | None, started: float | None
+    ) -> None:
+        self.started = self.heard_at = now = started or time.monotonic()
         self.engine, self.tool, self.work, self.policy, self.run = engine, tool, work, policy, run
-        self.labels = run.labels if run else _NO_RUN
-        self.step = run.current_step if run else None
+        self.labels, self.step = (run.labels, run.current_step) if run else (_NO_RUN, None)
         self.shown_args, self.secrets = redact_arguments(work.arguments, policy.secret_args)
         self.context = copy_context()
         self._deadline = now + policy.budget
         self.cap = now + policy.max_budget
         self._wake: list[Callable[[], object]] = []
         enclosing = current_context.get()
-        if type(enclosing) is FlightContext and enclosing.flight.ending is None:
-            self.parent = enclosing.flight
+        if enclosing.id is not None:
+            self._nest_in(enclosing)
         self.flight = Flight(self)
+
+    def _nest_in(self, enclosing: CallContext) -> None:
+        if type(enclosing) is FlightContext:
+            self.parent = enclosing.flight if enclosing.flight.ending is None else None
+            return
+        # We are in a process worker, and the enclosing call is in its parent, which kills us when that is over.
+        self.cap = min(self.cap, time.monotonic() + enclosing.remaining())
+        self._deadline = min(self._deadline, self.cap)
+        if self.run is None and enclosing._origin is not None:
+            self.labels, self.step = enclosing._origin
 
     @property
     def id(self) -> str:
@@ -77,6 +89,11 @@ class Call:
     @property
     def arguments(self) -> Mapping[str, Any]:
         return self.work.arguments
+
+    @property
+    def target(self) -> Target | None:
+        """Where its work runs, for a diagnosis."""
+        return self.flight.work.target() or self.flight.target
 
     def deadline(self) -> float:
         return self._deadline if self.parent is None else min(self._deadline, self.parent.deadline())
@@ -160,10 +177,11 @@ class Call:
             launch.start_on_worker(self.flight)
         else:
             self.sampler = self.sampler or Sampler()
-            self.sampler.sample(self.flight)
+            self.sampler.sample(self.flight, self.target)
         self.plan()
 
     def restart_budget(self, now: float) -> None:
+        self.heard_at = now
         deadline = min(now + self.policy.budget, self.cap)
         if self.paused_at is None and deadline > self._deadline:
             self._deadline = deadline

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from unhang.agents.run import Labels
 from unhang.core.durations import Duration, parse_duration
 from unhang.core.outcome import Outcome, OutcomeUnknown
 from unhang.core.settings import under
@@ -21,6 +22,10 @@ class FlightContext(CallContext):
     def __init__(self, flight: "Flight") -> None:
         self.flight = flight
         self.entered = False  # Whether the decorated function that the work covers has been called.
+
+    @property
+    def _origin(self) -> tuple[Labels, str | None]:
+        return self.flight.labels, self.flight.record.step
 
     @property
     def id(self) -> str:

@@ -1,24 +1,60 @@
-"""What `@guard.tool` leaves on a function, so that it is guarded once however it is reached."""
+"""`@guard.tool`, and the mark that it leaves on a function so that it is guarded once however it is reached."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property, wraps
 from types import MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from unhang.core.policy import Policy
+from unhang.core.signatures import take_apart
 from unhang.guard.context import FlightContext
+from unhang.guard.policies import check_names, checked
 from unhang.runners.context import current_context
+from unhang.runners.function import FunctionWork
+
+if TYPE_CHECKING:
+    from unhang.guard import Guard
 
 _MARK = "__unhang__"
 
 
 class Declaration:
-    def __init__(self, name: str, settings: Mapping[str, Any], fn: Callable[..., Any]) -> None:
-        self.name, self.settings, self.fn = name, settings, fn
+    """It holds nothing that cannot be pickled, since a decorated function may be sent to a process worker."""
 
-    def mark(self, wrapper: Callable[..., Any]) -> None:
-        self.wrapper = wrapper
-        setattr(wrapper, _MARK, self)
+    wrapper: Callable[..., Any]
 
-    def is_covered(self) -> bool:
+    def __init__(self, guard: "Guard", name: str, settings: Mapping[str, Any], fn: Callable[..., Any]) -> None:
+        self.guard, self.name, self.settings, self.fn = guard, name, settings, fn
+
+    @cached_property
+    def policy(self) -> Policy:
+        return self.guard.engine.policies.resolve(self.name, declared=self.settings)
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if self._is_covered():
+            return self.fn(*args, **kwargs)
+        work = function_work(self.policy, self.fn, args, kwargs)
+        return self.guard.engine.run(self.name, work, self.policy).unwrap()
+
+    async def acall(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if self._is_covered():
+            return await self.fn(*args, **kwargs)
+        work = function_work(self.policy, self.fn, args, kwargs)
+        return (await self.guard.engine.arun(self.name, work, self.policy)).unwrap()
+
+    def work_for(
+        self, policy: Policy, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> FunctionWork:
+        """For a caller who guards `fn` itself. It is the wrapper, a method of it, or another decorator around it."""
+        if fn is self.wrapper:
+            return function_work(policy, self.fn, args, kwargs)
+        if isinstance(fn, MethodType) and fn.__func__ is self.wrapper:
+            return function_work(policy, MethodType(self.fn, fn.__self__), args, kwargs)
+        work = function_work(policy, fn, args, kwargs)
+        work.covers = self
+        return work
+
+    def _is_covered(self) -> bool:
         """Whether the call that we are in was made for this very function, as an adapter's is. True only once."""
         context = current_context.get()
         if type(context) is not FlightContext or context.flight.work.covers is not self or context.entered:
@@ -33,10 +69,38 @@ def declaration_of(fn: object) -> Declaration | None:
     return found if isinstance(found, Declaration) else None
 
 
-def undecorated(fn: Callable[..., Any], declaration: Declaration) -> Callable[..., Any]:
-    """`fn` without our wrapper, if that is outermost."""
-    if fn is declaration.wrapper:
-        return declaration.fn
-    if isinstance(fn, MethodType) and fn.__func__ is declaration.wrapper:
-        return MethodType(declaration.fn, fn.__self__)
-    return fn
+def decorate(guard: "Guard", fn: Any, name: str | None, settings: Mapping[str, Any]) -> Any:
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(decorate(guard, fn.__func__, name, settings))
+    signature = take_apart(fn).signature
+    name = name or _name_of(fn)
+    check_names(name, checked(name, settings), signature.names)
+    declaration = Declaration(guard, name, settings, fn)
+
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        return declaration.call(args, kwargs)
+
+    async def aguarded(*args: Any, **kwargs: Any) -> Any:
+        return await declaration.acall(args, kwargs)
+
+    wrapper = declaration.wrapper = wraps(fn)(aguarded if signature.is_async else guarded)
+    if not hasattr(fn, "__name__"):
+        wrapper.__name__ = wrapper.__qualname__ = name
+    setattr(wrapper, _MARK, declaration)
+    return wrapper
+
+
+def function_work(
+    policy: Policy, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> FunctionWork:
+    if policy.isolation != "process":
+        return FunctionWork(fn, args, kwargs)
+    from unhang.runners.process import ProcessWork
+
+    return ProcessWork(fn, args, kwargs)
+
+
+def _name_of(fn: object) -> str:
+    while not hasattr(fn, "__name__") and hasattr(fn, "func"):
+        fn = fn.func
+    return str(getattr(fn, "__name__", type(fn).__name__))

@@ -66,6 +66,7 @@ class Engine:
         self.rules: tuple[Rule, ...] = ()
         self.observers: tuple[Observer, ...] = ()
         self.on_alert: Callable[[Alert], None] | None = None
+        self.at_close: dict[object, Callable[[float], object]] = {}  # Each is given the seconds that it may take.
         self.timeouts: Courier[Record] = Courier(self._alert_on_timeout, MOST_TIMEOUTS_WAITING)
         self.after_fork()
         reset_after_fork(self)
@@ -96,10 +97,13 @@ class Engine:
             raise
         return self._hand_over(call)
 
-    async def arun(self, tool: str, work: Work, policy: Policy, run: AgentRun | None = None) -> Outcome:
+    async def arun(
+        self, tool: str, work: Work, policy: Policy, run: AgentRun | None = None, *, started: float | None = None
+    ) -> Outcome:
+        """`started`, by time.monotonic(), charges the budget with time that was spent before the policy was known."""
         import asyncio
 
-        call = self._new_call(tool, work, policy, run)
+        call = self._new_call(tool, work, policy, run, started)
         call.loop = loop = asyncio.get_running_loop()
         answered = loop.create_future()
         try:
@@ -121,10 +125,12 @@ class Engine:
         call.begin(lambda: call.has_walked_away or answer(call.take()))
         return call
 
-    def _new_call(self, tool: str, work: Work, policy: Policy, run: AgentRun | None) -> Call:
+    def _new_call(
+        self, tool: str, work: Work, policy: Policy, run: AgentRun | None, started: float | None = None
+    ) -> Call:
         if not self.exit_is_arranged:
             shutdown.arrange_exit(self)
-        return Call(self, tool, work, policy, run or current_run.get())
+        return Call(self, tool, work, policy, run or current_run.get(), started)
 
     def _hand_over(self, call: Call) -> Outcome:
         outcome = call.take()

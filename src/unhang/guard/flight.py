@@ -63,7 +63,7 @@ class Flight:
 
     def __init__(self, call: "Call") -> None:
         self.engine, self.work, self.policy, self.parent = call.engine, call.work, call.policy, call.parent
-        self.tool, self.run, self.secrets = call.tool, call.run, call.secrets
+        self.tool, self.run, self.labels, self.secrets = call.tool, call.run, call.labels, call.secrets
         self.id = os.urandom(8).hex()
         self.started = time.monotonic()
         self.callers = [call]
@@ -203,10 +203,8 @@ class Flight:
 
     def save_times(self) -> Record:
         """Under the lock: tells other processes that the deadline or the grace has moved."""
-        if self.callers:
-            stops_by = max(call.cap for call in self.callers) + self.grace(self.record.effect)
-        else:
-            stops_by = self.due
+        caps = [call.cap + self.grace(self.record.effect) for call in self.callers]
+        stops_by = max(caps, default=self.due)
         now, journal_now = time.monotonic(), self.engine.journal.now()
         deadline, stops = (_finite(journal_now + moment - now) for moment in (self.deadline(), stops_by))
         self.engine.recorder.save_later(self.revise(deadline=deadline, stops_by=stops))

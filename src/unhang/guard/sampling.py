@@ -26,13 +26,12 @@ class Sampler:
         """When the next sample is due; after the last one, the deadline."""
         return deadline - max(budget, 0) * BUDGET_LEFT_AT_SAMPLE[min(sampler._taken, 3) if sampler else 0]
 
-    def sample(self, flight: "Flight") -> None:
+    def sample(self, flight: "Flight", target: Target | None) -> None:
         self._taken += 1
         if not flight.running:
             return
         if self._taken == 1:
             run_safely(flight.work.nearly_due)
-        target = flight.work.target() or flight.target
         if target is None:
             return
         if hasattr(sys.modules.get("unhang.diagnosis"), "Probe"):

@@ -5,11 +5,12 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from unhang.core.status import Effect
+from unhang.system.workers import run_safely
 
 if TYPE_CHECKING:
     from unhang.guard.engine import Engine
@@ -46,6 +47,7 @@ def _at_exit() -> None:
                 call.cancel()
         _stop_overdue(engine)
     for engine in engines:
+        _run_closers(engine)
         flush(engine, give_up - time.monotonic())
 
 
@@ -56,6 +58,7 @@ def close(engine: "Engine", wait: float) -> None:
 
     _wait_for(writes_are_done, wait)
     _stop_overdue(engine)
+    _run_closers(engine)
     flush(engine, EXIT_PATIENCE)
     if "alerter" in vars(engine):
         engine.alerter.close()
@@ -81,6 +84,11 @@ def flush(engine: "Engine", timeout: float) -> None:
     if "alerter" in vars(engine):
         engine.alerter.flush(max(left() - _TO_LOG, 0.0))
     engine.bus.flush(left(max(timeout / 3, _TO_LOG)))
+
+
+def _run_closers(engine: "Engine") -> None:
+    for closer in list(engine.at_close.values()):
+        run_safely(partial(closer, _TO_SAVE / 2))
 
 
 def _stop_overdue(engine: "Engine") -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
+from typing import Any
 
 from unhang.core.durations import Duration
 
@@ -12,6 +13,11 @@ class CallContext:
     """What `unhang.current()` gives. Outside a guarded call it is inert, so a tool also runs unguarded."""
 
     __slots__ = ()
+
+    @property
+    def _origin(self) -> Any:
+        """The run and step that the call belongs to, in a form that can be sent to a process worker."""
+        return None
 
     @property
     def id(self) -> str | None:
