@@ -1,0 +1,1 @@
+"""The parts of `guard_session`."""

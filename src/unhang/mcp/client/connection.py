@@ -1,0 +1,81 @@
+"""What we keep for one session, however many times it is wrapped."""
+
+import asyncio
+import contextlib
+import itertools
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from unhang.core.outcome import OutcomeUnknown
+from unhang.mcp.client.catalog import Catalog
+from unhang.mcp.client.sdk import lost_in_transit, rpc_error, sdk_for
+from unhang.mcp.results import Health, error_timed_out
+from unhang.runners.context import CallContext
+
+PROBE_SECONDS = 10
+
+_places: "weakref.WeakValueDictionary[int, Connection]" = weakref.WeakValueDictionary()
+
+
+class Connection:
+    def __init__(self, session: Any) -> None:
+        self.sdk = sdk_for(session)
+        self.catalog = Catalog(self.sdk)
+        self.open_calls: set[CallContext] = set()
+        self._probe: asyncio.Task[Health] | None = None
+        self._place: int | None = None
+        self.sdk.around_elicitation(self._clocks_stopped)
+
+    @classmethod
+    def of(cls, session: Any) -> "Connection":
+        # Kept on the session, so that it lives exactly as long.
+        if "_unhang" not in vars(session):
+            session._unhang = cls(session)
+        connection: Connection = session._unhang
+        return connection
+
+    def place(self) -> int:
+        """Tells servers apart when nothing else does: a session does not know its command or URL.
+
+        Sessions that are open together get different numbers, so they share nothing. One that follows a closed
+        session, or a restart of the program, gets the same number, so reconnecting lets no repeat through.
+        """
+        if self._place is None:
+            self._place = next(number for number in itertools.count(1) if self._takes(number))
+        return self._place
+
+    def probe(self) -> asyncio.Task[Health]:
+        """Calls that hang together share one probe."""
+        if self._probe is None or self._probe.done():
+            self._probe = asyncio.create_task(self._ask())
+        return self._probe
+
+    def _takes(self, number: int) -> bool:
+        holder = _places.get(number)
+        if holder and holder.sdk.closed:
+            _places.pop(number, None)
+        return _places.setdefault(number, self) is self
+
+    async def _ask(self) -> Health:
+        try:
+            await asyncio.wait_for(self.sdk.probe(), PROBE_SECONDS)
+        except TimeoutError:
+            return Health.SILENT
+        except Exception as error:
+            answer = rpc_error(error)
+            if answer is None or lost_in_transit(*answer):
+                return Health.GONE
+            # Even "method not found" is an answer.
+            return Health.SILENT if error_timed_out(*answer) else Health.ANSWERS
+        return Health.ANSWERS
+
+    @contextlib.contextmanager
+    def _clocks_stopped(self) -> Iterator[None]:
+        """Nothing links a question for a person to the call that raised it, so all open calls wait."""
+        with contextlib.ExitStack() as pauses:
+            for call in self.open_calls.copy():
+                # A call that was given up has been cancelled. That must not break the session's reader.
+                pauses.enter_context(contextlib.suppress(OutcomeUnknown))
+                pauses.enter_context(call.paused())
+            yield

@@ -1,0 +1,101 @@
+"""One `tools/call` through an SDK session, as the guard runs it."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, cast
+
+from unhang.core.errors import Kind, classify
+from unhang.core.status import Reason, Status
+from unhang.mcp.client.connection import Connection
+from unhang.mcp.client.sdk import lost_in_transit, rpc_error, to_wire
+from unhang.mcp.results import Health, error_timed_out, result_timed_out, text_of
+from unhang.mcp.wire import Json
+from unhang.runners.context import CallContext
+from unhang.runners.work import Ending, Work
+
+ProgressCallback = Callable[[float, float | None, str | None], Awaitable[None]]
+
+
+class SessionCall(Work):
+    style = "async"
+
+    def __init__(
+        self,
+        connection: Connection,
+        client: Any,
+        tool: str,
+        arguments: Json | None,
+        on_progress: ProgressCallback | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        self.arguments = arguments or {}
+        self.continues = bool(options.get("request_state") or options.get("input_responses"))
+        self.on_progress = on_progress
+        self._connection, self._client, self._tool, self._options = connection, client, tool, options
+        self._listener = self  # Whose caller hears of progress.
+        self._has_arguments = arguments is not None
+        self._loop = asyncio.get_running_loop()
+        self._probe: asyncio.Task[Health] | None = None
+
+    async def arun(self, context: CallContext) -> Ending:
+        sdk = self._connection.sdk
+        if sdk.closed:
+            return Ending(Status.REFUSED, reason=Reason.SERVER_DOWN, detail="The session is closed.")
+
+        # Always given, since a server reports progress only when asked to.
+        async def on_progress(done: float, total: float | None, message: str | None) -> None:
+            context.progress(message)
+            if forward := self._listener.on_progress:
+                await forward(done, total, message)
+
+        arguments = dict(self.arguments) if self.arguments or self._has_arguments else None
+        options = {**self._options, "progress_callback": on_progress}
+        self._connection.open_calls.add(context)
+        try:
+            result = await sdk.call_tool(self._client, self._tool, arguments, options)
+        except Exception as error:
+            return self._ending_of_error(error)
+        finally:
+            self._connection.open_calls.discard(context)
+        return _ending_of_result(result)
+
+    def joined_by(self, repeat: Work) -> None:
+        self._listener = cast(SessionCall, repeat)
+
+    def nearly_due(self) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop is closed.
+            self._loop.call_soon_threadsafe(self._start_probe)
+
+    def overdue_detail(self) -> str | None:
+        if self._connection.sdk.closed:
+            return Health.GONE
+        if self._probe is None or self._probe.cancelled():
+            return None
+        return self._probe.result() if self._probe.done() else Health.SILENT
+
+    def _start_probe(self) -> None:
+        self._probe = self._connection.probe()
+
+    def _ending_of_error(self, error: Exception) -> Ending:
+        answer = rpc_error(error)
+        if answer is None:
+            raise error
+        code, message = answer
+        if lost_in_transit(code, message):
+            detail = Health.GONE if message == "Connection closed" else message
+            return Ending(Status.UNKNOWN, reason=Reason.CONNECTION_LOST, detail=detail)
+        if error_timed_out(code, message):
+            return Ending(Status.UNKNOWN, reason=Reason.TOOL_TIMEOUT, detail=message, blocks_once=True)
+        return Ending(Status.FAILED, error=error, control_flow=classify(error) is Kind.control_flow)
+
+
+def _ending_of_result(result: Any) -> Ending:
+    wire = to_wire(result)
+    # A result with no text is described whole, so that two different ones are not taken for a loop.
+    text = text_of(wire) or None
+    if result_timed_out(wire):
+        return Ending(Status.UNKNOWN, result, Reason.TOOL_TIMEOUT, detail=text, text=text, blocks_once=True)
+    if wire.get("isError"):
+        return Ending(Status.FAILED, result, detail=text, text=text)
+    return Ending(Status.OK, result, text=text, interim=not hasattr(result, "content"))
