@@ -74,6 +74,13 @@ def markers() -> dict[str, str]:
     return {name: "1" for name in os.environ if name.startswith(MARKER_PREFIX)}
 
 
+def working_directory() -> str | None:
+    try:
+        return os.getcwd()
+    except OSError:  # It was deleted, which does not stop a process from running.
+        return None
+
+
 def raw_environment() -> dict[Any, Any]:
     """A copy of the environment as the system has it. Going through `os.environ` would decode every variable."""
     return dict(os.environ._data)  # type: ignore[attr-defined]

@@ -5,13 +5,14 @@ The rest goes by value: `__main__`, closures, lambdas, and modules that were loa
 """
 
 import io
+import marshal
 import pickle
 import sys
 import weakref
 from collections.abc import Callable
 from functools import lru_cache
 from pkgutil import resolve_name
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -35,6 +36,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             raise pickle.PicklingError(f"it is larger than {channel.MAX_PICKLE:,} bytes")
         return self._buffer.getvalue()
 
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:  # cloudpickle drops the name of the file, which tracebacks and diagnosis need.
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
 
 class CallPickler(Pickler):
     def __init__(self) -> None:
@@ -45,8 +51,11 @@ class CallPickler(Pickler):
         return self.dumps((*call, self._classes))  # Last, so it is full by the time that it is pickled.
 
     def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, FunctionType | type):
+        # cloudpickle's own helpers are most of what a function that goes by value refers to.
+        if type(value) is FunctionType and value.__module__ == "cloudpickle.cloudpickle":
             return NotImplemented
+        if not isinstance(value, (FunctionType, type)):
+            return super().reducer_override(value)
         module = sys.modules.get(value.__module__)
         if module is None or value.__module__ == "__main__":
             reduced = super().reducer_override(value)

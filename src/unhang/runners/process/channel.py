@@ -17,6 +17,7 @@ from typing import Any
 
 MAX_PICKLE = 1024**3  # Bytes of a call, or of a result.
 
+_CHUNK = 64 * 1024
 _HEADER = struct.Struct("!Q")
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # For programs that have put SIGPIPE back to its default.
 
@@ -33,15 +34,11 @@ class Channel:
         self.socket.sendall(_HEADER.pack(len(body)) + body, _NO_SIGPIPE)
 
     def receive(self) -> tuple[Any, ...]:
-        (size,) = _HEADER.unpack(self._read(_HEADER.size))
-        message: tuple[Any, ...] = pickle.loads(self._read(size))
-        return message
-
-    def _read(self, size: int) -> bytearray:
-        data = bytearray(size)
-        missing = memoryview(data)
-        while missing:
-            if not (count := self.socket.recv_into(missing)):
+        data = bytearray()
+        # The two sides take turns, so a read never runs into the next message.
+        while len(data) < _HEADER.size or len(data) < _HEADER.size + _HEADER.unpack_from(data)[0]:
+            if not (chunk := self.socket.recv(_CHUNK)):
                 raise EOFError
-            missing = missing[count:]
-        return data
+            data += chunk
+        message: tuple[Any, ...] = pickle.loads(memoryview(data)[_HEADER.size :])
+        return message

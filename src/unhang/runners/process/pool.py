@@ -23,6 +23,7 @@ from unhang.system.workers import workers
 
 MAX_IDLE = 8
 IDLE_SECONDS = 300.0
+START_PATIENCE = 60.0
 EXIT_PATIENCE = 1.0  # Seconds for an idle worker to run its exit handlers.
 
 # A fresh interpreter: a fork would copy our locks without their threads, and multiprocessing would run __main__ again.
@@ -31,7 +32,8 @@ _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from unhang.runners.process.wor
 
 class Worker:
     def __init__(self) -> None:
-        self.surroundings: Surroundings | None = None  # As it was last told. None until its first call.
+        self._is_ready = False
+        self._surroundings: Surroundings | None = None  # As it was last told.
         self.idle_since = 0.0
         self._closing = threading.Lock()  # A descriptor closed under another thread's feet may already be reused.
         with ExitStack() as theirs, ExitStack() as ours:
@@ -40,6 +42,18 @@ class Worker:
             self.tree = _start([theirs.enter_context(far) for _, far in lines])
             ours.pop_all()
         self.channel = Channel(main_line)
+
+    def wait_until_ready(self) -> None:
+        if not self._is_ready:
+            self.channel.socket.settimeout(START_PATIENCE)
+            self.channel.receive()
+            self.channel.socket.settimeout(None)
+            self._is_ready = True
+
+    def send_call(self, call: bytes) -> None:
+        here = Surroundings.here()
+        self.channel.send(None if here == self._surroundings else here, call)
+        self._surroundings = here
 
     def stack(self, *, is_async: bool) -> stacks.Frames | None:
         with self._closing, suppress(OSError):

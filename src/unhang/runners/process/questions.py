@@ -6,7 +6,7 @@ from typing import Any
 
 from unhang.core.durations import Duration
 from unhang.runners.context import CallContext
-from unhang.runners.process.results import ResultPickler
+from unhang.runners.process.results import dumps_result
 
 QUESTIONS = frozenset({"remaining", "heeds_cancel", "progress", "pause", "resume"})
 
@@ -21,7 +21,7 @@ class Questions:
         try:
             return None, getattr(self, question)(*arguments)
         except Exception as error:
-            return ResultPickler().dumps(error.with_traceback(None)), None
+            return dumps_result(error.with_traceback(None)), None
 
     def remaining(self) -> float:
         return self._context.remaining()

@@ -12,7 +12,7 @@ from unhang.core.durations import Duration
 from unhang.runners.context import CallContext
 from unhang.runners.process import stacks
 from unhang.runners.process.channel import Channel
-from unhang.runners.process.results import ResultPickler, portable
+from unhang.runners.process.results import dumps_result, portable
 from unhang.system.workers import workers
 
 STOP = b"s"
@@ -74,7 +74,7 @@ class RemoteContext(CallContext):
             self.cancel()
 
     def progress(self, note: str | None = None, partial: object = None) -> None:
-        self._ask("progress", None if note is None else str(note), ResultPickler().dumps(portable(partial)))
+        self._ask("progress", None if note is None else str(note), dumps_result(portable(partial)))
 
     @contextmanager
     def paused(self, limit: Duration = "1h") -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Pickles a result or an exception for the way back, with the exception's causes and traceback."""
 
+import pickle
 import sys
 import traceback
 import weakref
@@ -12,6 +13,8 @@ MAX_FRAMES = 200  # The innermost of a traceback.
 
 # In a worker: the caller's id for each class that came by value.
 received_classes: "weakref.WeakKeyDictionary[type, int]" = weakref.WeakKeyDictionary()
+
+_SCALARS = (type(None), bool, int, float)
 
 Place = tuple[str, str, int, str]  # Module, file, line, function.
 
@@ -26,11 +29,23 @@ class ResultPickler(Pickler):
         return super().reducer_override(value)
 
 
+class _Trial(Pickler):
+    """Leaves out exceptions, which see to their own parts, and may well lead back to the one that is being tried."""
+
+    def reducer_override(self, value: Any) -> Any:
+        return (tuple, ()) if isinstance(value, BaseException) else super().reducer_override(value)
+
+
+def dumps_result(value: object) -> bytes:
+    if type(value) in _SCALARS:  # The commonest results, and they need no pickler of ours.
+        return pickle.dumps(value)
+    return ResultPickler().dumps(value)
+
+
 def portable(value: object) -> object:
     """The value if it can be pickled, and otherwise the name of its type."""
     try:
-        if not isinstance(value, BaseException):
-            Pickler().dumps(value)
+        _Trial().dumps(value)
     except Exception:
         return f"<{type(value).__name__}>"
     return value
@@ -43,13 +58,14 @@ def _callers_class(key: int) -> type:
 def _reduce_error(error: BaseException) -> tuple[Any, ...]:
     kind = type(error)
     builtin: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins" and hasattr(base, "args"))
-    make, arguments, *rest = error.__reduce__()
+    reduced: Any = error.__reduce__()
+    make, arguments, *rest = reduced
     state = rest[0] if rest else None
     if kind.__reduce__ is builtin.__reduce__:
         # Plain pickle would call the class with `args`, which breaks on any __init__ that takes something else.
-        members = isinstance(error, BaseExceptionGroup)
-        arguments = (error.message, error.exceptions) if members else tuple(map(portable, arguments))  # type: ignore[attr-defined]
-        make, arguments = _bare_error, (kind, builtin, arguments)
+        if isinstance(error, BaseExceptionGroup):
+            arguments = (error.message, error.exceptions)
+        make, arguments = _bare_error, (kind, builtin, tuple(map(portable, arguments)))
     if isinstance(state, dict):
         state = {name: portable(value) for name, value in state.items()}
     places = [

@@ -1,12 +1,11 @@
 """What a new process would inherit, and a warm worker must be told: directory, environment and import path."""
 
-import contextlib
 import importlib
 import os
 import sys
 from typing import Any, NamedTuple
 
-from unhang.runners.tree import markers, raw_environment
+from unhang.runners.tree import markers, raw_environment, working_directory
 
 
 class Surroundings(NamedTuple):
@@ -17,14 +16,11 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def here(cls) -> "Surroundings":
-        cwd = None
-        with contextlib.suppress(OSError):  # It was deleted.
-            cwd = os.getcwd()
-        return cls(cwd, raw_environment(), sys.path[:], sys.argv[:])
+        return cls(working_directory(), raw_environment(), sys.path[:], sys.argv[:])
 
     def adopt(self) -> None:
-        if self.cwd not in (None, Surroundings.here().cwd):
-            os.chdir(str(self.cwd))
+        if self.cwd and self.cwd != working_directory():
+            os.chdir(self.cwd)
         wanted = {os.fsdecode(name): os.fsdecode(value) for name, value in self.environment.items()} | markers()
         for name in os.environ.keys() - wanted.keys():
             del os.environ[name]

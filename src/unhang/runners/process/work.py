@@ -1,7 +1,6 @@
 """A function as the guard's work, run in a worker process."""
 
 import pickle
-import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
@@ -12,67 +11,13 @@ from unhang.core.status import Reason, Status
 from unhang.core.targets import ProcessTarget
 from unhang.runners.context import CallContext
 from unhang.runners.function import FunctionWork
+from unhang.runners.process.attempt import WITHDRAWN, Attempt
 from unhang.runners.process.calls import CallPickler
-from unhang.runners.process.pool import EXIT_PATIENCE, Worker, pool
-from unhang.runners.process.questions import QUESTIONS, Questions
-from unhang.runners.process.surroundings import Surroundings
+from unhang.runners.process.pool import pool
 from unhang.runners.tree import describe_exit
 from unhang.runners.work import Ending
 
-CANCEL_PATIENCE = 1.0  # Seconds before SIGTERM, for a tool that watches for a cancel.
-
-
-class Attempt:
-    """One call in one worker."""
-
-    def __init__(self, worker: Worker, context: CallContext) -> None:
-        self.worker = worker
-        self.sent = False
-        self._questions = Questions(context)
-        # Taken by whichever comes first, the call's end or the order to stop: a late order must not kill the next call.
-        self._undecided = threading.Lock()
-        self._running = threading.Lock()
-        self._running.acquire()
-
-    def converse(self, call: bytes) -> tuple[Any, ...] | None:
-        """The call's last message, or None if the worker died. It is back in the pool, or gone, by then."""
-        message = None
-        try:
-            message = self._exchange(call)
-        except (EOFError, OSError):
-            pass
-        finally:
-            self._questions.close()
-            self._running.release()
-            if not self._undecided.acquire(blocking=False):
-                self.worker.end()
-            elif message is None:
-                self.worker.end(EXIT_PATIENCE)  # Its own exit code says more than our SIGTERM would.
-            else:
-                pool.give_back(self.worker)
-        return message
-
-    def stop(self) -> None:
-        if not self._undecided.acquire(blocking=False):
-            return
-        # Any other tool would only use the time to do what its caller has given up on.
-        if self._questions.tool_heeds_cancel:
-            self.worker.ask_to_stop()
-            if self._running.acquire(timeout=CANCEL_PATIENCE):
-                return
-        self.worker.tree.stop()
-        self.worker.hang_up()
-
-    def _exchange(self, call: bytes) -> tuple[Any, ...]:
-        worker, here = self.worker, Surroundings.here()
-        if worker.surroundings is None:
-            worker.channel.receive()  # A worker that dies before it is ready has provably run nothing.
-        self.sent = True
-        worker.channel.send(None if here == worker.surroundings else here, call)
-        worker.surroundings = here
-        while (message := worker.channel.receive())[0] in QUESTIONS:
-            worker.channel.send(*self._questions.answer(*message))
-        return message
+_STILL_STARTING = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its worker process was still starting.")
 
 
 class ProcessWork(FunctionWork):
@@ -83,8 +28,8 @@ class ProcessWork(FunctionWork):
 
     def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         super().__init__(fn, args, kwargs)
-        self.style = "blocking"
-        self._worker: Worker | None = None
+        self._is_async, self.style = self.style == "async", "blocking"
+        self._attempt: Attempt | None = None
 
     def run(self, context: CallContext) -> Ending:
         try:
@@ -92,22 +37,26 @@ class ProcessWork(FunctionWork):
         except Exception as error:
             return Ending(Status.FAILED, error=self._unpicklable(error))
         try:
-            worker = self._worker = pool.take()
+            worker = pool.take()
         except OSError as error:
             return _not_run(f"No worker process could be started: {error.strerror}.")
-        attempt = Attempt(worker, context)
+        attempt = self._attempt = Attempt(worker, context)
         context.on_cancel(attempt.stop)
         if message := attempt.converse(call):
-            return _ending(*message)
+            return _STILL_STARTING if message is WITHDRAWN else _ending(*message)
         fate = f"The worker process {describe_exit(worker.tree.process.returncode or 0)}"
         if not attempt.sent:
             return _not_run(f"{fate} as it started. Its stderr says why.")
         return Ending(Status.UNKNOWN, reason=Reason.CRASHED, detail=f"{fate}.")
 
+    def withdraw(self) -> Ending | None:
+        return _STILL_STARTING if self._attempt and self._attempt.withdraw() else None
+
     def target(self) -> ProcessTarget | None:
-        if (worker := self._worker) is None:
+        if self._attempt is None:
             return None
-        return ProcessTarget(worker.tree.process.pid, partial(worker.stack, is_async=self.signature.is_async))
+        worker = self._attempt.worker
+        return ProcessTarget(worker.tree.process.pid, partial(worker.stack, is_async=self._is_async))
 
     def _unpicklable(self, error: Exception) -> TypeError:
         culprit = next((name for name, value in self.arguments.items() if not _can_pickle(value)), None)
@@ -152,7 +101,7 @@ def _error(pickled: bytes | None, text: str, kind: str) -> BaseException:
 
 
 def _not_run(why: str) -> Ending:
-    return Ending(Status.FAILED, error=RuntimeError(f"{why} The tool did not run."))
+    return Ending(Status.FAILED, error=RuntimeError(f"{why} The tool did not run."), never_began=True)
 
 
 def _result_lost(why: str) -> Ending:

@@ -15,7 +15,7 @@ from unhang.runners.context import current_context
 from unhang.runners.process import stacks
 from unhang.runners.process.channel import Channel
 from unhang.runners.process.remote import Listener, RemoteContext
-from unhang.runners.process.results import ResultPickler, received_classes
+from unhang.runners.process.results import dumps_result, received_classes
 from unhang.runners.process.surroundings import Surroundings
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class Server:
             context.close()
             _flush()
         try:
-            return "returned", ResultPickler().dumps(value)
+            return "returned", dumps_result(value)
         except BaseException as error:
             return "unsendable", _text(error)
 
@@ -120,7 +120,7 @@ def _raised(error: BaseException) -> Message:
     BaseException.with_traceback(error, trace)
     pickled = None
     with suppress(Exception):
-        pickled = ResultPickler().dumps(error)
+        pickled = dumps_result(error)
     return "raised", pickled, _text(error), str(classify(error))
 
 

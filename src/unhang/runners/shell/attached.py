@@ -27,7 +27,8 @@ class AttachedWork(ShellWork):
     def __init__(self, command: Sequence[str]) -> None:
         super().__init__(command)
         self.arguments = {**self.arguments, "input": _input_identity()}
-        self.interrupted = False
+        self.own_code: int | None = None  # Of the last try, if it exited by itself.
+        self._interrupted = False
         self._tree: Tree | None = None
         self._unsent: list[int] = []
 
@@ -37,12 +38,13 @@ class AttachedWork(ShellWork):
                 signal.signal(number, self._on_signal)
 
     def run(self, context: CallContext) -> Ending:
-        if self.interrupted:
+        if self._interrupted:
             return Ending(Status.FAILED, error=InterruptedError("A signal came first, so the command was not started."))
+        self.own_code = None
         return super().run(context)
 
     def _on_signal(self, number: int, _frame: object) -> None:
-        self.interrupted |= number in _INTERRUPTS
+        self._interrupted |= number in _INTERRUPTS
         if number not in self._unsent:
             self._unsent.append(number)
         self._send_signals()
@@ -79,7 +81,9 @@ class AttachedWork(ShellWork):
 
     def _ending(self, result: ShellResult, code: int) -> Ending:
         ending = super()._ending(result, code)
-        if self.interrupted and code != 0:  # An error that the signal provoked proves nothing about the work.
+        if ending.status is not Status.UNKNOWN:
+            self.own_code = code
+        if self._interrupted and code != 0:  # An error that the signal provoked proves nothing about the work.
             return Ending(Status.UNKNOWN, result, Reason.CANCELLED, detail=ending.detail)
         return ending
 

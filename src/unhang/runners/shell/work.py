@@ -14,7 +14,7 @@ from unhang.runners.context import CallContext
 from unhang.runners.shell.capture import Capture
 from unhang.runners.shell.environment import unattended
 from unhang.runners.shell.pump import discard_from_now_on, pump
-from unhang.runners.tree import Tree, describe_exit
+from unhang.runners.tree import Tree, describe_exit, working_directory
 from unhang.runners.work import Ending, Work
 
 Path = str | os.PathLike[str]
@@ -68,14 +68,15 @@ class ShellWork(Work):
         self._env = None if env is None else _checked_env(env)
         self._input = input.encode(errors="surrogateescape") if isinstance(input, str) else input
         self._attempt: Attempt | None = None
-        self.arguments = {"command": self.command, "cwd": self._cwd or _here(), "env": self._env, "input": input}
+        where = self._cwd or working_directory()
+        self.arguments = {"command": self.command, "cwd": where, "env": self._env, "input": input}
 
     def run(self, context: CallContext) -> Ending:
         attempt = self._attempt = Attempt()
         try:
             tree = attempt.tree = self._start()
         except (OSError, ValueError) as error:
-            return Ending(Status.FAILED, error=self._explain(error))
+            return Ending(Status.FAILED, error=self._explain(error), never_began=True)
         context.on_cancel(attempt.stop)
         streams = ((1, tree.process.stdout, attempt.stdout), (2, tree.process.stderr, attempt.stderr))
         sinks = {pipe: partial(self._take, context, number, kept) for number, pipe, kept in streams if pipe}
@@ -169,13 +170,6 @@ def _checked_env(env: Mapping[str, str]) -> dict[str, str]:
         if not isinstance(name, str) or not isinstance(value, str | os.PathLike):
             raise TypeError(f"env[{name!r}] must be a string with a string for its name, not {type(value).__name__}.")
     return {name: os.fspath(value) for name, value in env.items()}
-
-
-def _here() -> str | None:
-    try:
-        return os.getcwd()
-    except OSError:  # It was deleted, which does not stop a command from running.
-        return None
 
 
 def _close(pipes: list[IO[bytes]]) -> None:

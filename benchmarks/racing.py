@@ -1,0 +1,63 @@
+"""What the process and shell benchmarks share: timing beside a peer, and counting what timeouts leave behind."""
+
+import gc
+import logging
+import statistics
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+
+from unhang.system.workers import IDLE_SECONDS
+
+BURST = 20  # Calls in a row by one contender, so that each is timed warm and all meet the same noise.
+
+
+def race(contenders, rounds):
+    """Prints each contender's time for a call, and its ratio to the first one's."""
+    times = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, call in contenders.items():
+            for _ in range(BURST):
+                start = time.perf_counter()
+                call()
+                times[name].append(time.perf_counter() - start)
+    medians = {name: statistics.median(each[BURST:]) for name, each in times.items()}
+    peer = next(iter(medians.values()))
+    print("| call | median | 95th percentile | ratio of medians |\n|---|---|---|---|")
+    for name, each in times.items():
+        slow = statistics.quantiles(each[BURST:], n=20)[-1]
+        print(f"| {name} | {medians[name] * 1e6:.0f} µs | {slow * 1e6:.0f} µs | {medians[name] / peer:.2f} |")
+
+
+def leftovers(time_out, count, at_once, strays):
+    """Prints what this process holds before and after `count` calls of `time_out`. `strays()` counts escapees."""
+    logging.getLogger("unhang").disabled = True
+    time_out(-1)
+    before = _census(strays)
+    with ThreadPoolExecutor(at_once) as callers:
+        endings = Counter(f"{each.status}/{each.reason}" for each in callers.map(time_out, range(count)))
+    after = _census(strays)
+    print(f"\n| left over | before | after {count:,} calls: {dict(endings)} |\n|---|---|---|")
+    for name in before:
+        print(f"| {name} | {before[name]} | {after[name]} |")
+
+
+def _census(strays):
+    time.sleep(IDLE_SECONDS + 2)  # Idle threads are kept for reuse this long.
+    gc.collect()
+    me = psutil.Process()
+    children = [child.status() for child in me.children(recursive=True)]
+    return {
+        "child processes": len(children),
+        "zombies": children.count(psutil.STATUS_ZOMBIE),
+        "orphans": strays(),
+        "descriptors": me.num_fds(),
+        "threads": threading.active_count(),
+    }
+
+
+def count_running(argv):
+    return sum(each.info["cmdline"] == argv for each in psutil.process_iter(["cmdline"]))

@@ -1,0 +1,62 @@
+"""`unhang run`: one guarded command, for cron jobs and for agents in other languages."""
+
+import errno
+import sys
+
+import click
+
+from unhang.cli.options import DurationType, config_option, journal_option
+from unhang.core.outcome import Outcome
+from unhang.core.status import Effect, Status
+from unhang.core.wording import for_person
+from unhang.guard import Guard
+from unhang.runners.shell.attached import AttachedWork
+
+# As in timeout(1) and the shells.
+UNKNOWN, REFUSED, CANNOT_RUN, NOT_FOUND = 124, 125, 126, 127
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--tool", default="run_shell", metavar="NAME", show_default=True, help="Its name in config and journal.")
+@click.option("--budget", type=DurationType(off=True), help="How long it may take, such as 90, 5m or off.")
+@click.option(
+    "--effect",
+    type=click.Choice([effect.value for effect in Effect], case_sensitive=False),
+    help="A write, which is the default, is not repeated after a timeout.",
+)
+@config_option
+@journal_option
+@click.argument("command", nargs=-1, required=True)
+def run(
+    tool: str,
+    budget: float | str | None,
+    effect: str | None,
+    config_file: str | None,
+    location: str | None,
+    command: tuple[str, ...],
+) -> None:
+    """Run a command under a deadline.
+
+    Exits with the command's own code, with 124 if its outcome is unknown, or with 125 if it was refused.
+    """
+    work = AttachedWork(command)
+    guard = Guard(config_file, location)
+    keywords = {key: value for key, value in (("budget", budget), ("effect", effect)) if value is not None}
+    policy = guard.engine.policies.resolve(tool, keywords)
+    work.forward_signals()
+    outcome = guard.engine.run(tool, work, policy)
+    if outcome.value is None or outcome.status is Status.UNKNOWN:
+        click.echo(f"unhang: {for_person(outcome)}", err=True)
+    guard.close(wait=policy.grace or 0)
+    sys.exit(_exit_code(outcome, work))
+
+
+def _exit_code(outcome: Outcome, work: AttachedWork) -> int:
+    if outcome.status is Status.REFUSED:
+        return REFUSED
+    if outcome.status is Status.UNKNOWN:
+        # It may yet have exited by itself: within its grace, or on a signal that we forwarded.
+        return UNKNOWN if work.own_code is None else work.own_code
+    if outcome.value is None:
+        return NOT_FOUND if getattr(outcome.error, "errno", None) == errno.ENOENT else CANNOT_RUN
+    return int(outcome.value.returncode)
