@@ -7,6 +7,7 @@ python hangs.py NAME STAGE BUDGET ISOLATION   hangs inside the guard, and prints
 import contextlib
 import hashlib
 import json
+import logging
 import os
 import re
 import socket
@@ -160,6 +161,7 @@ def hang_inside_guard(run, stage, budget, isolation):
 
     import unhang
 
+    logging.disable()
     guard = unhang.Guard(journal="memory")
     guard.call("warm_up", lambda: None, {}, isolation=isolation)  # or a worker's start would be what is diagnosed
     outcome = guard.call(run.__name__, run, {"stage": stage}, budget=budget, effect="read", isolation=isolation)

@@ -98,7 +98,7 @@ def test_without_proc_the_line_and_a_busy_child_are_still_found(start, monkeypat
 
 def test_the_sampler_starts_with_the_first_request_and_again_after_a_fork():
     source = """
-        import os, threading
+        import os, sys, threading
         from tests.diagnosis.probing import in_thread, probed
 
         def verdict():
@@ -108,7 +108,8 @@ def test_the_sampler_starts_with_the_first_request_and_again_after_a_fork():
 
         print(len(os.listdir("/proc/self/task")))
         verdict()
+        print(sys.getswitchinterval(), flush=True)
         os.wait() if os.fork() else verdict()
     """
     done = subprocess.run(python(source), capture_output=True, text=True, timeout=60)
-    assert done.stdout.split() == ["1", "blocked", "blocked"], done.stderr
+    assert done.stdout.split() == ["1", "blocked", "0.005", "blocked"], done.stderr

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from unhang.diagnosis.probe import Probe
+from unhang.diagnosis.probe import Probe, prepare
 
 if TYPE_CHECKING:
     from unhang.diagnosis.outside import diagnose
 
-__all__ = ["Probe", "diagnose"]
+__all__ = ["Probe", "diagnose", "prepare"]
 
 
 def __getattr__(name: str) -> Any:

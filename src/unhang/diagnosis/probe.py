@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import _thread
+import os
+import sys
 import threading
 from collections import deque
 
@@ -11,6 +13,7 @@ from unhang.core.targets import Target
 from unhang.system.forks import reset_after_fork
 
 MAX_QUEUED = 30_000  # requests; three for each call
+LOADING_SWITCH_INTERVAL = 0.0002  # seconds
 NO_SAMPLE = Diagnosis(Verdict.INCONCLUSIVE, summary="cause not known: no sample was taken in time")
 
 
@@ -63,6 +66,7 @@ class Requests:
                 self._started.release()
 
     def _serve(self) -> None:
+        prepare()
         from unhang.diagnosis.sampler import serve
 
         threading.current_thread().name = "unhang-sampler"
@@ -70,3 +74,23 @@ class Requests:
 
 
 _requests = Requests()
+_prepared = threading.Lock()
+
+
+def prepare() -> None:
+    """Loads the code that takes samples, so that the first one is not late. Only the first call does anything."""
+    if not _prepared.acquire(blocking=False):
+        return
+    # Imports let go of the GIL some hundred times. Beside a tool that spins, each would cost 5 ms: the whole budget.
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, LOADING_SWITCH_INTERVAL))
+    hurried = sys.getswitchinterval()
+    try:
+        from unhang.diagnosis import procfs, sampler  # noqa: F401
+
+        procfs.own(os.getpid())
+        if "asyncio" in sys.modules:
+            from unhang.diagnosis import awaits  # noqa: F401
+    finally:
+        if sys.getswitchinterval() == hurried:  # unless the program has set its own meanwhile
+            sys.setswitchinterval(usual)
