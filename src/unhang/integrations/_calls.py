@@ -1,0 +1,142 @@
+"""What every adapter does with a tool call: run it under the guard, and read the outcome."""
+
+import asyncio
+import functools
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from unhang.agents.run import AgentRun
+from unhang.core.outcome import Outcome
+from unhang.core.policy import Policy
+from unhang.core.redaction import printable
+from unhang.core.status import Status
+from unhang.core.wording import late_notice
+from unhang.guard import Guard
+from unhang.guard.declared import declaration_of
+from unhang.guard.policies import NOTHING
+from unhang.integrations._private_loop import run_privately
+from unhang.integrations._runs import Origin, enter_tool, runs
+from unhang.mcp.results import effect_of
+from unhang.runners.context import CallContext
+from unhang.runners.work import Ending, Work
+
+log = logging.getLogger("unhang")
+
+
+class ToolCall(Work):
+    """One call that a framework is about to make.
+
+    `invoke` makes it, adding the idempotency key that it is given, if any, to the arguments. `blocking` says that it
+    runs a plain function, which then needs the guard's thread. `properties` are those of the tool's JSON schema.
+    `delegates` says that the tool is an agent whose own tools are guarded.
+    """
+
+    agent_run: AgentRun
+    home: asyncio.AbstractEventLoop | None = None
+
+    def __init__(
+        self,
+        name: str,
+        given: Mapping[str, Any],
+        invoke: Callable[[dict[str, str]], Ending | Awaitable[Ending]],
+        origin: Origin,
+        *,
+        function: Callable[..., Any] | None = None,
+        blocking: bool = False,
+        properties: Mapping[str, Any] | None = None,
+        annotations: Any = None,
+        server: str | None = None,
+        delegates: bool = False,
+    ) -> None:
+        self.declaration = self.covers = declaration_of(function)
+        self.name = self.declaration.name if self.declaration else name
+        self.function = self.declaration.fn if self.declaration else None
+        self.origin, self._invoke = origin, invoke
+        self._key: dict[str, str] = {}
+        self.arguments = {**_defaults(properties or {}), **given}
+        # A key is made only for a tool that is known to take it: dropped on the way, it would license a blind repeat.
+        self.parameters = frozenset({*(properties or ()), *given})
+        self.style = "blocking" if blocking else "async"
+        self.movable = function is not None
+        self.scope = server or ""
+        self.hints = {"budget": "off"} if delegates else _hints(annotations)
+
+    def run(self, context: CallContext) -> Ending:
+        enter_tool(self.agent_run)
+        ending = self._invoke(self._key)
+        return ending if isinstance(ending, Ending) else run_privately(ending, context, self.home)
+
+    async def arun(self, context: CallContext) -> Ending:
+        enter_tool(self.agent_run)
+        ending = self._invoke(self._key)
+        return ending if isinstance(ending, Ending) else await ending
+
+    def set_argument(self, name: str, value: str) -> None:
+        super().set_argument(name, value)
+        self._key = {name: value}
+
+
+def run(guard: Guard, call: ToolCall) -> Outcome:
+    call.agent_run = runs.of(guard, call.origin)
+    return guard.engine.run(call.name, call, _policy(guard, call), call.agent_run)
+
+
+async def arun(guard: Guard, call: ToolCall) -> Outcome:
+    call.agent_run, call.home = runs.of(guard, call.origin), asyncio.get_running_loop()
+    return await guard.engine.arun(call.name, call, _policy(guard, call), call.agent_run)
+
+
+def is_plain(function: Callable[..., Any] | None) -> bool:
+    """Whether calling it does the work there and then."""
+    if function is None:
+        return False
+    forms = (function, type(function).__call__)
+    return not any(inspect.iscoroutinefunction(form) or inspect.isasyncgenfunction(form) for form in forms)
+
+
+def has_no_result(outcome: Outcome) -> bool:
+    """If so, the model is shown `for_model()`."""
+    return outcome.status in (Status.UNKNOWN, Status.REFUSED)
+
+
+def result_of(outcome: Outcome) -> Any:
+    """What the framework would have got without us: the result, or the tool's own exception."""
+    if outcome.value is None and outcome.error is not None:
+        raise outcome.error
+    return outcome.value
+
+
+def remarks(outcome: Outcome) -> str:
+    """What the model must hear beside a result. A late one always has remarks, and was made for an earlier call id."""
+    return " ".join(filter(None, (late_notice(outcome), outcome.note)))
+
+
+def _policy(guard: Guard, call: ToolCall) -> Policy:
+    declared = call.declaration.settings if call.declaration else NOTHING
+    policy = guard.engine.policies.resolve(call.name, declared=declared, hints=call.hints)
+    if policy.isolation == "process" and call.declaration is None:
+        _warn_of_isolation(call.name)
+    return policy
+
+
+@functools.lru_cache(maxsize=1000)
+def _warn_of_isolation(name: str) -> None:
+    log.warning(
+        '%s runs in this process despite isolation = "process". Decorate its function with @guard.tool to move it.',
+        printable(name[:200]),
+    )
+
+
+def _defaults(properties: Mapping[str, Any]) -> dict[str, Any]:
+    schemas = properties.items()
+    return {name: schema["default"] for name, schema in schemas if isinstance(schema, dict) and "default" in schema}
+
+
+def _hints(annotations: Any) -> Mapping[str, Any]:
+    """MCP annotations come as a model or a dictionary, in the protocol's spelling or in Python's."""
+    found = dict(annotations or ())
+    spellings = {"read_only_hint": "readOnlyHint", "idempotent_hint": "idempotentHint"}
+    effect = effect_of({spellings.get(name, name): value for name, value in found.items()})
+    return {"effect": effect} if effect else NOTHING

@@ -1,0 +1,156 @@
+"""Google ADK: `App(..., plugins=[GuardPlugin(guard)])`."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from unhang.core.outcome import Outcome
+from unhang.guard import Guard
+from unhang.integrations import _calls, _endings, _needs
+from unhang.integrations._calls import ToolCall
+from unhang.integrations._private_loop import on_worker
+from unhang.integrations._runs import Origin
+from unhang.mcp.results import text_of
+from unhang.runners.work import Ending
+
+with _needs.importing("adk"):
+    from google.adk.plugins import BasePlugin
+    from google.adk.tools import BaseTool, ToolContext
+    from google.adk.tools.agent_tool import AgentTool
+    from google.adk.tools.transfer_to_agent_tool import TransferToAgentTool
+    from google.adk.utils._sync_runner import is_sync_wrapped, use_sync_callable_runner
+
+__all__ = ["GuardPlugin"]
+
+_NAME = "unhang"
+
+
+class GuardPlugin(BasePlugin):
+    """Guards every tool of an app: of its agents, its sub-agents and its workflows' tool nodes."""
+
+    def __init__(self, guard: Guard | None = None) -> None:
+        super().__init__(_NAME)
+        self._guard = guard or Guard()
+
+    async def before_tool_callback(
+        self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext
+    ) -> None:
+        """Only prepares the tool. Running it from here would skip later vetoes and the request for confirmation.
+
+        This is the one callback on every path to a tool: a call resumed after confirmation makes no model call.
+        """
+        run: Any = tool.run_async
+        if isinstance(tool, TransferToAgentTool) or (isinstance(run, _GuardedRun) and run.tool is tool):
+            return
+        if isinstance(run, _GuardedRun):  # Toolsets copy tools, and this came along from the original.
+            del tool.run_async
+        tool.run_async = _GuardedRun(tool, tool.run_async)  # type: ignore[method-assign]
+
+
+@dataclass
+class _GuardedRun:
+    """Stays on the tool, which other apps may share: each call looks for the plugin of its own app."""
+
+    tool: BaseTool
+    run: Callable[..., Awaitable[Any]]
+
+    async def __call__(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
+        plugin = isinstance(tool_context, ToolContext) and _plugin_of(tool_context)
+        if not isinstance(plugin, GuardPlugin):
+            return await self.run(args=args, tool_context=tool_context)
+        outcome = await _calls.arun(plugin._guard, self._tool_call(args, tool_context))
+        if _calls.has_no_result(outcome):
+            return {"error": outcome.for_model()}
+        return self._reply(outcome, tool_context)
+
+    def _tool_call(self, args: dict[str, Any], tool_context: ToolContext) -> ToolCall:
+        function = getattr(self.tool, "func", None)
+        mcp_tool = getattr(self.tool, "raw_mcp_tool", None)
+        blocking = _calls.is_plain(function) or is_sync_wrapped(function)
+        # ADK runs a generator as a node, which belongs to the caller's loop. Only its steps can leave.
+        streams = inspect.isgeneratorfunction(function)
+        runner = partial(_run_plain, on_worker if streams else asyncio.to_thread)
+
+        async def invoke(key: dict[str, str]) -> Ending:
+            with use_sync_callable_runner(runner) if blocking else nullcontext():
+                result = await self.run(args=args | key, tool_context=tool_context)
+            return _judge(result, tool_context)
+
+        return ToolCall(
+            self.tool.name,
+            args,
+            invoke,
+            _origin(tool_context),
+            function=function,
+            blocking=blocking and not streams,
+            properties=_properties(function, mcp_tool),
+            annotations=mcp_tool and mcp_tool.annotations,
+            delegates=isinstance(self.tool, AgentTool) and self.tool.include_plugins,
+        )
+
+    def _reply(self, outcome: Outcome, tool_context: ToolContext) -> Any:
+        result, made_in = _calls.result_of(outcome)
+        if made_in is not tool_context:
+            _carry_over(made_in, tool_context)
+        # A long-running tool answers nothing now, and its response comes later.
+        if not (remarks := _calls.remarks(outcome)) or (self.tool.is_long_running and not result):
+            return result
+        return {**(result if isinstance(result, dict) else {"result": result}), _NAME: remarks}
+
+
+def _plugin_of(tool_context: ToolContext) -> BasePlugin | None:
+    return tool_context.get_invocation_context().plugin_manager.get_plugin(_NAME)
+
+
+async def _run_plain(
+    move: Callable[..., Awaitable[Any]], function: Callable[..., Any], arguments: dict[str, Any]
+) -> Any:
+    """ADK would run it on the loop, or in a pool that keeps the process from exiting."""
+
+    def run() -> Any:
+        with use_sync_callable_runner(None):
+            return function(**arguments)
+
+    return await move(run)
+
+
+def _properties(function: Callable[..., Any] | None, mcp_tool: Any) -> dict[str, Any] | None:
+    if mcp_tool is not None:
+        return mcp_tool.model_dump(by_alias=True)["inputSchema"].get("properties")  # type: ignore[no-any-return]
+    try:
+        parameters = inspect.signature(function).parameters.values()  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return None
+    return {one.name: {} if one.default is one.empty else {"default": one.default} for one in parameters}
+
+
+def _origin(tool_context: ToolContext) -> Origin:
+    session = tool_context.session
+    events = (event for event in session.events if event.invocation_id == tool_context.invocation_id)
+    step = sum(1 for event in events if event.get_function_calls())
+    # Two users may each have a session with this id.
+    return Origin(tool_context.agent_name, f"{session.app_name}/{session.user_id}/{session.id}", step, named=True)
+
+
+def _judge(result: Any, tool_context: ToolContext) -> Ending:
+    value, actions = (result, tool_context), tool_context.actions
+    if actions.requested_tool_confirmations or actions.requested_auth_configs:
+        return _endings.paused(value)
+    if isinstance(result, dict) and result.get("isError") is True:
+        return _endings.errored(value, text_of(result))
+    if isinstance(result, dict) and result.keys() == {"error"} and result["error"]:
+        return _endings.errored(value, str(result["error"]))
+    return _endings.answered(value, result)
+
+
+def _carry_over(earlier: ToolContext, now: ToolContext) -> None:
+    """What a late tool did to its context came after that call's event was saved, so it goes with this one."""
+    now.state.update(earlier.actions.state_delta)
+    now.actions.artifact_delta.update(earlier.actions.artifact_delta)
+    for name in ("transfer_to_agent", "escalate", "skip_summarization"):
+        if value := getattr(earlier.actions, name):
+            setattr(now.actions, name, value)

@@ -1,0 +1,141 @@
+"""Pydantic AI: `Agent(..., capabilities=[GuardCapability(guard)])`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, replace
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+from unhang.core.outcome import Outcome
+from unhang.core.status import Status
+from unhang.guard import Guard
+from unhang.integrations import _calls, _endings, _needs
+from unhang.integrations._calls import ToolCall
+from unhang.integrations._runs import Origin
+from unhang.runners.work import Ending
+
+with _needs.importing("pydantic-ai"):
+    from pydantic_ai import Agent, ModelRetry, RunContext, ToolReturn
+    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+    from pydantic_ai.exceptions import ToolFailed
+    from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+    from pydantic_ai.toolsets.combined import _CombinedToolsetTool
+    from pydantic_ai.toolsets.function import FunctionToolsetTool
+
+__all__ = ["GuardCapability"]
+
+T = TypeVar("T")
+CallFunc = Callable[[dict[str, Any], RunContext[Any]], Awaitable[Any]]
+
+
+class GuardCapability(AbstractCapability[Any]):
+    """Guards every tool of an agent."""
+
+    def __init__(self, guard: Guard | None = None) -> None:
+        super().__init__()
+        for kind, names in ((_CombinedToolsetTool, ["source_tool"]), (FunctionToolsetTool, ["call_func", "is_async"])):
+            _needs.require("pydantic-ai", SimpleNamespace(**kind.__dataclass_fields__, __name__=kind.__name__), *names)
+        self._guard = guard or Guard()
+
+    @classmethod
+    def get_serialization_name(cls) -> str | None:
+        return None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return _GuardedToolset(toolset, self._guard)
+
+
+@dataclass
+class _GuardedToolset(WrapperToolset[Any]):
+    """Below the hooks of other capabilities, so that they stay on the caller's loop and a wait there is not timed."""
+
+    guard: Guard
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        source = _source_of(tool)
+        if isinstance(source, FunctionToolsetTool):
+            call_func = partial(self._call, name, source, source.call_func)
+            return await self.wrapped.call_tool(name, tool_args, ctx, _with_call_func(tool, call_func))
+        return await self._call(name, source, partial(self.wrapped.call_tool, name, tool=tool), tool_args, ctx)
+
+    async def _call(
+        self, name: str, source: ToolsetTool[Any], inner: CallFunc, arguments: dict[str, Any], ctx: RunContext[Any]
+    ) -> Any:
+        is_function = isinstance(source, FunctionToolsetTool)
+        blocking = isinstance(source, FunctionToolsetTool) and not source.is_async
+
+        async def invoke(key: dict[str, str]) -> Ending:
+            try:
+                if blocking:
+                    with Agent.using_thread_executor(_LoopsOwnExecutor()):
+                        result = await inner(arguments | key, ctx)
+                else:
+                    result = await inner(arguments | key, ctx)
+            except (ModelRetry, ToolFailed) as error:
+                # An MCP server's error result comes as one of these, with nothing but its text.
+                if not is_function and (doubt := _endings.in_doubt(error.message)):
+                    return doubt
+                if isinstance(error, ToolFailed) and error.__context__ is None:
+                    return Ending(Status.FAILED, error=error)  # Not raised, so that a loop warning can go with it.
+                raise
+            return _endings.answered(result, result)
+
+        call = ToolCall(
+            name,
+            arguments,
+            invoke,
+            _origin(ctx),
+            function=getattr(getattr(inner, "__self__", None), "function", None),
+            blocking=blocking,
+            properties=source.tool_def.parameters_json_schema.get("properties"),
+            annotations=None if is_function else (source.tool_def.metadata or {}).get("annotations"),
+        )
+        return _reply(await _calls.arun(self.guard, call))
+
+
+class _LoopsOwnExecutor(Executor):
+    """Pydantic AI would use an AnyIO thread, which the interpreter waits for at exit."""
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(asyncio.to_thread(fn, *args, **kwargs), asyncio.get_running_loop())
+
+
+def _source_of(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
+    return _source_of(tool.source_tool) if isinstance(tool, _CombinedToolsetTool) else tool
+
+
+def _with_call_func(tool: Any, call_func: CallFunc) -> Any:
+    if isinstance(tool, _CombinedToolsetTool):
+        return replace(tool, source_tool=_with_call_func(tool.source_tool, call_func))
+    return replace(tool, call_func=call_func)
+
+
+def _origin(ctx: RunContext[Any]) -> Origin:
+    run = "/".join(filter(None, (ctx.user_id, ctx.conversation_id or ctx.run_id)))
+    return Origin((ctx.agent and ctx.agent.name) or "pydantic-ai", run, ctx.run_step, named=True)
+
+
+def _reply(outcome: Outcome) -> Any:
+    if _calls.has_no_result(outcome):
+        # Not ModelRetry: that spends the tool's retries, and the second in a row ends the run.
+        raise ToolFailed(outcome.for_model())
+    if not (remarks := _calls.remarks(outcome)):
+        return _calls.result_of(outcome)
+    try:
+        result = _calls.result_of(outcome)
+    except ToolFailed as error:
+        raise ToolFailed(f"{error.message}\n\n{remarks}") from error
+    if isinstance(result, ToolReturn):
+        return replace(result, return_value=_beside(result.return_value, remarks))
+    return _beside(result, remarks)
+
+
+def _beside(value: Any, remarks: str) -> Any:
+    return f"{value}\n\n{remarks}" if isinstance(value, str) else [value, remarks]

@@ -1,0 +1,210 @@
+"""Strands Agents: `Agent(..., hooks=[GuardHooks(guard)])`."""
+
+import asyncio
+import copy
+import math
+import threading
+import uuid
+import weakref
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from unhang.core.outcome import Outcome
+from unhang.core.status import Reason, Status
+from unhang.guard import Guard
+from unhang.integrations import _calls, _endings, _needs
+from unhang.integrations._calls import ToolCall
+from unhang.integrations._runs import Origin
+from unhang.integrations._relay import Relay
+from unhang.runners.context import current
+from unhang.runners.work import Ending
+
+with _needs.importing("strands"):
+    from strands import Agent
+    from strands.hooks import BeforeNodeCallEvent, BeforeToolCallEvent, HookRegistry
+    from strands.tools.mcp import MCPAgentTool
+    from strands.tools.tools import PythonAgentTool
+    from strands.types._events import ToolInterruptEvent, ToolResultEvent
+    from strands.types.tools import AgentTool, ToolResult, ToolUse
+
+__all__ = ["GuardHooks"]
+
+# `agent.cancel()` sets a threading.Event, which a loop can only poll.
+CANCEL_POLL_SECONDS = 0.05
+_SIGNAL_NAMES = ("cancel_signal", "_cancel_signal")
+_CANCELLED = "The call was cancelled with no result. It may have been carried out."
+
+_name_asked_for: ContextVar[str] = ContextVar("name_asked_for")
+_hooked: weakref.WeakSet[HookRegistry] = weakref.WeakSet()
+_unnamed_runs: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+
+
+class GuardHooks:
+    """Guards every tool of an agent, or of all the agents of a swarm or graph."""
+
+    def __init__(self, guard: Guard | None = None) -> None:
+        sample = PythonAgentTool("sample", {"name": "sample", "description": "", "inputSchema": {}}, print)  # type: ignore[arg-type]
+        _needs.require("strands", sample, "_tool_func")
+        self._guard = guard or Guard()
+
+    def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
+        if registry in _hooked:
+            return
+        _hooked.add(registry)
+        registry.add_callback(BeforeToolCallEvent, _note_name, order=-math.inf)
+        # Last of all, so that we guard the tool which other hooks have chosen.
+        registry.add_callback(BeforeToolCallEvent, self._guard_tool, order=math.inf)
+        registry.add_callback(BeforeNodeCallEvent, self._guard_node)
+
+    def _guard_node(self, event: BeforeNodeCallEvent) -> None:
+        executor = event.source.nodes[event.node_id].executor  # type: ignore[attr-defined]
+        if isinstance(hooks := getattr(executor, "hooks", None), HookRegistry):
+            self.register_hooks(hooks)
+
+    def _guard_tool(self, event: BeforeToolCallEvent) -> None:
+        tool = _chosen_tool(event)
+        if tool is None or tool.tool_type == "structured_output":
+            return
+        if delegate := _delegate_of(tool):
+            self.register_hooks(delegate.hooks)
+        # A copy and not a wrapper: Strands and other hooks go by the tool's class.
+        event.selected_tool = copy.copy(tool)
+        event.selected_tool.stream = partial(self._stream, tool, event.agent)  # type: ignore[method-assign]
+
+    async def _stream(
+        self, tool: AgentTool, agent: Any, tool_use: ToolUse, invocation_state: dict[str, Any], **kwargs: Any
+    ) -> AsyncGenerator[Any, None]:
+        relay = Relay()
+
+        async def invoke(key: dict[str, str]) -> Ending:
+            keyed: ToolUse = {**tool_use, "input": {**tool_use["input"], **key}} if key else tool_use
+            return self._judge(await _last_event(tool.stream(keyed, invocation_state, **kwargs), relay))
+
+        function = getattr(tool, "_tool_func", None)
+        call = ToolCall(
+            tool.tool_name,
+            tool_use["input"] if isinstance(tool_use["input"], dict) else {"input": tool_use["input"]},
+            invoke,
+            _origin(agent),
+            function=function,
+            # The MCP client has a loop of its own. Waiting for it on a thread outlasts the loop of one `agent("...")`.
+            blocking=isinstance(tool, MCPAgentTool) or _calls.is_plain(function),
+            properties=tool.tool_spec.get("inputSchema", {}).get("json", {}).get("properties"),
+            annotations=_annotations(tool),
+            delegates=_delegate_of(tool) is not None,
+        )
+        waiting = asyncio.create_task(_calls.arun(self._guard, call))
+        signal = _cancel_signal(agent, kwargs.get("_tool_context"))
+        async with aclosing(_events_until_done(waiting, relay, signal)) as events:
+            async for event in events:
+                yield event
+        if not waiting.done() or waiting.cancelled():
+            yield ToolResultEvent(_error(tool_use, _CANCELLED, cancelled=True))
+        elif (event := _final_event(waiting.result(), tool_use)) is not None:
+            yield event
+
+    def _judge(self, event: object) -> Ending:
+        if isinstance(event, ToolInterruptEvent):
+            return _endings.paused(event)
+        if not isinstance(event, ToolResultEvent):
+            return Ending(Status.FAILED, detail="It gave no result")
+        result = event.tool_result
+        if event.exception is not None:
+            ending = self._guard.engine.ending_for(event.exception)
+            return (
+                ending if ending.status is Status.UNKNOWN else replace(ending, value=event, text="", control_flow=False)
+            )
+        if result.get("status") != "error":
+            return _endings.answered(event, result.get("content"))
+        text = "\n".join(block.get("text", "") for block in result.get("content", ()))
+        if result.get("cancelled"):
+            return Ending(Status.UNKNOWN, reason=Reason.CANCELLED, detail=text)
+        return _endings.errored(event, text)
+
+
+def _chosen_tool(event: BeforeToolCallEvent) -> AgentTool | None:
+    """If a hook has changed only the name of the call, Strands looks the tool up again. It cannot once we replace it."""
+    registry = event.agent.tool_registry
+    tools = {**registry.registry, **registry.dynamic_tools}
+    asked = _name_asked_for.get()
+    if asked != event.tool_use["name"] and event.selected_tool is tools.get(asked):
+        return tools.get(event.tool_use["name"])
+    return event.selected_tool
+
+
+def _note_name(event: BeforeToolCallEvent) -> None:
+    _name_asked_for.set(event.tool_use["name"])
+
+
+def _delegate_of(tool: AgentTool) -> Agent | None:
+    agent = getattr(tool, "agent", None) if tool.tool_type == "agent" else None
+    return agent if isinstance(agent, Agent) else None
+
+
+def _annotations(tool: AgentTool) -> object:
+    return tool.mcp_tool.annotations if isinstance(tool, MCPAgentTool) else None
+
+
+def _origin(agent: Any) -> Origin:
+    session = getattr(getattr(agent, "_session_manager", None), "session_id", None)
+    metrics = getattr(agent, "event_loop_metrics", None)
+    run = session or _unnamed_runs.setdefault(agent, uuid.uuid4().hex)
+    return Origin(agent.name, run, metrics and metrics.cycle_count, named=session is not None)
+
+
+def _cancel_signal(agent: Any, tool_context: Any) -> threading.Event:
+    # A background task has a signal of its own, in its context. Older versions have only the agent's private one.
+    signals = (getattr(holder, name, None) for holder in (tool_context, agent) for name in _SIGNAL_NAMES)
+    return next(filter(None, signals))
+
+
+async def _last_event(stream: AsyncGenerator[Any, None], relay: Relay) -> object:
+    """Relays what a tool streams, and returns its result or its interrupt."""
+    last = None
+    async with aclosing(stream):
+        async for last in stream:
+            if isinstance(last, ToolResultEvent | ToolInterruptEvent):
+                return last
+            current().progress()
+            await relay.send(last)
+    # A custom tool's result is the last thing that it yields.
+    return ToolResultEvent(last) if isinstance(last, dict) and "content" in last else None
+
+
+async def _events_until_done(
+    waiting: asyncio.Task[Outcome], relay: Relay, cancel: threading.Event
+) -> AsyncGenerator[object, None]:
+    event = asyncio.create_task(relay.receive())
+    try:
+        while not (waiting.done() or cancel.is_set()) or event.done():
+            await asyncio.wait((waiting, event), timeout=CANCEL_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            if event.done():
+                yield event.result()
+                event = asyncio.create_task(relay.receive())
+    finally:
+        relay.close()
+        event.cancel()
+        waiting.cancel()
+
+
+def _final_event(outcome: Outcome, tool_use: ToolUse) -> object:
+    if _calls.has_no_result(outcome):
+        return ToolResultEvent(_error(tool_use, outcome.for_model()))
+    event = _calls.result_of(outcome)
+    if isinstance(event, ToolInterruptEvent):
+        return ToolInterruptEvent(tool_use, event.interrupts)
+    if event is None or not (remarks := _calls.remarks(outcome)):
+        return event
+    content = [*event.tool_result["content"], {"text": remarks}]
+    result: Any = {**event.tool_result, "toolUseId": tool_use["toolUseId"], "content": content}
+    return ToolResultEvent(result, exception=event.exception)
+
+
+def _error(tool_use: ToolUse, text: str, **more: object) -> ToolResult:
+    result: Any = {"toolUseId": tool_use["toolUseId"], "status": "error", "content": [{"text": text}], **more}
+    return result  # type: ignore[no-any-return]
