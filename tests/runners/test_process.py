@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import importlib
 import os
 import re
 import signal
@@ -92,7 +93,7 @@ def test_a_regex_that_holds_the_gil_is_reported_by_its_line_and_killed(call, wor
     assert (outcome.status, outcome.reason) == ("unknown", "deadline")
     assert outcome.diagnosis.where.endswith(f"test_process.py:{backtrack.__code__.co_firstlineno + 1} in backtrack")
     assert_all_end([worker])
-    assert call(lambda: "next").value == "next"
+    assert call(lambda text: text, {"text": "next"}).value == "next"
 
 
 def test_the_whole_tree_goes_though_the_worker_ignores_sigterm(call, worker):
@@ -166,6 +167,20 @@ def test_a_call_whose_worker_is_still_starting_never_runs_and_the_worker_is_kept
     eventually(lambda: pool.pool._idle)
     assert [call(lambda: os.getpid()).value] == pids_in("pids")
     assert not Path("effect").exists()
+
+
+def test_a_budget_shorter_than_the_tools_import_does_not_fail_for_ever(call, worker, tmp_path, monkeypatch):
+    source = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\ndef pid(): return os.getpid()"
+    (tmp_path / "heavy.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("go").touch()
+    heavy = importlib.import_module("heavy")
+    Path("go").unlink()
+    idle = len(pool.pool._idle)
+    assert call(heavy.pid, budget=0.5).status == "refused"
+    Path("go").touch()
+    eventually(lambda: len(pool.pool._idle) == idle)
+    assert call(heavy.pid).value == worker
 
 
 def test_a_worker_that_hangs_as_it_starts_is_given_up(call, tmp_path, monkeypatch):

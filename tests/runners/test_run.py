@@ -38,6 +38,10 @@ def test_two_streams_bound_for_one_place_keep_their_order():
         assert run.stdout.read() == b"out\nerr\n" * 200
 
 
+def test_closed_streams_do_no_harm():
+    assert subprocess.call(["sh", "-c", 'exec "$@" <&- >&-', "sh", *UNHANG, "run", "sh", "-c", "cat && echo"]) == 0
+
+
 def test_a_terminal_is_not_passed_on():
     ours, theirs = pty.openpty()
     with open(ours), open(theirs):
@@ -48,7 +52,7 @@ def test_a_timeout_is_124_and_its_repeat_125_until_it_is_resolved():
     command = ["run", "--tool", "backup", "--budget", "1s", "--", "sh", "-c", "echo $$ >> pids; [ -e go ] || sleep 300"]
     first = unhang(*command)
     assert (first.returncode, first.stdout) == (124, "")
-    assert "backup gave no result" in first.stderr
+    assert first.stderr.count("backup gave no result") == 1
     assert not alive(*pids_in("pids"))
     repeat = unhang(*command)
     assert (repeat.returncode, len(pids_in("pids"))) == (125, 1)
@@ -132,6 +136,7 @@ def test_a_reader_that_leaves_ends_the_command():
         (["--", "no-such-program"], 127, "The program no-such-program was not found"),
         (["--", "/etc/passwd"], 126, "executable"),
         (["--budget", "soon", "true"], 2, "--budget is not a duration"),
+        ([""], 2, "is empty"),
         ([], 2, "Missing argument"),
     ],
 )

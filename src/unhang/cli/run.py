@@ -1,12 +1,14 @@
 """`unhang run`: one guarded command, for cron jobs and for agents in other languages."""
 
 import errno
+import logging
 import sys
 
 import click
 
 from unhang.cli.options import DurationType, config_option, journal_option
 from unhang.core.outcome import Outcome
+from unhang.core.problems import UnhangError
 from unhang.core.status import Effect, Status
 from unhang.core.wording import for_person
 from unhang.guard import Guard
@@ -39,6 +41,10 @@ def run(
 
     Exits with the command's own code, with 124 if its outcome is unknown, or with 125 if it was refused.
     """
+    if not command[0]:
+        raise UnhangError("The name of the program is empty. Give the command after --, as in: unhang run -- make test")
+    # The outcome is reported below, and before we exit, which the log does not promise.
+    logging.getLogger("unhang").addFilter(lambda record: getattr(record, "kind", None) not in ("unknown", "refused"))
     work = AttachedWork(command)
     guard = Guard(config_file, location)
     keywords = {key: value for key, value in (("budget", budget), ("effect", effect)) if value is not None}

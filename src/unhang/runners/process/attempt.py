@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from unhang.runners.context import CallContext
+from unhang.runners.process.channel import READY
 from unhang.runners.process.pool import EXIT_PATIENCE, Worker, pool
 from unhang.runners.process.questions import QUESTIONS, Questions
 
@@ -24,12 +25,12 @@ class Attempt:
         self._running = threading.Lock()
         self._running.acquire()
 
-    def converse(self, call: bytes) -> tuple[Any, ...] | None:
+    def converse(self, call: bytes, modules: set[str]) -> tuple[Any, ...] | None:
         """The call's last message, or None if the worker died. It is back in the pool, or gone, by then."""
         message = None
         try:
             with suppress(EOFError, OSError):
-                message = self._exchange(call)
+                message = self._exchange(call, modules)
         finally:
             self.withdraw()
             self._questions.close()
@@ -57,12 +58,13 @@ class Attempt:
         self.worker.tree.stop()
         self.worker.hang_up()
 
-    def _exchange(self, call: bytes) -> tuple[Any, ...]:
-        self.worker.wait_until_ready()
+    def _exchange(self, call: bytes, modules: set[str]) -> tuple[Any, ...]:
+        if (reply := self.worker.prepare(modules)) != READY:
+            return reply
         if not self._unsent.acquire(blocking=False):
             return WITHDRAWN
         self.sent = True
-        self.worker.send_call(call)
+        self.worker.send_order(call)
         channel = self.worker.channel
         while (message := channel.receive())[0] in QUESTIONS:
             channel.send(*self._questions.answer(*message))

@@ -9,8 +9,9 @@ import marshal
 import pickle
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import accumulate
 from pkgutil import resolve_name
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -45,40 +46,53 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class CallPickler(Pickler):
     def __init__(self) -> None:
         super().__init__()
+        self.modules: set[str] = set()  # What the worker has to import.
         self._classes: dict[int, type] = {}
 
     def dumps_call(self, *call: object) -> bytes:
         return self.dumps((*call, self._classes))  # Last, so it is full by the time that it is pickled.
 
     def reducer_override(self, value: Any) -> Any:
-        # cloudpickle's own helpers are most of what a function that goes by value refers to.
-        if type(value) is FunctionType and value.__module__ == "cloudpickle.cloudpickle":
-            return NotImplemented
+        if isinstance(value, ModuleType):
+            self._goes_by_name(value)
         if not isinstance(value, (FunctionType, type)):
             return super().reducer_override(value)
+        if type(value) is FunctionType and value.__module__ == "cloudpickle.cloudpickle":
+            return NotImplemented  # These helpers are most of what a function that goes by value refers to.
         module = sys.modules.get(value.__module__)
-        if module is None or value.__module__ == "__main__":
-            reduced = super().reducer_override(value)
-        elif not _importable(module):
-            reduced = self._by_value(module, value)
-        elif isinstance(value, FunctionType) and (depth := _depth_under_decorators(module, value)):
+        named = module and "<" not in value.__qualname__ and self._goes_by_name(module)
+        if module and named and isinstance(value, FunctionType) and (depth := _depth_under_decorators(module, value)):
             return _undecorated, (f"{value.__module__}:{value.__qualname__}", depth)
-        else:
-            reduced = super().reducer_override(value)
+        reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented:
             self._classes[id(value)] = sent_classes[id(value)] = value
         return reduced
 
-    def _by_value(self, module: ModuleType, value: object) -> Any:
-        cloudpickle.register_pickle_by_value(module)
-        return super().reducer_override(value)
+    def _goes_by_name(self, module: ModuleType) -> bool:
+        name = module.__name__
+        if name in self.modules:
+            return True
+        if name == "__main__" or sys.modules.get(name) is not module:
+            return False
+        if not _importable(module):
+            cloudpickle.register_pickle_by_value(module)
+        if not cloudpickle.list_registry_pickle_by_value().isdisjoint(_with_packages(name)):
+            return False
+        self.modules.add(name)
+        return True
+
+
+def _with_packages(name: str) -> Iterator[str]:
+    return accumulate(name.split("."), lambda package, part: f"{package}.{part}")
 
 
 def _importable(module: ModuleType) -> bool:
     spec = getattr(module, "__spec__", None)
     if getattr(spec, "_initializing", False):
         return False  # It calls a tool while it is being imported, and would do so again in the worker.
-    return not getattr(spec, "has_location", False) or _on_path(module.__name__, tuple(sys.path))
+    if spec is None:  # Made by hand: by a package that the worker imports too, or else out of its reach.
+        return "." in module.__name__
+    return not spec.has_location or _on_path(module.__name__, tuple(sys.path))
 
 
 @lru_cache(maxsize=1024)

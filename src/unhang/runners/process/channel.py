@@ -1,13 +1,13 @@
 """Messages between the caller's process and a worker.
 
-The caller sends one call, and then only answers until the call's last message. Users' objects travel inside a message
-as bytes, so one that cannot be unpickled never breaks the conversation.
+The caller sends one order, and then only answers until the worker's last message. Users' objects travel inside a
+message as bytes, so one that cannot be unpickled never breaks the conversation.
 
-    a call            (surroundings or None, call)
+    an order          (surroundings or None, a list of modules to import, or a call)
     an answer         (error or None, value)
-    the first message ("ready",)
     a question        (method of `Questions`, *arguments)
-    a last message    ("returned", value), ("raised", error, text, kind), ("unloadable", text) or ("unsendable", text)
+    a last message    ("ready",), ("returned", value), ("raised", error, text, kind), ("unloadable", text)
+                      or ("unsendable", text)
 """
 
 import pickle
@@ -16,6 +16,7 @@ import struct
 from typing import Any
 
 MAX_PICKLE = 1024**3  # Bytes of a call, or of a result.
+READY = ("ready",)
 
 _CHUNK = 64 * 1024
 _HEADER = struct.Struct("!Q")

@@ -10,10 +10,11 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 from functools import partial
+from typing import Any
 from weakref import WeakSet
 
 from unhang.runners.process import stacks
-from unhang.runners.process.channel import Channel
+from unhang.runners.process.channel import READY, Channel
 from unhang.runners.process.remote import STOP
 from unhang.runners.process.surroundings import Surroundings
 from unhang.runners.tree import Tree
@@ -32,7 +33,7 @@ _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from unhang.runners.process.wor
 
 class Worker:
     def __init__(self) -> None:
-        self._is_ready = False
+        self._imported: set[str] | None = None
         self._surroundings: Surroundings | None = None  # As it was last told.
         self.idle_since = 0.0
         self._closing = threading.Lock()  # A descriptor closed under another thread's feet may already be reused.
@@ -43,16 +44,21 @@ class Worker:
             ours.pop_all()
         self.channel = Channel(main_line)
 
-    def wait_until_ready(self) -> None:
-        if not self._is_ready:
-            self.channel.socket.settimeout(START_PATIENCE)
-            self.channel.receive()
-            self.channel.socket.settimeout(None)
-            self._is_ready = True
+    def prepare(self, modules: set[str]) -> tuple[Any, ...]:
+        """Waits for it to start and to import `modules`. This is apart from the call, which has provably not begun."""
+        if self._imported is not None and modules <= self._imported:
+            return READY
+        self.channel.socket.settimeout(START_PATIENCE)
+        self.send_order(sorted(modules))
+        reply = self.channel.receive()
+        self.channel.socket.settimeout(None)
+        if reply == READY:
+            self._imported = modules | (self._imported or set())
+        return reply
 
-    def send_call(self, call: bytes) -> None:
+    def send_order(self, order: list[str] | bytes) -> None:
         here = Surroundings.here()
-        self.channel.send(None if here == self._surroundings else here, call)
+        self.channel.send(None if here == self._surroundings else here, order)
         self._surroundings = here
 
     def stack(self, *, is_async: bool) -> stacks.Frames | None:

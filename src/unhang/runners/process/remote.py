@@ -42,15 +42,21 @@ class Listener:
 
 
 class RemoteContext(CallContext):
-    def __init__(self, channel: Channel, listener: Listener, call_id: str | None, key: str | None) -> None:
+    def __init__(
+        self, channel: Channel, listener: Listener, call_id: str | None, key: str | None, origin: bytes
+    ) -> None:
         self.coroutine: object = None
         self._channel = channel
         self._listener = listener
-        self._id, self._key = call_id, key
+        self._id, self._key, self._pickled_origin = call_id, key, origin
         self._serving: int | None = os.getpid()
         self._talking = threading.Lock()
         self._cancelled = False
         self._callbacks: list[Callable[[], object]] = []
+
+    @property
+    def _origin(self) -> Any:
+        return pickle.loads(self._pickled_origin)  # Only now: it takes imports that most tools never need.
 
     @property
     def id(self) -> str | None:

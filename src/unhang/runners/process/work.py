@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -23,8 +22,6 @@ _STILL_STARTING = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its
 class ProcessWork(FunctionWork):
     movable = False
     killable = True
-    # Entered around the tool in the worker, for what the guard's own context variables hold. It must be picklable.
-    carried: Callable[[], AbstractContextManager[object]] | None = None
 
     def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         super().__init__(fn, args, kwargs)
@@ -32,8 +29,9 @@ class ProcessWork(FunctionWork):
         self._attempt: Attempt | None = None
 
     def run(self, context: CallContext) -> Ending:
+        pickler, about = CallPickler(), (context.id, context.key, pickle.dumps(context._origin))
         try:
-            call = CallPickler().dumps_call(self.fn, self.args, self.kwargs, self.carried, context.id, context.key)
+            call = pickler.dumps_call(self.fn, self.args, self.kwargs, about)
         except Exception as error:
             return Ending(Status.FAILED, error=self._unpicklable(error))
         try:
@@ -42,11 +40,11 @@ class ProcessWork(FunctionWork):
             return _not_run(f"No worker process could be started: {error.strerror}.")
         attempt = self._attempt = Attempt(worker, context)
         context.on_cancel(attempt.stop)
-        if message := attempt.converse(call):
+        if message := attempt.converse(call, pickler.modules):
             return _STILL_STARTING if message is WITHDRAWN else _ending(*message)
         fate = f"The worker process {describe_exit(worker.tree.process.returncode or 0)}"
         if not attempt.sent:
-            return _not_run(f"{fate} as it started. Its stderr says why.")
+            return _not_run(f"{fate} as it started: see its stderr.")
         return Ending(Status.UNKNOWN, reason=Reason.CRASHED, detail=f"{fate}.")
 
     def withdraw(self) -> Ending | None:

@@ -7,13 +7,14 @@ import pickle
 import socket
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from unhang.runners.context import current_context
 from unhang.runners.process import stacks
-from unhang.runners.process.channel import Channel
+from unhang.runners.process.channel import READY, Channel
 from unhang.runners.process.remote import Listener, RemoteContext
 from unhang.runners.process.results import dumps_result, received_classes
 from unhang.runners.process.surroundings import Surroundings
@@ -32,7 +33,6 @@ def main() -> None:
         reconfigure(line_buffering=True)  # A kill would lose what was still in the buffer.
     server = Server(channel, listener)
     with main_line, side_line, suppress(EOFError, OSError):  # The caller's process has let us go.
-        channel.send("ready")
         while True:
             channel.send(*server.serve(*channel.receive()))
 
@@ -56,16 +56,23 @@ class Server:
         self._wanted = Surroundings.here()
         self._adopted: Surroundings | None = None
 
-    def serve(self, surroundings: Surroundings | None, call: bytes) -> Message:
+    def serve(self, surroundings: Surroundings | None, order: list[str] | bytes) -> Message:
         try:
             self._settle_in(surroundings)
-            fn, args, kwargs, carried, call_id, key, classes = pickle.loads(call)
+            if isinstance(order, list):
+                for module in order:
+                    import_module(module)
+                return READY
+            fn, args, kwargs, about, classes = pickle.loads(order)
         except BaseException as error:  # Importing the tool's module can raise anything.
             return "unloadable", _text(error)
         received_classes.update({kind: number for number, kind in classes.items()})
-        context = self._listener.context = RemoteContext(self._channel, self._listener, call_id, key)
+        return self._call(lambda: fn(*args, **kwargs), RemoteContext(self._channel, self._listener, *about))
+
+    def _call(self, tool: Callable[[], object], context: RemoteContext) -> Message:
+        self._listener.context = context
         try:
-            value = contextvars.Context().run(_run, context, carried, lambda: fn(*args, **kwargs))
+            value = contextvars.Context().run(_run, context, tool)
         except BaseException as error:
             return _raised(error)
         finally:
@@ -84,13 +91,10 @@ class Server:
             self._adopted = Surroundings.here()
 
 
-def _run(
-    context: RemoteContext, carried: Callable[[], AbstractContextManager[object]] | None, tool: Callable[[], Any]
-) -> object:
+def _run(context: RemoteContext, tool: Callable[[], object]) -> object:
     current_context.set(context)
-    with carried() if carried else nullcontext():
-        value = tool()
-        return _complete(context, value) if inspect.isawaitable(value) else value
+    value = tool()
+    return _complete(context, value) if inspect.isawaitable(value) else value
 
 
 def _complete(context: RemoteContext, awaitable: Awaitable[object]) -> object:

@@ -26,6 +26,7 @@ _MESSAGES = {getattr(signal, name) for name in ("SIGUSR1", "SIGUSR2") if hasattr
 class AttachedWork(ShellWork):
     def __init__(self, command: Sequence[str]) -> None:
         super().__init__(command)
+        _open_standard_streams()
         self.arguments = {**self.arguments, "input": _input_identity()}
         self.own_code: int | None = None  # Of the last try, if it exited by itself.
         self._interrupted = False
@@ -86,6 +87,13 @@ class AttachedWork(ShellWork):
         if self._interrupted and code != 0:  # An error that the signal provoked proves nothing about the work.
             return Ending(Status.UNKNOWN, result, Reason.CANCELLED, detail=ending.detail)
         return ending
+
+
+def _open_standard_streams() -> None:
+    """One that was closed for us would hand its number to the next file opened, and the output would go there."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 def _input_identity() -> str | None:

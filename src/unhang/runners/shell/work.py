@@ -160,7 +160,7 @@ class ShellWork(Work):
 def _checked_command(command: str | Sequence[Path]) -> str | list[str]:
     if not isinstance(command, str | list | tuple) or not all(isinstance(word, str | os.PathLike) for word in command):
         raise TypeError("The command must be a string, or a list of strings and paths.")
-    if not command:
+    if not command or not command[0]:
         raise ValueError('The command is empty. Give a string such as "make test", or a list of words.')
     return command if isinstance(command, str) else [os.fspath(word) for word in command]
 
