@@ -255,3 +255,26 @@ def test_threads_start_only_for_work_and_end_after_it(alerter_for, receiver, jou
     assert alerts.flush(LONG) and ours()
     alerts.close()
     eventually(lambda: not ours())
+
+
+def test_the_alert_says_what_else_is_known_about_the_call(alerter_for, receiver):
+    time_out(alerter_for(notifly(receiver)), 3, error="The server still answers.")
+    assert "\nThe server still answers.\n" in receiver.wait()[0].message
+
+
+def test_timeouts_that_pile_up_are_bounded(alerter_for, monkeypatch):
+    monkeypatch.setattr(alerter, "MOST_TIMEOUTS", 3)
+    seen, go_on = [], threading.Event()
+    alerts = alerter_for(cooldown=0, on_alert=lambda alert: (seen.append(alert), go_on.wait(LONG)))
+    alerts.send(note())
+    eventually(lambda: seen)
+    time_out(alerts, 30)
+    go_on.set()
+    assert alerts.flush(LONG) and len(seen) == 2
+
+
+def test_the_copy_kept_for_an_outage_is_bounded(tmp_path):
+    shared = state.SharedState(open_journal(str(tmp_path)))
+    for number in range(state.MOST_COPIES + 1):
+        shared.transact(lambda papers, key=str(number): papers.put("kind", key, True, expires=papers.now + 600))
+    assert shared.transact(lambda papers: [papers.get("kind", key, bool) for key in "01"]) == [None, True]

@@ -53,6 +53,8 @@ def _about(call: Record) -> list[str]:
         lines.append(f"Diagnosis: {one_line(call.diagnosis.summary or call.diagnosis.verdict, MAX_DETAIL)}")
     if call.reason is Reason.TOOL_TIMEOUT:
         lines.append(f"The tool reported the timeout itself: {one_line(call.error or 'no detail', MAX_DETAIL)}")
+    elif call.error:  # Such as whether its MCP server still answers.
+        lines.append(one_line(call.error, MAX_DETAIL))
     lines.append(f"Last arguments: {one_line(msgspec.json.encode(call.args).decode(), MAX_ARGUMENTS)}")
     scope = None if call.scope == "default" else call.scope
     caller = {"agent": call.agent, "run": call.run, "step": call.step, "scope": scope, "host": host_of(call.owner)}
