@@ -11,7 +11,7 @@ from tests.diagnosis.probing import in_thread, probed, sample
 from tests.support.cli import python
 from tests.support.waiting import eventually
 from unhang.core.targets import ProcessTarget, ThreadTarget
-from unhang.diagnosis import Probe, inside, probe, procfs
+from unhang.diagnosis import Probe, inside, probe, procfs, sampler
 
 
 @pytest.fixture
@@ -113,3 +113,10 @@ def test_the_sampler_starts_with_the_first_request_and_again_after_a_fork():
     """
     done = subprocess.run(python(source), capture_output=True, text=True, timeout=60)
     assert done.stdout.split() == ["1", "blocked", "0.005", "blocked"], done.stderr
+
+
+def test_a_crowd_larger_than_a_batch_is_served_while_deadlines_pass(waiter):
+    probed(waiter)
+    crowd = [three_samples(waiter) for _ in range(sampler.BATCH + 50)]
+    eventually(lambda: all(len(each.diagnosis().samples) == 3 for each in crowd), timeout=60)
+    assert {each.diagnosis().verdict for each in crowd} == {"blocked"}

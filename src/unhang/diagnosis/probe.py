@@ -6,6 +6,7 @@ import _thread
 import os
 import sys
 import threading
+import time
 from collections import deque
 
 from unhang.core.diagnosis import Diagnosis, Verdict
@@ -34,6 +35,7 @@ class Probe:
 
     def diagnosis(self) -> Diagnosis:
         """The verdict on the samples taken so far."""
+        _requests.last_verdict_at = time.monotonic()
         return self.latest
 
     def drop(self) -> None:
@@ -52,6 +54,7 @@ class Requests:
     def after_fork(self) -> None:
         self.queue: deque[Probe] = deque()
         self.arrived = threading.Event()
+        self.last_verdict_at = 0.0  # a verdict is fetched at a deadline
         self._started = threading.Lock()
 
     def put(self, probe: Probe) -> None:

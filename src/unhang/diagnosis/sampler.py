@@ -12,6 +12,8 @@ BATCH = 200  # probes that share one look at the stacks and the socket table
 MIN_GAP = 0.02  # seconds between two samples of one target, when requests have piled up
 MAX_TURN = 0.0005  # seconds of work before the GIL is handed back
 REST = 0.0001
+CROWD = 20  # calls of one batch, past which sampling gives way to callers whose deadlines are passing
+LONG_REST = 0.01
 
 log = logging.getLogger("unhang.diagnosis")
 
@@ -21,20 +23,21 @@ def serve(requests: Requests) -> None:
     while True:
         requests.arrived.clear()  # before the look at the queue, so that no request is missed
         if requests.queue:
-            lack_stacks += _sample_batch(requests.queue)
+            lack_stacks += _sample_batch(requests)
         elif lack_stacks:  # a worker may be slow to answer, so counters always go first
             _add_stack(lack_stacks.popleft())
         else:
             requests.arrived.wait()
 
 
-def _sample_batch(queue: deque[Probe]) -> list[Probe]:
+def _sample_batch(requests: Requests) -> list[Probe]:
     """Serves the oldest requests, and returns the probes that now lack only their worker's stack."""
-    moment = Moment()
+    queue, moment = requests.queue, Moment()
+    size = min(BATCH, len(queue))
     lack_stacks = []
     sampled = False
     rested = time.monotonic()
-    for _ in range(min(BATCH, len(queue))):
+    for _ in range(size):
         probe = queue.popleft()
         if probe.dropped:
             continue
@@ -49,6 +52,8 @@ def _sample_batch(queue: deque[Probe]) -> list[Probe]:
         if time.monotonic() - rested > MAX_TURN:
             # Otherwise every caller that wakes at its deadline would wait out a whole switch interval of ours.
             time.sleep(REST)
+            if size > CROWD and time.monotonic() - requests.last_verdict_at < LONG_REST:
+                time.sleep(LONG_REST)
             rested = time.monotonic()
     if queue and not sampled:
         time.sleep(MIN_GAP / 4)

@@ -36,7 +36,7 @@ class SocketTable:
         self._listings: dict[tuple[int, str], dict[int, list[bytes]]] = {}
 
     def find(self, proc: Proc, fd: int, inode: int) -> Socket:
-        protocol = _protocol(proc, fd)
+        protocol = "tcp" if inode in vars(self).get("_tcp", ()) else _protocol(proc, fd)  # saves a call in a crowd
         if protocol.startswith("unix"):
             rows = self._listing(proc, "unix", inode_column=6)
             if path := _unix_path(rows.get(inode)):
