@@ -74,6 +74,7 @@ def test_a_thread_that_holds_the_gil_is_named(hold, verdict, start):
             time.sleep(0.01)
             PyDLL(None).write(1, b"started\\n", 8)
             {hold}
+        threading.Thread(target=threading.Event().wait).start()
         threading.Thread(target=hog).start()
         while True:
             time.sleep(0.001)

@@ -50,6 +50,7 @@ class ThreadSample(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     wakeups: int | None = None
     moved: int = 0  # bytes read and written, not counting send and recv
     stack: tuple[Frame, ...] = ()  # innermost last
+    holds_gil: bool = False  # known only through py-spy
 
 
 class Sample(msgspec.Struct, frozen=True, gc=False):

@@ -18,8 +18,7 @@ def blame(findings: list[Finding], samples: Sequence[Sample]) -> tuple[Finding, 
     """The finding that stands for the whole target, and a remark to go with it."""
     if findings[0].thread.tid == 0:
         return _explain_task(findings, samples)
-    lead = _explain(findings, samples)
-    return lead, _gil_remark(lead, findings)
+    return _with_gil_holder(_explain(findings, samples), findings)
 
 
 def _explain(findings: list[Finding], samples: Sequence[Sample]) -> Finding:
@@ -79,10 +78,6 @@ def _awaited(waiter: Finding, others: list[Finding]) -> list[Finding]:
         return [each for each in siblings if each.thread.name == wait.detail]
     if _waits_in(thread, "threading.py", ("join", "_wait_for_tstate_lock", "_shutdown")):
         return siblings
-    if waiter.starved:
-        # A thread that waits with the GIL in hand cannot be told from one that waits without it, unless it is alone.
-        suspects = [each for each in siblings if not each.starved]
-        return suspects if len(suspects) == 1 else []
     if wait.kind in _VAGUE and waiter.verdict is not Verdict.POLLING:
         # In Go or Java the main thread parks on a lock while another one does its I/O. In Python a lock is a lock.
         if wait.kind == "lock" and thread.stack:
@@ -136,6 +131,14 @@ def _explain_task(findings: list[Finding], samples: Sequence[Sample]) -> tuple[F
     return _explain([task, *helpers], samples), ""
 
 
-def _gil_remark(lead: Finding, findings: list[Finding]) -> str:
-    starved = [each for each in findings if each.thread.pid == lead.thread.pid and each.starved]
-    return ", holding the GIL while other threads wait for it" if starved and not lead.starved else ""
+def _with_gil_holder(lead: Finding, findings: list[Finding]) -> tuple[Finding, str]:
+    """If threads of the lead's process never get the GIL, whichever has it is the cause."""
+    threads = [each for each in findings if each.thread.pid == lead.thread.pid]
+    others = [each for each in threads if not each.starved]
+    if not others or len(others) == len(threads):
+        return lead, ""
+    holders = [each for each in others if each.thread.holds_gil]
+    holders = holders or [each for each in others if each.verdict is Verdict.COMPUTING] or others
+    if len(holders) > 1:
+        return lead, ", while one of its threads is holding the GIL"
+    return holders[0], ", holding the GIL while other threads wait for it"

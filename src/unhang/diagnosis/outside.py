@@ -97,6 +97,5 @@ def _is_python(main: ThreadSample) -> bool:
 def _with_stack(thread: ThreadSample, spied: spy.Spied | None) -> ThreadSample:
     if spied is None:
         return thread
-    return replace(
-        thread, stack=spied.stack, name=spied.name if spied.name and thread.tid != thread.pid else thread.name
-    )
+    name = spied.name if spied.name and thread.tid != thread.pid else thread.name
+    return replace(thread, name=name, stack=spied.stack, holds_gil=spied.holds_gil)

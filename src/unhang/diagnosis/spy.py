@@ -29,6 +29,7 @@ class NoStacks(Exception):
 class Spied(NamedTuple):
     name: str
     stack: tuple[Frame, ...]
+    holds_gil: bool
 
 
 class _Frame(msgspec.Struct):
@@ -39,6 +40,7 @@ class _Frame(msgspec.Struct):
 
 class _Thread(msgspec.Struct):
     frames: list[_Frame]
+    owns_gil: bool = False
     os_thread_id: int | None = None
     thread_name: str | None = None
 
@@ -70,7 +72,7 @@ def _native_id(thread: _Thread, pid: int) -> int:
 
 def _spied(thread: _Thread) -> Spied:
     places = [(frame.filename, frame.line, frame.name.rpartition(".")[2]) for frame in reversed(thread.frames)]
-    return Spied(clean(thread.thread_name or ""), stacks.cut(places))
+    return Spied(clean(thread.thread_name or ""), stacks.cut(places), thread.owns_gil)
 
 
 def _failed(pid: int, complaint: str) -> str:
