@@ -88,10 +88,9 @@ class Outlet:
                     return True
         return False
 
-    def wait_for_room(self, timeout: float) -> bool:
-        """Waits until at least half of the queue is free."""
-        with self._lock:
-            return self._changed.wait_for(lambda: self._size <= self._limit // 2, timeout)
+    def has_room(self) -> bool:
+        """Whether at least half of the queue is free."""
+        return self._size <= self._limit // 2
 
     def flush(self, timeout: float) -> None:
         with self._lock:
@@ -136,12 +135,12 @@ class Outlet:
 
     def _next(self) -> _Entry | None:
         with self._lock:
-            self._changed.notify_all()
             if self._queue:
                 entry = self._queue.popleft()
                 self._size -= len(entry[0]) + _ENTRY_BYTES
                 return entry
             self._writing = False
+            self._changed.notify_all()
             if self._closed:
                 self._release()
             return None

@@ -47,18 +47,25 @@ class Health(StrEnum):
     GONE = "The whole server is down: the connection to it was lost."
 
 
-def effect_of(annotations: object) -> Literal["read", "idempotent"] | None:
+def effect_of(annotations: object) -> Literal["read", "idempotent", "write"] | None:
     """None where the annotations claim nothing, so that the configured default holds."""
     if not isinstance(annotations, dict):
         return None
     if annotations.get("readOnlyHint") is True:
         return "read"
-    return "idempotent" if annotations.get("idempotentHint") is True else None
+    if annotations.get("idempotentHint") is True:
+        return "idempotent"
+    return "write" if annotations.get("readOnlyHint") is False else None
 
 
 def error_timed_out(code: object, message: object) -> bool:
     """Whether a JSON-RPC error speaks of a timeout, after which the work may still have been done."""
     return code in _TIMEOUT_CODES or _speaks_of_timeout(str(message))
+
+
+def error_lost_connection(code: object, message: object) -> bool:
+    """Whether it is a gateway's word that the connection behind it closed. The code alone is used for any error."""
+    return code == -32000 and "connection closed" in str(message)[:SEARCHED].lower()
 
 
 def result_timed_out(result: Json) -> bool:
@@ -74,6 +81,11 @@ def result_timed_out(result: Json) -> bool:
 def text_of(result: Json) -> str:
     blocks = (block for block in _content(result) if isinstance(block, dict))
     return "\n".join(block["text"] for block in blocks if isinstance(block.get("text"), str))
+
+
+def is_all_text(result: Json) -> bool:
+    content = _content(result)
+    return bool(content) and all(isinstance(block, dict) and block.get("type") == "text" for block in content)
 
 
 def made_up(outcome: "Outcome", notes: Iterable[str] = ()) -> Json:

@@ -82,9 +82,9 @@ class StdioUpstream:
 
             program = shutil.which(program) or program  # `npx` is npx.cmd there.
         pipe = subprocess.PIPE
-        options = {"stdin": pipe, "stdout": pipe, "stderr": pipe if self._stderr else None, "cwd": self._cwd}
+        options: dict[str, Any] = {"stdin": pipe, "stdout": pipe, "stderr": pipe if self._stderr else None}
         try:
-            return Tree([program, *self._command[1:]], env=self._env, bufsize=0, **options)
+            return Tree([program, *self._command[1:]], env=self._env, cwd=self._cwd, bufsize=0, **options)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise UnhangError(
@@ -126,7 +126,7 @@ class StdioUpstream:
     def _lose(self, symptom: str) -> None:
         if not self._ending.acquire(blocking=False):
             return
-        status = self._tree and self._tree.process.returncode
+        status = self._tree.process.returncode if self._tree else None
         detail = f"the server {symptom if status is None else describe_exit(status)}"
         for request in self._stdin.close():
             self._events.on_failure(Failure(request.id, "server_down", detail))

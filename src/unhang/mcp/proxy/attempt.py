@@ -1,0 +1,195 @@
+"""A `tools/call` as the guard runs it: sent to the server, watched, and cancelled there."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from unhang.core.outcome import OutcomeUnknown
+from unhang.core.status import Reason, Status
+from unhang.core.targets import ProcessTarget
+from unhang.mcp import wire
+from unhang.mcp.proxy.endings import ending_of, ending_of_failure, never_sent
+from unhang.mcp.proxy.exchanges import Exchange, own_name
+from unhang.mcp.proxy.link import Link
+from unhang.mcp.proxy.settings import DEFAULT_MAX_BUDGET, LONGEST_PAUSE
+from unhang.mcp.proxy.tickets import Ticket
+from unhang.mcp.proxy.turns import Turns
+from unhang.mcp.proxy.world import Alarm, World
+from unhang.mcp.results import Health
+from unhang.mcp.transport import Failure
+from unhang.mcp.wire import Message
+from unhang.runners.context import CallContext
+from unhang.runners.work import Ending, Work
+
+# A server may ignore a cancel, and its result then settles the call. We listen for that so many seconds, and for so
+# many calls at once: each counts against its tool's `max_abandoned`.
+LISTEN_AFTER_CANCEL = 600.0
+MAX_CANCELLED = 32
+
+
+class Line:
+    """What the tool calls of one session share."""
+
+    def __init__(self, world: World, link: Link, scope: str) -> None:
+        self.world, self.link, self.scope = world, link, scope
+        self.turns = Turns(world)
+        self.cancelled: dict[Attempt, None] = {}
+
+
+class ToolWork(Work):
+    """The guard calls these methods from its own threads, so each enters the relay by a step."""
+
+    style = "callback"
+    grace_follows_progress = DEFAULT_MAX_BUDGET
+
+    def __init__(self, line: Line, ticket: Ticket, request: Message) -> None:
+        self.line = line
+        self.arguments = wire.member(request.params, "arguments")
+        self.scope = line.scope
+        self.continues = "requestState" in request.params or "inputResponses" in request.params
+        self.tickets = [ticket]  # Its own, and those of the repeats that have joined it.
+        self.carrier = self  # The work that runs on its behalf.
+        self.cancellation: Message | None = None  # The host's own, to be passed on.
+        self.left = False  # Whether the host has stopped waiting.
+        self._request = request
+        self._attempt: Attempt | None = None
+        self._heard_before_probe: int | None = None
+
+    def set_argument(self, name: str, value: str) -> None:
+        super().set_argument(name, value)
+        self._request = wire.patch(self._request, ["params", "arguments", name], value)
+
+    def start(self, context: CallContext, finish: Callable[[Ending], None]) -> None:
+        request = wire.readdress(self._request, own_name()) if self._attempt else self._request  # A retry.
+        self._attempt = attempt = Attempt(self, request, context, finish)
+        self.line.world.step(self.line.turns.ready, self, attempt.send)
+        context.on_cancel(lambda: self.line.world.step(attempt.cancel))
+
+    def joined_by(self, repeat: Work) -> None:
+        assert isinstance(repeat, ToolWork)
+        self.line.world.step(self._take_along, repeat)
+
+    def withdraw(self) -> Ending | None:
+        attempt = self._attempt
+        if attempt and self.line.world.step(attempt.withdraw):
+            return never_sent(self.line.link.trouble)
+        return None
+
+    def target(self) -> ProcessTarget | None:
+        pid = self.line.link.pid
+        return None if pid is None else ProcessTarget(pid)
+
+    def nearly_due(self) -> None:
+        self._heard_before_probe = self.line.link.heard
+        self.line.world.step(self.line.link.probe)
+
+    def overdue_detail(self) -> str | None:
+        if self._heard_before_probe is None:
+            return None
+        return Health.ANSWERS if self.line.link.heard > self._heard_before_probe else Health.SILENT
+
+    def _take_along(self, repeat: "ToolWork") -> None:
+        repeat.carrier = self
+        self.line.turns.leave(repeat)
+        self.tickets = [ticket for ticket in (*self.tickets, *repeat.tickets) if ticket.open]
+
+
+class Attempt(Exchange):
+    wants_progress = True
+
+    def __init__(
+        self, work: ToolWork, request: Message, context: CallContext, finish: Callable[[Ending], None]
+    ) -> None:
+        super().__init__(request)
+        self._work, self._line, self._context, self._finish = work, work.line, context, finish
+        self._opened = self._ended = False
+        self._listening = Alarm(work.line.world)
+        self._pause: Pause | None = None
+
+    @property
+    def related(self) -> Any:
+        return next((ticket.request.id for ticket in self._work.tickets if ticket.open), None)
+
+    def send(self) -> None:
+        if not self._ended:
+            self._opened = True
+            self._line.link.open(self)
+
+    def withdraw(self) -> bool:
+        if self._ended or (self._opened and not self._line.link.withdraw(self)):
+            return False
+        self._ended = True
+        return True
+
+    def cancel(self) -> None:
+        if self.withdraw():
+            self._line.world.afterwards(self._finish, never_sent("it was cancelled first"))
+        elif not self._ended:
+            self._line.cancelled[self] = None
+            self._listening.set(LISTEN_AFTER_CANCEL, self._stop_listening)
+            notification = self._work.cancellation or wire.cancellation(self.request.id, "Its time is up.")
+            self._line.link.cancel(self, notification)
+            if len(self._line.cancelled) > MAX_CANCELLED:
+                next(iter(self._line.cancelled))._stop_listening()
+
+    def on_reply(self, reply: Message) -> None:
+        self._end(ending_of(reply, awaited=any(ticket.open for ticket in self._work.tickets)))
+
+    def on_failure(self, failure: Failure) -> None:
+        self._end(ending_of_failure(failure, server_is_down=self._line.link.is_down))
+
+    def on_progress(self, notification: Message) -> None:
+        for ticket in self._work.tickets:
+            ticket.progress(notification)
+        note = notification.params.get("message")
+        self._line.world.afterwards(self._context.progress, note if isinstance(note, str) else None)
+
+    def pause(self) -> None:
+        self._count_question(+1)
+
+    def resume(self) -> None:
+        self._count_question(-1)
+
+    def _count_question(self, change: int) -> None:
+        self._pause = self._pause or Pause(self._context)
+        self._pause.questions += change
+        self._line.world.afterwards(self._pause.apply)
+
+    def _stop_listening(self) -> None:
+        self._line.link.forget(self)
+        self._end(Ending(Status.UNKNOWN, reason=Reason.CANCELLED))
+
+    def _end(self, ending: Ending) -> None:
+        self._ended = True
+        self._listening.clear()
+        self._line.cancelled.pop(self, None)
+        self._line.world.afterwards(self._finish, ending)
+        if self._pause:
+            self._pause.over = True
+            self._line.world.afterwards(self._pause.apply)
+
+
+class Pause:
+    """Keeps a call's clock stopped while a question is open.
+
+    A question and its answer come on different threads, whose jobs can overtake each other. So a job does not pause or
+    resume: it brings the clock into line with the count.
+    """
+
+    def __init__(self, context: CallContext) -> None:
+        self.questions = 0
+        self.over = False
+        self._context = context
+        self._lock = threading.Lock()
+        self._block: contextlib.ExitStack | None = None
+
+    def apply(self) -> None:
+        with self._lock, contextlib.suppress(OutcomeUnknown):  # The host has been told of that.
+            wanted = self.questions > 0 and not self.over
+            if wanted and self._block is None:
+                self._block = contextlib.ExitStack()
+                self._block.enter_context(self._context.paused(LONGEST_PAUSE))
+            elif not wanted and self._block is not None:
+                block, self._block = self._block, None
+                block.close()

@@ -1,0 +1,53 @@
+"""What a server's reply, or the lack of one, proves about a tool call."""
+
+from unhang.core.status import Reason, Status
+from unhang.mcp import results, wire
+from unhang.mcp.transport import Failure
+from unhang.mcp.wire import Message
+from unhang.runners.work import Ending
+
+
+def ending_of(reply: Message, *, awaited: bool) -> Ending:
+    """The reply is the ending's value, so that whoever gets the outcome has it whole."""
+    if (error := reply.error) is not None:
+        code, text = error.get("code"), str(error.get("message"))
+        if results.error_timed_out(code, text):
+            return _in_doubt(reply, Reason.TOOL_TIMEOUT, text)
+        if results.error_lost_connection(code, text):
+            return _in_doubt(reply, Reason.CONNECTION_LOST, text)
+        return Ending(Status.FAILED, reply, detail=text, text=text)
+    result = reply.result
+    if result.get("resultType") == "input_required":
+        # Nothing is done until the host comes back with the input. If it has left, its repeat must start afresh.
+        return Ending(Status.OK if awaited else Status.FAILED, reply, text="It asked for input.", interim=True)
+    if result.get("resultType") == "task" or ("task" in result and "content" not in result):
+        return Ending(Status.OK, reply, text=f"Accepted as a task: {_json(result)}", interim=True)
+    text = results.text_of(result) if results.is_all_text(result) else _json(result)
+    if result.get("isError") is not True:
+        return Ending(Status.OK, reply, text=text)
+    if results.result_timed_out(result):
+        return _in_doubt(reply, Reason.TOOL_TIMEOUT, text)
+    return Ending(Status.FAILED, reply, detail=text, text=text)
+
+
+def ending_of_failure(failure: Failure, *, server_is_down: bool) -> Ending:
+    if failure.reason == "server_down":
+        return never_sent(failure.detail)
+    detail = _sentence(failure.detail) + (f" {results.Health.GONE}" if server_is_down else "")
+    return Ending(Status.UNKNOWN, reason=Reason(failure.reason), detail=detail)
+
+
+def _in_doubt(reply: Message, reason: Reason, text: str) -> Ending:
+    return Ending(Status.UNKNOWN, reply, reason, detail=f"The server said: {text}", text=text, blocks_once=True)
+
+
+def never_sent(clause: str) -> Ending:
+    return Ending(Status.REFUSED, reason=Reason.SERVER_DOWN, detail=_sentence(clause))
+
+
+def _sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."
+
+
+def _json(value: object) -> str:
+    return wire.encode(value).decode()

@@ -1,0 +1,35 @@
+"""How one proxy is set up."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from unhang.config import Config
+
+# Under 60 s, the shortest limit of any host.
+DEFAULT_BUDGET = 50.0
+DEFAULT_MAX_BUDGET = 600.0
+# Shorter than the library's: this user has no code to resolve a call from.
+DEFAULT_HOLD = 600.0
+# How long the clock stops for one question to a person.
+LONGEST_PAUSE = 3600.0
+
+
+class Settings(Struct, frozen=True):
+    name: str
+    scope: str
+    budget: float = DEFAULT_BUDGET
+    # How far progress can stretch a request whose host asked for progress.
+    max_budget: float = DEFAULT_MAX_BUDGET
+    cooldown: float = 0.0
+    resolve_tool: bool = False
+
+    @classmethod
+    def of(cls, config: Config, name: str, scope: str, *, resolve_tool: bool = False) -> "Settings":
+        """`config` has been through `with_proxy_defaults`."""
+        max_budget = config.defaults.get("max_budget", DEFAULT_MAX_BUDGET)
+        return cls(name, scope, config.defaults["budget"], max_budget, config.alerts.cooldown, resolve_tool)
+
+
+def with_proxy_defaults(config: Config, flags: dict[str, float]) -> Config:
+    """Flags win over `[defaults]`, and those over our own. A tool's entry wins over them all."""
+    return replace(config, defaults={"budget": DEFAULT_BUDGET, "hold": DEFAULT_HOLD} | config.defaults | flags)

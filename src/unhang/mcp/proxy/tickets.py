@@ -1,0 +1,74 @@
+"""The host's open requests. This is the one place that replies to them, so none is answered twice."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from unhang.mcp import wire
+from unhang.mcp.proxy.world import World
+from unhang.mcp.wire import Message
+
+MAX_OPEN = 4096
+
+
+class Ticket:
+    """The host's right to one reply."""
+
+    def __init__(self, tickets: "Tickets", request: Message) -> None:
+        self._tickets = tickets
+        self.request = request
+        self.token = request.meta.get("progressToken")
+        self.open = True
+        # Takes the host's cancellation, or None if the host just went away. Set by whoever is working on the request.
+        self.on_leave: Callable[[Message | None], None] | None = None
+
+    def reply(self, reply: Message) -> None:
+        if self.close():
+            self._tickets.world.to_host(wire.readdress(reply, self.request.id), self.request.id)
+
+    def fail(self, code: int, text: str) -> None:
+        self.reply(wire.error(self.request.id, code, text))
+
+    def progress(self, notification: Message) -> None:
+        if self.open and self.token is not None:
+            given = notification.params.get("progressToken")
+            if wire.id_key(given) != wire.id_key(self.token):
+                notification = wire.patch(notification, ["params", "progressToken"], self.token)
+            self._tickets.world.to_host(notification, self.request.id)
+
+    def leave(self, cancellation: Message | None) -> None:
+        on_leave = self.on_leave
+        if self.close() and on_leave:
+            on_leave(cancellation)
+
+    def close(self) -> bool:
+        """Whether it was still open."""
+        was_open, self.open = self.open, False
+        if was_open:
+            self.on_leave = None
+            self._tickets.remove(self)
+        return was_open
+
+
+class Tickets:
+    def __init__(self, world: World) -> None:
+        self.world = world
+        # A host should not use one id twice at once. If it does, it still gets a reply to each.
+        self._by_id: dict[Hashable, list[Ticket]] = {}
+        self.count = 0
+
+    def issue(self, request: Message) -> Ticket:
+        ticket = Ticket(self, request)
+        self._by_id.setdefault(request.key, []).append(ticket)
+        self.count += 1
+        return ticket
+
+    def find(self, id: Any) -> Ticket | None:
+        same = self._by_id.get(wire.id_key(id))
+        return same[-1] if same else None
+
+    def remove(self, ticket: Ticket) -> None:
+        key = ticket.request.key
+        self._by_id[key].remove(ticket)
+        self.count -= 1
+        if not self._by_id[key]:
+            del self._by_id[key]

@@ -1,0 +1,58 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.cli import UNHANG, unhang
+from unhang.mcp.proxy import naming
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ([], "needs one server"),
+        (["--url", "http://127.0.0.1:9/mcp", "--", "true"], "needs one server"),
+        (["--header", "A: b", "--", "true"], "--header"),
+        (["--budget", "0", "--", "true"], "--budget"),
+        (["--budget", "5", "--max-budget", "1", "--", "true"], "--max-budget"),
+        (["--config", "missing.toml", "--", "true"], "missing.toml"),
+        (["--", "no-such-server"], "no-such-server"),
+    ],
+)
+def test_bad_input_gets_one_line_on_stderr(arguments, named):
+    done = unhang("proxy", *arguments, stdin=subprocess.DEVNULL)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert named in done.stderr
+
+
+def test_the_working_directorys_config_is_never_read_and_nothing_heavy_is_imported(tmp_path):
+    (tmp_path / "unhang.toml").write_text("not toml")
+    command = [sys.executable, "-X", "importtime", *UNHANG[1:], "proxy", "--", "cat"]
+    done = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout) == (0, "")
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "unhang.mcp.proxy.relay" in imported
+    assert imported.isdisjoint({"httpx", "rich", "starlette", "uvicorn", "asyncio", "mcp", "psutil"})
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("npx -y @scope/server-git@1.2 /home/ann", "server-git"),
+        ("/usr/bin/python3.12 -m mail_server", "mail_server"),
+        ("docker run -i --rm ghcr.io/acme/notes", "notes"),
+        ("node", "node"),
+    ],
+)
+def test_the_default_name_says_what_is_run(command, name):
+    assert naming.command_name(command.split()) == name
+
+
+def test_the_scope_follows_the_command_its_directory_and_credentials_but_not_the_login(tmp_path, monkeypatch):
+    def scope(command=("git-server", "."), **environment):
+        return naming.command_scope("git", command, environment)
+
+    assert scope(SSH_AUTH_SOCK="a", VSCODE_PID="1", PWD="x", SHLVL="2") == scope()
+    scopes = [scope(), scope(["other"]), scope(GITHUB_PAT="a"), scope(GITHUB_PAT="b"), scope(DATABASE_URL="a")]
+    monkeypatch.chdir(tmp_path)
+    assert len({*scopes, scope()}) == 6
