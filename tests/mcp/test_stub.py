@@ -181,6 +181,12 @@ def test_requests_that_break_the_rules_of_http_are_refused(url, http, ledger):
     assert ledger.effects == []
 
 
+def test_a_body_past_the_limit_is_refused_unread(url):
+    with socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=30) as connection:
+        connection.sendall(b"POST /mcp HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % (MAX_MESSAGE_BYTES + 1))
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
 def test_a_busy_port_and_an_unwritable_ledger_get_one_line(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         busy = unhang("stub", "--http", taken.getsockname()[1])

@@ -12,6 +12,8 @@ from tests.support.tools import ROOT
 
 pytest_plugins = ["pytester"]
 
+ONLY_OUR_PLUGIN = ["--disable-plugin-autoload", "-p", "unhang"]
+
 HARNESSES_THAT_HANG = """
 import asyncio, threading, time
 from concurrent.futures import ThreadPoolExecutor
@@ -100,11 +102,11 @@ EXPECTED = {
 def test_assertions_fail_say_where_it_was_stuck_and_let_pytest_end(pytester, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(pytester.path))
     pytester.makepyfile(HARNESSES_THAT_HANG)
-    result = pytester.runpytest_subprocess("--junitxml=report.xml", timeout=100)
+    result = pytester.runpytest_subprocess(*ONLY_OUR_PLUGIN, "--junitxml=report.xml", timeout=100)
 
     result.assert_outcomes(failed=len(EXPECTED))
     for case in ElementTree.parse(pytester.path / "report.xml").iter("testcase"):
-        message = case.find("failure").get("message")
+        message = "\n".join(re.findall(r"(?m)^E +(.*)", case.find("failure").text))
         assert message.startswith("AssertionError")
         for words in EXPECTED[case.get("name")]:
             assert words in message
@@ -131,4 +133,4 @@ def test_the_kit_needs_no_pytest():
 def test_the_examples_in_the_docs_pass(pytester):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "testing.md").read_text(), re.DOTALL)
     pytester.makepyfile(**{f"test_{number}": example for number, example in enumerate(examples)})
-    pytester.runpytest_subprocess(timeout=100).assert_outcomes(passed=5)
+    pytester.runpytest_subprocess(*ONLY_OUR_PLUGIN, timeout=100).assert_outcomes(passed=5)

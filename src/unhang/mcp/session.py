@@ -1,10 +1,11 @@
 """`guard_session`: the guard around a client of the official MCP SDK."""
 
+import contextlib
 import hashlib
 import time
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any, TypeVar, Unpack, cast
+from typing import Any, Self, TypeVar, Unpack, cast
 
 from msgspec.structs import replace
 
@@ -26,7 +27,7 @@ LISTING_SHARE = 0.5
 
 
 def guard_session(session: S, guard: Guard, *, name: str | None = None, **policy: Unpack[PolicyKeywords]) -> S:
-    """Wraps an open `ClientSession` or `Client`, so that its `call_tool` always comes back.
+    """Wraps a `ClientSession` or `Client`, so that its `call_tool` always comes back.
 
     A call with no result gives an `isError` result, with text for the model and `_meta["unhang/outcome"]`. `name` says
     which server this is, across sessions and processes. `policy` holds for each of its tools.
@@ -44,13 +45,18 @@ class GuardedSession:
 
     def __init__(self, client: Any, guard: Guard, name: str | None, policy: Mapping[str, Any]) -> None:
         self.__wrapped__ = client
-        self._engine, self._policy = guard.engine, policy
-        self._connection = Connection.of(getattr(client, "session", client))
-        self._server = name or _address_digest(client)
-        # Without a name, another session may reach another server. It is held back from a repeat, but sees no result.
-        self._bound_to = () if name else (self._connection,)
-        if not self._server:
-            self._connection.place()  # Now: the order of wrapping is the same in each run, that of calls is not.
+        self._engine, self._name, self._policy = guard.engine, name, policy
+        self._address = _address_digest(client)
+        # This takes the session's place now: the order of wrapping is the same in each run, that of calls is not.
+        with contextlib.suppress(RuntimeError):  # A `Client` has no session until it is opened.
+            self._scope()
+
+    async def __aenter__(self) -> Self:
+        await self.__wrapped__.__aenter__()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> Any:
+        return await self.__wrapped__.__aexit__(*exc_info)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "__wrapped__"), name)
@@ -69,18 +75,26 @@ class GuardedSession:
         effect = await self._connection.catalog.effect(name, patience)
 
         work = SessionCall(self._connection, self.__wrapped__, name, arguments, progress_callback, options)
-        work.scope, work.bound_to, work.spent = self._scope(), self._bound_to, time.monotonic() - started
+        work.scope = self._scope()
+        # Without a name, another session may reach another server. It is held back from a repeat, but sees no result.
+        work.bound_to = () if self._name else (self._connection,)
+        policy = self._policy_for(name, effect, limit)
         try:
-            return _result_of(await self._engine.arun(name, work, self._policy_for(name, effect, limit)))
+            return _result_of(await self._engine.arun(name, work, policy, started=started))
         finally:
             work.on_progress = None
+
+    @property
+    def _connection(self) -> Connection:
+        return Connection.of(getattr(self.__wrapped__, "session", self.__wrapped__))
 
     def _policy_for(self, tool: str, effect: str | None, limit: float) -> Policy:
         policy = self._engine.policies.resolve(tool, declared=self._policy, hints={"effect": effect} if effect else {})
         return replace(policy, budget=min(policy.budget, limit), max_budget=min(policy.max_budget, limit))
 
     def _scope(self) -> str:
-        return f"mcp:{self._server or f'{self._connection.sdk.server_name}#{self._connection.place()}'}"
+        server = self._name or self._address or f"{self._connection.sdk.server_name}#{self._connection.place()}"
+        return f"mcp:{server}"
 
 
 def _address_digest(client: object) -> str | None:

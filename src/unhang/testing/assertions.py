@@ -52,7 +52,7 @@ def assert_cancel_reaches(
     cancel: Callable[[], object] | None = None,
     within: float = DEFAULT_SECONDS,
 ) -> None:
-    """Runs `harness()` until it has called a write of `tool`, then calls `cancel()`, or cancels the task of an async harness.
+    """Runs `harness()` until it waits on a write of `tool`, then calls `cancel()`, or else cancels its task.
 
     Fails unless, within so many seconds of that, the harness gives control back and the tool is told to stop.
     """

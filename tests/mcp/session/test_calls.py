@@ -1,17 +1,15 @@
 """A guarded `call_tool` always comes back, with the truth, and the session lives on."""
 
 import asyncio
-import time
 from types import SimpleNamespace
 
 import pytest
 from mcp import types
 
-from tests.mcp.session.clients import SDK, connect, outcome, script, seconds, text, verdict, wire
+from tests.mcp.session.clients import connect, outcome, script, seconds, text, verdict, wire
 from tests.support.tools import need
 from tests.support.waiting import aeventually
 from unhang.mcp import guard_session
-from unhang.mcp.client import catalog
 from unhang.mcp.results import Health
 from unhang.testing import RecordingGuard
 
@@ -102,7 +100,9 @@ async def test_progress_restarts_the_budget_up_to_its_cap_and_reaches_the_caller
         assert 0 < heard == len(steps)
 
 
-@pytest.mark.parametrize(("tool", "health"), [("silent", Health.ANSWERS), ("freeze", Health.SILENT)])
+@pytest.mark.parametrize(
+    ("tool", "health"), [("silent", Health.ANSWERS), ("freeze", Health.SILENT)], ids=["one", "all"]
+)
 async def test_the_result_and_the_alert_say_whether_one_call_or_the_whole_server_hung(unhang_stub, kind, tool, health):
     guard = RecordingGuard({"alerts": {"threshold": 1}})
     async with connect(unhang_stub, kind) as client:
@@ -137,9 +137,8 @@ async def test_a_listing_that_hangs_comes_out_of_the_budget(unhang_stub, unhang_
     async with connect(unhang_stub) as client:
         freezing = asyncio.create_task(client.call_tool("freeze"))
         await aeventually(lambda: unhang_stub.effects)
-        started = time.monotonic()
-        result = await guard_session(client, unhang_guard, budget=1).call_tool("echo", {"text": "x" * 1_000_000})
-        assert time.monotonic() - started < catalog.LISTING_SECONDS / 2
+        result = await guard_session(client, unhang_guard, budget=3).call_tool("echo", {"text": "x" * 1_000_000})
+        assert unhang_guard.events[-1].elapsed < 2.9, "half the budget was spent before the request was sent"
         assert (verdict(result), outcome(result)["safe_to_retry"]) == (("unknown", "deadline"), False)
         freezing.cancel()
 
@@ -172,28 +171,16 @@ async def test_the_clock_stops_while_a_person_is_asked(unhang_guard):
         assert text(await guard_session(client, unhang_guard, budget=2).call_tool("delete")) == "accept"
 
 
+async def test_closing_a_session_while_an_overdue_call_still_talks_raises_nothing(unhang_stub, kind, unhang_guard):
+    async with connect(unhang_stub, kind) as client:
+        session = guard_session(client, unhang_guard, budget=0.5)
+        result = await session.call_tool("progress", {"steps": 80_000, "seconds": 0.002})
+    assert verdict(result) == ("unknown", "deadline")
+
+
 async def test_a_wrong_argument_is_named(unhang_stub, unhang_guard):
     with pytest.raises(TypeError, match="ClientSession"):
         guard_session(unhang_guard, unhang_guard)
     async with connect(unhang_stub) as client:
         with pytest.raises(Exception, match='Did you mean "budget"'):
             guard_session(client, unhang_guard, budgte=1)
-
-
-if SDK == 1:
-
-    async def test_a_stream_that_outlasts_the_http_read_timeout_does_not_hang(unhang_http_stub, unhang_guard):
-        """1.x drops the error, and the call would wait for ever."""
-        import httpx
-        from mcp import ClientSession
-        from mcp.client.streamable_http import streamable_http_client
-
-        async with (
-            httpx.AsyncClient(timeout=2) as http,
-            streamable_http_client(unhang_http_stub.url, http_client=http) as (read, write, _),
-            ClientSession(read, write) as client,
-        ):
-            await client.initialize()
-            session = guard_session(client, unhang_guard, budget=3)
-            assert verdict(await session.call_tool("stall")) == ("unknown", "deadline")
-            assert text(await session.call_tool("echo", {"text": "a"})) == "a"

@@ -1,4 +1,4 @@
-"""The tests of this directory again, with the 1.x SDK, which needs an environment of its own."""
+"""Runs tests with the 1.x SDK, which needs an environment of its own."""
 
 import subprocess
 from pathlib import Path
@@ -11,7 +11,7 @@ HERE = Path(__file__)
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("name", sorted(path.name for path in HERE.parent.glob("test_*.py") if path != HERE))
+@pytest.mark.parametrize("name", ["test_calls.py", "test_repeats.py", "only_sdk1.py"])
 def test_every_promise_holds_with_sdk_1(name):
     command = [need("mcp1/bin/python"), "-m", "pytest", "-q", "-p", "no:cacheprovider", HERE.with_name(name)]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=380)

@@ -10,6 +10,7 @@ from typing import Any
 from unhang.mcp.wire import Json
 
 CANCEL_SECONDS = 1
+CLOSING_SECONDS = 30
 
 # Neither SDK can be told "no timeout" for one request, since None means the session's.
 _NEVER = timedelta(days=3650)
@@ -66,6 +67,10 @@ class Sdk2:
 
 
 class Sdk1(Sdk2):
+    def __init__(self, session: Any) -> None:
+        super().__init__(session)
+        session._exit_stack.callback(self._discard_last_words)
+
     @property
     def closed(self) -> bool:
         return getattr(self.session._write_stream, "_closed", False)
@@ -86,12 +91,25 @@ class Sdk1(Sdk2):
         await self._send_cancel("unhang-probe")
         await self.session.send_ping()
 
+    def _discard_last_words(self) -> None:
+        # The stdio transport raises out of the caller's `async with` if a message comes once the session has stopped
+        # reading. Late results, progress and the echo of a cancel do just that.
+        if not self.closed:
+            self._discarding = asyncio.create_task(_discard(self.session._read_stream.clone()))
+
     async def _send_cancel(self, request_id: int | str) -> None:
         from mcp import types
 
         cancel = {"method": "notifications/cancelled", "params": {"requestId": request_id}}
         wrapper: Any = types.ClientNotification
         await self.session.send_notification(wrapper.model_validate(cancel))
+
+
+async def _discard(stream: Any) -> None:
+    with stream, contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(CLOSING_SECONDS):
+            async for _ in stream:
+                pass
 
 
 def sdk_for(session: Any) -> Sdk2:
