@@ -1,6 +1,6 @@
 """A warm process call beside pebble's `ProcessPool`; what 1,000 timeouts leave behind.
 
-Each timeout kills a worker, so the second part starts 1,000 interpreters and takes a few minutes. Give a smaller count
+Each timeout kills a worker, so the second part starts 1,000 interpreters and takes two minutes or so. Give a smaller count
 as the argument for a quick look.
 """
 
@@ -28,6 +28,11 @@ def hang(number):
     time.sleep(300)
 
 
+def time_out(guard, number):
+    guard.call("add", add, {"a": 1, "b": 2}, isolation="process")  # So that the next call is cut off in the tool.
+    return guard.call("hang", hang, {"number": number}, isolation="process", budget=0.03, grace=0)
+
+
 def main(count):
     with tempfile.TemporaryDirectory() as directory:
         with pebble.ProcessPool(1) as pool:
@@ -41,13 +46,7 @@ def main(count):
                 },
                 rounds=200,
             )
-        policy = {"isolation": "process", "budget": 0.4, "grace": 0}
-        leftovers(
-            lambda number: guard.call("hang", hang, {"number": number}, **policy),
-            count=count,
-            at_once=3,
-            strays=partial(count_running, NAP),
-        )
+        leftovers(partial(time_out, guard), count, at_once=1, strays=partial(count_running, NAP))
         guard.close()
 
 

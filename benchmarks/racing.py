@@ -13,6 +13,7 @@ import psutil
 from unhang.system.workers import IDLE_SECONDS
 
 BURST = 20  # Calls in a row by one contender, so that each is timed warm and all meet the same noise.
+WARM_UP = 4  # Timeouts before the first count: enough to start the watchdog, the sampler and an alert.
 
 
 def race(contenders, rounds):
@@ -35,7 +36,8 @@ def race(contenders, rounds):
 def leftovers(time_out, count, at_once, strays):
     """Prints what this process holds before and after `count` calls of `time_out`. `strays()` counts escapees."""
     logging.getLogger("unhang").disabled = True
-    time_out(-1)
+    for number in range(-WARM_UP, 0):
+        time_out(number)
     before = _census(strays)
     with ThreadPoolExecutor(at_once) as callers:
         endings = Counter(f"{each.status}/{each.reason}" for each in callers.map(time_out, range(count)))

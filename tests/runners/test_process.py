@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import dataclasses
 import importlib
 import os
 import re
@@ -22,6 +23,7 @@ import unhang
 from tests.runners.processes import ESCAPIST_COUNT, ESCAPISTS, alive, assert_all_end, pids_in
 from tests.support.waiting import eventually
 from unhang.runners.process import channel, pool
+from unhang.runners.process.results import MAX_FRAMES
 
 SHORT = 1.5  # A budget that a warm worker starts well within, on a busy machine too.
 
@@ -155,7 +157,7 @@ def test_a_worker_that_cannot_start_has_run_nothing(call, monkeypatch, executabl
     assert words in outcome.for_model()
 
 
-def test_a_call_whose_worker_is_still_starting_never_runs_and_the_worker_is_kept(call, tmp_path, monkeypatch):
+def test_a_call_whose_worker_is_still_starting_never_runs_and_a_few_workers_are_kept(call, tmp_path, monkeypatch):
     pool.pool.close()
     gated = tmp_path / "python"
     gated.write_text(f'#!/bin/sh\necho $$ >> pids; until [ -e go ]; do sleep 0.01; done; exec {sys.executable} "$@"')
@@ -163,9 +165,13 @@ def test_a_call_whose_worker_is_still_starting_never_runs_and_the_worker_is_kept
     monkeypatch.setattr(sys, "executable", str(gated))
     outcome = call(lambda: Path("effect").touch(), budget=1)
     assert (outcome.status, outcome.reason, outcome.safe_to_retry) == ("refused", "no_time_left", True)
+    for _ in range(pool.MAX_UNCLAIMED + 2):
+        assert call(lambda: Path("effect").touch(), budget=0.2).status == "refused"
+    eventually(lambda: sum(map(alive, pids_in("pids"))) == pool.MAX_UNCLAIMED)
+    kept = list(filter(alive, pids_in("pids")))
     Path("go").touch()
-    eventually(lambda: pool.pool._idle)
-    assert [call(lambda: os.getpid()).value] == pids_in("pids")
+    eventually(lambda: len(pool.pool._idle) == len(kept))
+    assert call(lambda: os.getpid()).value in kept
     assert not Path("effect").exists()
 
 
@@ -208,6 +214,26 @@ def test_an_exception_keeps_its_type_attributes_cause_and_traceback(guard):
         charge()
     assert (caught.value.code, caught.value.__cause__.filename) == (51, "no-such-card")
     assert "in charge\n    raise Declined(code=51) from error" in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_frozen_exception_comes_back(call):
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        code: int
+
+    def fail():
+        raise Frozen(3)
+
+    assert call(fail).error == Frozen(3)
+
+
+def test_a_very_deep_traceback_keeps_its_innermost_frames(call):
+    def descend():
+        descend()
+
+    error = call(descend).error
+    assert type(error) is RecursionError
+    assert [frame.name for frame in traceback.extract_tb(error.__traceback__)].count("descend") == MAX_FRAMES
 
 
 def test_system_exit_and_exception_groups_come_back(guard):

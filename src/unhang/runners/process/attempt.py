@@ -8,6 +8,7 @@ from unhang.runners.context import CallContext
 from unhang.runners.process.channel import READY
 from unhang.runners.process.pool import EXIT_PATIENCE, Worker, pool
 from unhang.runners.process.questions import QUESTIONS, Questions
+from unhang.system.workers import workers
 
 CANCEL_PATIENCE = 1.0  # Seconds before SIGTERM, for a tool that watches for a cancel.
 WITHDRAWN = ("withdrawn",)
@@ -32,7 +33,7 @@ class Attempt:
             with suppress(EOFError, OSError):
                 message = self._exchange(call, modules)
         finally:
-            self.withdraw()
+            self._unsent.acquire(blocking=False)
             self._questions.close()
             self._running.release()
             if not self._undecided.acquire(blocking=False):
@@ -45,7 +46,12 @@ class Attempt:
 
     def withdraw(self) -> bool:
         """The worker is left to finish starting, or a budget shorter than a start would never find a warm one."""
-        return self._unsent.acquire(blocking=False)
+        if not self._unsent.acquire(blocking=False):
+            return False
+        if not pool.keep_starting(self.worker):
+            with suppress(RuntimeError):  # No thread is to be had, so it starts after all.
+                workers.submit(self.stop)
+        return True
 
     def stop(self) -> None:
         if not self._undecided.acquire(blocking=False):

@@ -23,6 +23,7 @@ from unhang.system.forks import reset_after_fork
 from unhang.system.workers import workers
 
 MAX_IDLE = 8
+MAX_UNCLAIMED = 2
 IDLE_SECONDS = 300.0
 START_PATIENCE = 60.0
 EXIT_PATIENCE = 1.0  # Seconds for an idle worker to run its exit handlers.
@@ -36,6 +37,7 @@ class Worker:
         self._imported: set[str] | None = None
         self._surroundings: Surroundings | None = None  # As it was last told.
         self.idle_since = 0.0
+        self.is_starting = True
         self._closing = threading.Lock()  # A descriptor closed under another thread's feet may already be reused.
         with ExitStack() as theirs, ExitStack() as ours:
             lines = [socket.socketpair() for _ in range(2)]
@@ -49,8 +51,12 @@ class Worker:
         if self._imported is not None and modules <= self._imported:
             return READY
         self.channel.socket.settimeout(START_PATIENCE)
-        self.send_order(sorted(modules))
-        reply = self.channel.receive()
+        self.is_starting = True
+        try:
+            self.send_order(sorted(modules))
+            reply = self.channel.receive()
+        finally:
+            self.is_starting = False
         self.channel.socket.settimeout(None)
         if reply == READY:
             self._imported = modules | (self._imported or set())
@@ -114,6 +120,7 @@ class Pool:
             worker.tree.process.poll()  # Finds that it is no child of ours, and so will not warn that it still runs.
         self._all = WeakSet()
         self._idle: list[Worker] = []
+        self._unclaimed: list[Worker] = []
         self._lock = threading.Lock()
         self.due = math.inf
 
@@ -125,6 +132,15 @@ class Pool:
         worker = Worker()
         self._all.add(worker)
         return worker
+
+    def keep_starting(self, worker: Worker) -> bool:
+        """Whether a worker whose caller has left may finish starting. Short calls in a row must not pile them up."""
+        with self._lock:
+            self._unclaimed = [each for each in self._unclaimed if each.is_starting]
+            if len(self._unclaimed) >= MAX_UNCLAIMED:
+                return False
+            self._unclaimed.append(worker)
+        return True
 
     def give_back(self, worker: Worker) -> None:
         worker.idle_since = time.monotonic()

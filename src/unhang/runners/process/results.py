@@ -14,6 +14,7 @@ MAX_FRAMES = 200  # The innermost of a traceback.
 # In a worker: the caller's id for each class that came by value.
 received_classes: "weakref.WeakKeyDictionary[type, int]" = weakref.WeakKeyDictionary()
 
+_NO_COLUMNS = b"\xe8\x00"  # An entry of a location table: one instruction, on the same line.
 _SCALARS = (type(None), bool, int, float)
 
 Place = tuple[str, str, int, str]  # Module, file, line, function.
@@ -72,7 +73,7 @@ def _reduce_error(error: BaseException) -> tuple[Any, ...]:
         (str(frame.f_globals.get("__name__")), frame.f_code.co_filename, line or 0, frame.f_code.co_name)
         for frame, line in traceback.walk_tb(error.__traceback__)
     ]
-    links = (error.__cause__, error.__context__, error.__suppress_context__)
+    links = {name: getattr(error, name) for name in ("__cause__", "__context__", "__suppress_context__")}
     return make, arguments, (state, links, places[-MAX_FRAMES:]), None, None, _restore_error
 
 
@@ -82,22 +83,24 @@ def _bare_error(kind: type, builtin: Any, arguments: tuple[object, ...]) -> obje
     return error
 
 
-def _restore_error(error: BaseException, saved: tuple[Any, tuple[Any, Any, bool], list[Place]]) -> None:
+def _restore_error(error: BaseException, saved: tuple[Any, dict[str, Any], list[Place]]) -> None:
     state, links, places = saved
-    if state:
+    if state and type(error).__setstate__ is not BaseException.__setstate__:
         error.__setstate__(state)
-    # Not plain assignment: an exception may be a frozen dataclass.
-    for name, link in zip(("__cause__", "__context__", "__suppress_context__"), links, strict=True):
-        getattr(BaseException, name).__set__(error, link)
+    elif state:
+        links = {**state, **links}
+    for name, value in links.items():
+        object.__setattr__(error, name, value)  # An exception may be a frozen dataclass.
     BaseException.with_traceback(error, _traceback(places))
 
 
 def _traceback(places: list[Place]) -> TracebackType | None:
     """A real traceback, so that logging, debuggers and our own reading of errors treat it like any other."""
     stub = compile("frame()", "", "eval")
+    stub = stub.replace(co_linetable=_NO_COLUMNS * (len(stub.co_code) // 2))  # Or it would underline the wrong words.
     inner = None
     for module, file, line, function in reversed(places):
         code = stub.replace(co_filename=file, co_name=function, co_qualname=function, co_firstlineno=line)
         frame = eval(code, {"__name__": module, "frame": sys._getframe})
-        inner = TracebackType(inner, frame, -1, line)
+        inner = TracebackType(inner, frame, 0, line)
     return inner
