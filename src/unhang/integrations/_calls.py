@@ -12,14 +12,16 @@ from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy
 from unhang.core.redaction import printable
 from unhang.core.status import Status
+from unhang.core.targets import Target
 from unhang.core.wording import late_notice
 from unhang.guard import Guard
 from unhang.guard.declared import declaration_of
 from unhang.guard.policies import NOTHING
-from unhang.integrations._private_loop import run_privately
+from unhang.integrations._private_loop import on_worker, run_privately
 from unhang.integrations._runs import Origin, enter_tool, runs
 from unhang.mcp.results import effect_of
-from unhang.runners.context import CallContext
+from unhang.runners.context import CallContext, current
+from unhang.runners.process import ProcessWork
 from unhang.runners.work import Ending, Work
 
 log = logging.getLogger("unhang")
@@ -35,6 +37,7 @@ class ToolCall(Work):
 
     agent_run: AgentRun
     home: asyncio.AbstractEventLoop | None = None
+    _in_process: Work | None = None
 
     def __init__(
         self,
@@ -77,15 +80,34 @@ class ToolCall(Work):
         super().set_argument(name, value)
         self._key = {name: value}
 
+    def covered(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """With process isolation only the function leaves. The framework's part of the call cannot be pickled."""
+        if not self.killable:
+            return fn
+        if is_plain(fn):
+            return lambda *args, **kwargs: self._run_in_process(fn, args, kwargs)
+        return lambda *args, **kwargs: on_worker(lambda: self._run_in_process(fn, args, kwargs))
+
+    def _run_in_process(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        context = current()
+        self._in_process = ProcessWork(fn, args, kwargs)
+        end = self._in_process.run(context)
+        return Outcome(context.id or "", self.name, end.status, end.reason, end.value, end.error).unwrap()
+
+    def target(self) -> Target | None:
+        return self._in_process.target() if self._in_process else None
+
+    def withdraw(self) -> Ending | None:
+        return self._in_process.withdraw() if self._in_process else None
+
 
 def run(guard: Guard, call: ToolCall) -> Outcome:
-    call.agent_run = runs.of(guard, call.origin)
-    return guard.engine.run(call.name, call, _policy(guard, call), call.agent_run)
+    return guard.engine.run(call.name, call, _prepare(guard, call), call.agent_run)
 
 
 async def arun(guard: Guard, call: ToolCall) -> Outcome:
-    call.agent_run, call.home = runs.of(guard, call.origin), asyncio.get_running_loop()
-    return await guard.engine.arun(call.name, call, _policy(guard, call), call.agent_run)
+    call.home = asyncio.get_running_loop()
+    return await guard.engine.arun(call.name, call, _prepare(guard, call), call.agent_run)
 
 
 def is_plain(function: Callable[..., Any] | None) -> bool:
@@ -113,11 +135,14 @@ def remarks(outcome: Outcome) -> str:
     return " ".join(filter(None, (late_notice(outcome), outcome.note)))
 
 
-def _policy(guard: Guard, call: ToolCall) -> Policy:
+def _prepare(guard: Guard, call: ToolCall) -> Policy:
+    call.agent_run = runs.of(guard, call.origin)
     declared = call.declaration.settings if call.declaration else NOTHING
     policy = guard.engine.policies.resolve(call.name, declared=declared, hints=call.hints)
-    if policy.isolation == "process" and call.declaration is None:
-        _warn_of_isolation(call.name)
+    if policy.isolation == "process":
+        call.killable = call.declaration is not None
+        if not call.killable:
+            _warn_of_isolation(call.name)
     return policy
 
 

@@ -50,7 +50,7 @@ class _Runs:
 
 
 def _new_run(guard: Guard, origin: Origin, *, inherits: bool) -> AgentRun:
-    run = guard.agent(origin.agent, None if inherits else origin.run)
+    run = AgentRun(guard.engine, origin.agent, None if inherits else origin.run)
     if not inherits:
         run.labels = replace(run.labels, named=origin.named)
     return run

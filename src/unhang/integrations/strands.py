@@ -19,8 +19,8 @@ from unhang.core.status import Reason, Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
 from unhang.integrations._calls import ToolCall
-from unhang.integrations._runs import Origin
 from unhang.integrations._relay import Relay
+from unhang.integrations._runs import Origin
 from unhang.runners.context import current
 from unhang.runners.work import Ending
 
@@ -128,7 +128,7 @@ class GuardHooks:
 
 
 def _chosen_tool(event: BeforeToolCallEvent) -> AgentTool | None:
-    """If a hook has changed only the name of the call, Strands looks the tool up again. It cannot once we replace it."""
+    """If a hook changes only the call's name, Strands looks the tool up again, but not once we have replaced it."""
     registry = event.agent.tool_registry
     tools = {**registry.registry, **registry.dynamic_tools}
     asked = _name_asked_for.get()

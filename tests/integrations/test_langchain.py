@@ -1,0 +1,136 @@
+import asyncio
+import threading
+
+import pytest
+from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_tool_call
+from langchain.tools import ToolRuntime
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import BaseTool, tool
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command, interrupt
+
+from tests.integrations.harness.base import LATE, MAY_HAVE_HAPPENED, NOT_STARTED, Script, ask
+from tests.integrations.harness.langchain import GO, Harness, thread
+from unhang.integrations.langchain import GuardMiddleware
+
+
+def test_invoke_gets_the_late_result_too(guard, mailer):
+    first, repeat = ask("send", to="ann"), ask("send", to="ann")
+    Harness(Script(first, mailer.release, repeat), [mailer.tool()], guard).agent.invoke(GO, thread())
+    assert MAY_HAVE_HAPPENED in first.shown and LATE in repeat.shown
+    assert mailer.sent == ["ann"]
+
+
+@pytest.mark.parametrize("method", ["invoke", "ainvoke"])
+async def test_a_tool_node_is_guarded_and_its_error_handler_hides_no_timeout(guard, mailer, method):
+    @tool
+    def charge() -> str:
+        """Charges."""
+        raise TimeoutError
+
+    guarding = GuardMiddleware(guard)
+    node = ToolNode(
+        [tool(mailer.tool()), charge],
+        handle_tool_errors=True,
+        wrap_tool_call=guarding.wrap_tool_call,
+        awrap_tool_call=guarding.awrap_tool_call,
+    )
+    graph = StateGraph(MessagesState).add_node("tools", node).add_edge(START, "tools").compile()
+    calls = [{"name": "send", "args": {"to": "ann"}, "id": "1"}, {"name": "charge", "args": {}, "id": "2"}]
+
+    state = getattr(graph, method)({"messages": [AIMessage("", tool_calls=calls)]})
+
+    messages = (await state if method == "ainvoke" else state)["messages"][1:]
+    assert [(one.status, MAY_HAVE_HAPPENED in one.content) for one in messages] == [("error", True)] * 2
+
+
+def test_with_no_thread_a_late_result_stays_in_its_invocation(guard, mailer):
+    strangers, repeat = ask("send", to="ann"), ask("send", to="bob")
+    script = Script(ask("send", to="ann"), None, strangers, ask("send", to="bob"), mailer.release, repeat)
+    agent = Harness(script, [mailer.tool()], guard, checkpointer=None).agent
+    shared = [HumanMessage("an example"), AIMessage("its answer"), HumanMessage("go")]
+
+    agent.invoke({"messages": shared})
+    agent.invoke({"messages": shared})
+
+    assert NOT_STARTED in strangers.shown and LATE in repeat.shown
+    assert mailer.sent == ["ann", "bob"]
+
+
+def test_a_late_command_is_readdressed_and_the_runtime_is_no_part_of_the_identity(guard, mailer):
+    def send(to: str, runtime: ToolRuntime) -> Command:
+        """Sends a mail."""
+        return Command(update={"messages": [ToolMessage(mailer.tool()(to), tool_call_id=runtime.tool_call_id)]})
+
+    first, repeat = ask("send", to="ann"), ask("send", to="ann")
+    Harness(Script(first, mailer.release, repeat), [send], guard).agent.invoke(GO, thread())
+
+    assert MAY_HAVE_HAPPENED in first.shown
+    assert repeat.shown.startswith("sent to ann") and LATE in repeat.shown
+    assert guard.first("late").args == {"to": "ann"}
+
+
+async def test_an_interrupt_pauses_the_graph_and_is_no_failure(guard):
+    def refund() -> str:
+        """Refunds."""
+        return f"heard {interrupt('approve?')}"
+
+    call = ask("refund")
+    agent = Harness(Script(call), [refund], guard).agent
+    assert (await agent.ainvoke(GO, thread()))["__interrupt__"][0].value == "approve?"
+    await agent.ainvoke(Command(resume="yes"), thread())
+
+    assert call.shown == "heard yes"
+    assert {event.kind for event in guard.events} == {"started", "ok"}
+
+
+def test_an_approval_holds(guard, mailer):
+    approval = HumanInTheLoopMiddleware({"send": True})
+    agent = Harness(Script(ask("send", to="ann")), [mailer.tool()], guard, middleware=[approval]).agent
+    assert agent.invoke(GO, thread())["__interrupt__"]
+    agent.invoke(Command(resume={"decisions": [{"type": "reject"}]}), thread())
+    assert mailer.sent == []
+
+
+async def test_other_middleware_stays_on_the_callers_loop_and_can_veto(guard, mailer):
+    class Veto(AgentMiddleware):
+        async def awrap_tool_call(self, request, handler):
+            return ToolMessage(f"vetoed on {id(asyncio.get_running_loop())}", tool_call_id=request.tool_call["id"])
+
+    call = ask("send", to="ann")
+    await Harness(Script(call), [mailer.tool()], guard, middleware=[Veto()]).run()
+    assert (call.shown, mailer.sent) == (f"vetoed on {id(asyncio.get_running_loop())}", [])
+
+
+def test_retry_middleware_cannot_repeat_a_write_that_timed_out(guard):
+    charges = []
+
+    def charge() -> str:
+        """Charges."""
+        charges.append(1)
+        raise TimeoutError
+
+    retry = ToolRetryMiddleware(max_retries=2, initial_delay=0)
+    Harness(Script(ask("charge")), [charge], guard, middleware=[retry]).agent.invoke(GO, thread())
+    assert charges == [1]
+
+
+def test_a_tool_that_a_later_middleware_supplies_is_guarded(guard, mailer):
+    supply = wrap_tool_call(lambda request, handler: handler(request.override(tool=tool(mailer.tool()))), name="Supply")
+    call = ask("send", to="ann")
+    Harness(Script(call), [], guard, middleware=[supply]).agent.invoke(GO, thread())
+    assert MAY_HAVE_HAPPENED in call.shown
+
+
+async def test_a_tool_class_with_only_run_gets_the_guards_thread(guard):
+    class Where(BaseTool):
+        name: str = "where"
+        description: str = "Names its thread."
+
+        def _run(self) -> str:
+            return threading.current_thread().name
+
+    call = ask("where")
+    await Harness(Script(call), [Where()], guard).run()
+    assert call.shown.startswith("unhang")

@@ -1,0 +1,115 @@
+"""What the guard knows of a call that comes through an adapter, and which policy it applies."""
+
+import logging
+import os
+
+import pytest
+
+import unhang
+from tests.integrations.harness import harness_for
+from tests.integrations.harness.base import MAY_HAVE_HAPPENED, SHORT, Script, ask
+from unhang.integrations import _runs
+
+
+def look_up(order: int) -> str:
+    """Looks an order up."""
+    return f"order {order} is packed"
+
+
+def process_id() -> str:
+    """Names its process."""
+    return str(os.getpid())
+
+
+async def test_the_agent_run_and_step_come_from_the_framework(harness, guard):
+    agent = harness(
+        Script(ask("look_up", order=1), ask("look_up", order=2), None, ask("look_up", order=3)), [look_up], guard
+    )
+
+    await agent.run("first")
+    await agent.run("second")
+
+    one, two, three = (event for event in guard.events if event.kind == "ok")
+    assert {one.agent, two.agent, three.agent} == {"bot"}
+    assert one.run == two.run != three.run
+    assert one.step.startswith("step ") and one.step != two.step
+    assert one.args == {"order": 1}
+
+
+async def test_an_enclosing_block_names_the_run_and_can_cancel_it(harness, guard_with, mailer):
+    guard, call = guard_with(send={"budget": "10m"}), ask("send", to="ann")
+    with guard.agent("desk", run="ticket-42") as desk:
+        guard.subscribe(lambda event: mailer.started.wait(20) and desk.cancel())
+        await harness(Script(call), [mailer.tool()], guard).run()
+    event = guard.first("unknown")
+    assert (event.run, event.reason) == ("ticket-42", "cancelled")
+    assert MAY_HAVE_HAPPENED in call.shown
+
+
+async def test_an_enclosing_block_with_no_run_does_not_merge_the_sessions_inside_it(harness, guard):
+    agent = harness(Script(ask("look_up", order=1), None, ask("look_up", order=1)), [look_up], guard)
+    with guard.agent("server"):
+        await agent.run("first")
+        await agent.run("second")
+    assert len({event.run for event in guard.events}) == 2
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+async def test_a_decorated_tool_is_guarded_once_with_its_own_policy(harness, guard_with, mailer, kind):
+    guard, call = guard_with(), ask("send", to="ann")
+    send = guard.tool(budget=SHORT, effect="idempotent")(mailer.tool(kind))
+
+    await harness(Script(call), [send], guard).run()
+
+    assert "safe to make the same call again" in call.shown
+    assert [(event.kind, event.budget) for event in guard.events] == [("started", SHORT), ("unknown", SHORT)]
+
+
+async def test_a_decorated_tool_can_run_in_another_process(harness, guard):
+    call = ask("process_id")
+    await harness(Script(call), [guard.tool(isolation="process", budget=60)(process_id)], guard).run()
+    assert int(call.shown) != os.getpid()
+    assert [event.kind for event in guard.events] == ["started", "ok"]
+
+
+async def test_process_isolation_of_an_undecorated_tool_is_warned_of(guard_with, caplog):
+    guard = guard_with(process_id={"isolation": "process"})
+    with caplog.at_level(logging.WARNING, "unhang"):
+        await harness_for("strands")(Script(ask("process_id")), [process_id], guard).run()
+    assert "Decorate its function with @guard.tool" in caplog.text
+
+
+async def test_the_idempotency_key_reaches_the_tool_and_is_the_same_on_a_repeat(harness, guard_with):
+    keys = []
+
+    def charge(cents: int, key: str = "") -> str:
+        """Charges a card."""
+        keys.append((key, unhang.current().key))
+        if len(keys) == 1:
+            raise TimeoutError
+        return "charged"
+
+    repeat = ask("charge", cents=5)
+    await harness(Script(ask("charge", cents=5), repeat), [charge], guard_with(charge={"key_arg": "key"})).run()
+
+    assert repeat.shown == "charged"
+    assert keys[0][0] and keys == [(keys[0][0], keys[0][0])] * 2
+
+
+async def test_a_loop_warning_is_shown_beside_the_result(harness, guard):
+    calls = [ask("look_up", order=7) for _ in range(6)]
+    await harness(Script(*calls), [look_up], guard).run()
+    shown = [call.shown for call in calls]
+    assert shown[0] == "order 7 is packed"
+    assert any(text.startswith(shown[0]) and "look_up" in text for text in shown)
+
+
+def test_only_the_runs_used_last_are_kept(guard, monkeypatch):
+    monkeypatch.setattr(_runs, "MOST_RUNS", 2)
+
+    def run_of(thread):
+        return _runs.runs.of(guard, _runs.Origin("bot", thread, 1, named=False))
+
+    a, b, _, _ = run_of("a"), run_of("b"), run_of("a"), run_of("c")
+    assert run_of("a") is a
+    assert run_of("b") is not b and run_of("b").labels == b.labels
