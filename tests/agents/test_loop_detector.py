@@ -146,8 +146,8 @@ def test_an_opaque_argument_counts_only_while_it_is_the_same_object():
 
 
 def test_odd_and_huge_values_count_as_news():
-    class Hostile(dict):
-        def items(self):
+    class Hostile(list):
+        def __iter__(self):
             raise RuntimeError
 
     circular = []

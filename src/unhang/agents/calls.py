@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 from unhang.core.policy import Policy
 from unhang.core.targets import Target
-from unhang.runners.work import Work
 
 SAMPLE_EVERY = 0.3
 
@@ -16,12 +15,6 @@ class Running(Protocol):
 
     @property
     def run(self) -> object: ...
-
-    @property
-    def work(self) -> Work: ...
-
-    @property
-    def target(self) -> Target | None: ...
 
 
 class WaitingCall(Protocol):
@@ -38,7 +31,7 @@ class WaitingCall(Protocol):
     def arguments(self) -> Mapping[str, Any]: ...
 
     @property
-    def flight(self) -> Running: ...
+    def target(self) -> Target | None: ...
 
     @property
     def parent(self) -> Running | None: ...
@@ -51,7 +44,7 @@ def diagnose_calls(calls: Sequence[WaitingCall]) -> list[str | None]:
     from unhang.diagnosis import Probe
     from unhang.diagnosis.verdict import SAMPLES
 
-    targets = [call.flight.work.target() or call.flight.target for call in calls]
+    targets = [call.target for call in calls]
     probes = [Probe(target) if target else None for target in targets]
     for _ in range(SAMPLES if any(probes) else 0):
         for probe in filter(None, probes):

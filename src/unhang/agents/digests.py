@@ -8,7 +8,6 @@ import enum
 import itertools
 import re
 import weakref
-from collections.abc import Mapping
 from typing import NamedTuple
 
 MAX_ITEMS = 4096
@@ -27,16 +26,19 @@ _CLOCK_READING = re.compile(
 )
 _RESULT_NOISE = re.compile(
     rf"""
-    \b(?: (?=\d)(?: {_TIME} | \d+\.\d+[ ]?(?:s|secs?|seconds)\b | \d+(?:\.\d+)?[ ]?ms\b )
-        | [0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}
-        | (?:[a-z]{{2,8}}_)?(?!0x)(?=[a-zA-Z]{{0,40}}\d+[a-zA-Z]+\d)[0-9a-zA-Z]{{16,64}}\b  # a hash, or req_8fK2…
-        | object[ ]at[ ]0x\w+
+    \b(?: (?=\d)(?: {_TIME} | \d++\.\d++[ ]?(?:s|secs?|seconds)\b | \d++(?:\.\d++)?[ ]?ms\b )
+        | (?=[\w-]{{16}})(?:
+              [0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}
+            | (?:[a-z]{{2,8}}_)?(?!0x)(?=[a-zA-Z]*+\d++[a-zA-Z]++\d)[0-9a-zA-Z]{{16,64}}\b  # a hash, or req_8fK2…
+          )
+        | \w++(?:(?<=[dD])(?:(?<=\b(?i:id))|(?<=\b(?i:pid))|(?<=_(?i:id))|(?<=[a-z]I[dD]))|(?<=\bts)|(?<=timestamp))
+          (?:["']?[:=][ ]?["']?|[ ](?=\d))[\w.-]+  # id=7, "ticketId": "T7"
+        | [ ](?:\#\d+\b|at[ ]0x\w+>)
       )
-    | (?:\b(?:p?id|P?ID|Id|ts|timestamp)|[_ ]id|(?<=[a-z])I[dD])(?:["']?[:=][ ]?["']?|[ ](?=\d))[\w.-]+
-    | (?<=[ ])\#\d+\b
     """,
     re.VERBOSE,
 )
+
 # Other ids among the arguments say what the call is about: deleting a hundred rows by id is no loop.
 _NOISY_ARGUMENT = re.compile(
     r"(?i)_?(?:ts|now|timestamp|nonce|(?:request|req|trace|correlation|call)[_-]?id|idempotency[_-]?key)"
@@ -101,15 +103,15 @@ class _Writer:
             return str(value)
         if isinstance(value, (list, tuple)):
             return "[" + "\0".join([self.text(item, depth + 1) for item in value]) + "]"
-        if isinstance(value, Mapping):
+        if isinstance(value, dict):  # Any other mapping may be a view of a database.
             return self._mapping(value, depth + 1)
         if isinstance(value, (set, frozenset)):
             return "{" + "\0".join(sorted(self.text(item, depth + 1) for item in value)) + "}"
         return self._object(value, depth + 1)
 
-    def _mapping(self, mapping: Mapping[object, object], depth: int) -> str:
+    def _mapping(self, mapping: dict[object, object], depth: int) -> str:
         entries = []
-        for key, value in mapping.items():
+        for key, value in dict.items(mapping):
             name = self.text(key, depth)
             if not (self._arguments and _NOISY_ARGUMENT.fullmatch(name)):
                 entries.append(f"{name}={self.text(value, depth)}")
@@ -123,7 +125,9 @@ class _Writer:
             return kind.__name__ + self.text((value.args or str(value), getattr(value, "filename", None)), depth)
         for listing in ("__dataclass_fields__", "__struct_fields__", "__pydantic_fields__"):
             if (fields := getattr(kind, listing, None)) is not None:
-                return kind.__name__ + self._mapping({name: getattr(value, name) for name in fields}, depth)
+                held = getattr(value, "__dict__", None)  # On a mapped row, reading an attribute may run a query.
+                content = {name: held.get(name) if held else getattr(value, name) for name in fields}
+                return kind.__name__ + self._mapping(content, depth)
         if not self._arguments:
             raise TypeError("an opaque result may hold anything")
         self.objects.append(weakref.ref(value))

@@ -5,14 +5,14 @@ import threading
 import time
 from typing import Protocol
 
-from unhang.agents.record import RunRecord, save_run
+from unhang.agents.record import RunRecord, to_document
 from unhang.core.problems import JournalError
 from unhang.journal import Journal
 from unhang.system.forks import reset_after_fork
 from unhang.system.workers import workers
 
 PAUSE = 0.25  # Between two batches.
-PAUSE_AFTER_FAULT = 2.0
+PAUSE_AFTER_FAULT = 1.0
 BATCH = 200  # Runs in one transaction. Calls wait for the journal meanwhile.
 MOST_PENDING = 20_000
 
@@ -94,7 +94,7 @@ class Keeper:
         try:
             with self._journal.transaction("runs:" + str(id(self)), timeout) as store:
                 for run in batch:
-                    save_run(store, run.record(), self._journal.now())
+                    store.put(to_document(run.record(), self._journal.now()))
             failing = False
         except JournalError as error:
             log.debug("Runs could not be written, and will be tried again: %s", error)

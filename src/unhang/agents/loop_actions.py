@@ -9,7 +9,6 @@ from unhang.agents.digests import CallDigest, digest_call, digest_result
 from unhang.agents.life import Life
 from unhang.agents.loops import Loop
 from unhang.agents.runs import Services
-from unhang.core.identity import identifying
 from unhang.core.outcome import Outcome
 from unhang.core.redaction import redact_text
 from unhang.core.status import Reason, Status
@@ -31,7 +30,8 @@ class LoopActions:
     def refusal(self, call: WaitingCall) -> Ending | None:
         if self._action == "off" or call.policy.polls:
             return None
-        digest = digest_call(call.tool, identifying(call.arguments, None, call.policy.key_arg, None))
+        key_arg = call.policy.key_arg
+        digest = digest_call(call.tool, {name: value for name, value in call.arguments.items() if name != key_arg})
         self._digests[call] = digest
         if self._action == "warn":
             return None

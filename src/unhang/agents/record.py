@@ -1,6 +1,6 @@
 """A run, as the journal keeps it. The watcher and the web page read these."""
 
-from collections.abc import Iterator
+import sys
 from contextlib import suppress
 from typing import Literal
 
@@ -11,9 +11,7 @@ from unhang.journal import Document, Store
 
 KEEP = 7 * 86400.0
 MOST_LIVE = 10_000
-
-# Runs that are under way have a kind of their own, so the watcher never reads the many that are over.
-_LIVE, _OTHER = "run.live", "run"
+KIND = "run"
 
 End = Literal["finished", "failed", "cancelled", "killed"]
 
@@ -44,25 +42,23 @@ class RunRecord(Struct, frozen=True, omit_defaults=True, kw_only=True):
     reports_by: float | None = None
 
 
-def save_run(store: Store, run: RunRecord, now: float) -> None:
-    live = run.reports_by is not None
-    store.put(Document(_LIVE if live else _OTHER, run.id, msgspec.json.encode(run).decode(), now, now + KEEP))
-    if run.ended is not None:
-        store.delete(_LIVE, run.id)
+def to_document(run: RunRecord, now: float) -> Document:
+    return Document(KIND, run.id, msgspec.json.encode(run).decode(), now, now + KEEP, due=run.reports_by)
 
 
 def live_runs(store: Store) -> list[RunRecord]:
-    """The runs that promised to report again."""
-    return list(_read(store, _LIVE, MOST_LIVE))
+    """The runs that promised to report again, the most overdue first."""
+    return _decode(store.documents(KIND, due_by=sys.float_info.max, limit=MOST_LIVE))
 
 
 def list_runs(store: Store, limit: int = 100) -> list[RunRecord]:
-    """Those with the latest step or call first."""
-    runs = [*_read(store, _LIVE, limit), *_read(store, _OTHER, limit)]
-    return sorted(runs, key=lambda run: -run.beat)[:limit]
+    """The last ones written, those with the latest step or call first."""
+    return sorted(_decode(store.documents(KIND, limit=limit)), key=lambda run: -run.beat)
 
 
-def _read(store: Store, kind: str, limit: int) -> Iterator[RunRecord]:
-    for document in store.documents(kind, limit=limit):
+def _decode(documents: list[Document]) -> list[RunRecord]:
+    runs = []
+    for document in documents:
         with suppress(msgspec.MsgspecError):  # One damaged run must not blind the watcher to the others.
-            yield msgspec.json.decode(document.body, type=RunRecord)
+            runs.append(msgspec.json.decode(document.body, type=RunRecord))
+    return runs

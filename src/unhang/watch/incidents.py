@@ -26,6 +26,7 @@ class Incident(Struct, frozen=True, kw_only=True):
     kind: Kind
     subject: str  # "Agent support-bot"
     agents: tuple[str, ...]
+    overdue_call: str | None  # The id of one, if it had any.
     last_active: float
     last_promise: float
     changed: float

@@ -8,11 +8,12 @@ from msgspec import Struct
 
 from unhang.agents.record import RunRecord, live_runs
 from unhang.core.record import Record
-from unhang.core.status import Status
+from unhang.core.status import Reason, Status
 from unhang.journal import Journal, Query
 from unhang.system.owner import is_alive, local_pid
 
 MOST_CALLS = 10_000
+RECENT_UNKNOWN = 200
 # A process that cannot be seen gets this long past what it promised, since its silence may be the network's.
 FAR_SLACK = 20.0
 
@@ -26,6 +27,11 @@ class Suspect(Struct, frozen=True):
     calls: list[Record]  # Those running, the overdue ones first.
     stopped: bool
     missed: frozenset[tuple[str, float]]  # Each call or run that is past a moment it promised, and that moment.
+
+    @property
+    def overdue_call(self) -> str | None:
+        missed = dict(self.missed)
+        return next((call.id for call in self.calls if call.id in missed), None)
 
     @property
     def last_active(self) -> float:
@@ -50,10 +56,17 @@ def find_suspects(journal: Journal) -> dict[str, Suspect]:
     with journal.reading() as store:
         for run in live_runs(store):
             runs[run.owner].append(run)
-        for call in store.calls(Query(status=Status.RUNNING, limit=MOST_CALLS)):
+        running = store.calls(Query(status=Status.RUNNING, limit=MOST_CALLS))
+        unknown = store.calls(Query(status=Status.UNKNOWN, limit=RECENT_UNKNOWN))
+        for call in filter(is_unanswered, running + unknown):
             calls[call.owner].append(call)
-    judged = (_judge(owner, runs[owner], calls[owner], now) for owner in {*runs, *calls})
+    judged = (_judge(owner, runs[owner], calls[owner], now) for owner in sorted({*runs, *calls}))
     return {suspect.owner: suspect for suspect in judged if suspect}
+
+
+def is_unanswered(call: Record) -> bool:
+    """Its owner never said how it ended. Any reader of the journal, such as `unhang calls`, may mark it as crashed."""
+    return call.status is Status.RUNNING or (call.reason is Reason.CRASHED and call.ended is None)
 
 
 def _judge(owner: str, runs: list[RunRecord], calls: list[Record], now: float) -> Suspect | None:

@@ -12,13 +12,10 @@ from unhang.journal import Journal
 from unhang.mcp import health
 from unhang.system.clock import Clock
 from unhang.system.workers import run_safely
-from unhang.watch.processes import check_processes
+from unhang.watch.processes import ProcessWatch
 
 INTERVAL = 10.0
 FLUSH = 15.0
-# After the journal was away, or this machine slept, every process is behind with its reports. It gets this long.
-CATCH_UP = 60.0
-CLOCK_JUMP = 5.0
 
 log = logging.getLogger("unhang")
 
@@ -27,11 +24,10 @@ class Watcher:
     def __init__(self, journal: Journal, config: Config, announce: Callable[[Alert], None]) -> None:
         self._journal = journal
         self._alerter = Alerter(journal, config.alerts, Clock(), announce)
+        self._processes = ProcessWatch(journal)
         self._servers = [health.Target(name, settings) for name, settings in config.servers.items()]
         self._sent: set[str | None] = set()
         self._journal_down = False
-        self._offset: float | None = None
-        self._trust_from = 0.0
 
     def once(self) -> None:
         """Raises `JournalError` if the journal cannot be read."""
@@ -49,8 +45,7 @@ class Watcher:
 
     def check(self) -> None:
         self._alerter.resume()
-        self._notice_clock_jump()
-        alerts = check_processes(self._journal, trust_silence=time.monotonic() >= self._trust_from)
+        alerts = self._processes.check()
         for alert in alerts:
             if alert.once not in self._sent:
                 self._alerter.send(alert)
@@ -63,7 +58,6 @@ class Watcher:
             if not self._journal_down:
                 log.warning("No process is watched until the journal is back. %s", error)
             self._journal_down = True
-            self._trust_from = time.monotonic() + CATCH_UP
         else:
             self._journal_down = False
 
@@ -71,12 +65,6 @@ class Watcher:
         """What cannot be delivered in time stays in the outbox."""
         self._alerter.flush(FLUSH)
         self._alerter.close()
-
-    def _notice_clock_jump(self) -> None:
-        offset = self._journal.now() - time.monotonic()
-        if self._offset is not None and abs(offset - self._offset) > CLOCK_JUMP:
-            self._trust_from = time.monotonic() + CATCH_UP
-        self._offset = offset
 
 
 def _every(interval: float, work: Callable[[], object]) -> None:
