@@ -1,7 +1,7 @@
 """A warm process call beside pebble's `ProcessPool`; what 1,000 timeouts leave behind.
 
-Each timeout kills a worker, so the second part starts 1,000 interpreters and takes two minutes or so. Give a smaller count
-as the argument for a quick look.
+Each timeout kills a worker, so the second part starts 1,000 interpreters and takes two minutes or so. Give a smaller
+count as the argument for a quick look.
 """
 
 import os
@@ -12,14 +12,14 @@ import time
 from functools import partial
 
 import pebble
-from racing import count_running, leftovers, race
+from racing import add, count_running, leftovers, race
 
 import unhang
 
 NAP = ["sleep", f"300.{os.getpid()}"]
 
 
-def add(a, b):
+def add_in_main(a, b):
     return a + b
 
 
@@ -29,7 +29,9 @@ def hang(number):
 
 
 def time_out(guard, number):
-    guard.call("add", add, {"a": 1, "b": 2}, isolation="process")  # So that the next call is cut off in the tool.
+    guard.call(
+        "add", add_in_main, {"a": 1, "b": 2}, isolation="process"
+    )  # So that the next call is cut off in the tool.
     return guard.call("hang", hang, {"number": number}, isolation="process", budget=0.03, grace=0)
 
 
@@ -38,11 +40,14 @@ def main(count):
         with pebble.ProcessPool(1) as pool:
             pool.schedule(add, (1, 2)).result()  # It forks, so it goes before the guard has threads.
             guard = unhang.Guard(journal=f"{directory}/calls.db")
-            guarded = guard.tool(isolation="process")(add)
+            isolated = guard.tool(isolation="process")
+            by_name, by_value, threaded = isolated(add), isolated(add_in_main), guard.tool(add)
             race(
                 {
                     "pebble `ProcessPool`, with a timeout": lambda: pool.schedule(add, (1, 2), timeout=15).result(),
-                    '`isolation="process"`, a write, SQLite journal': lambda: guarded(1, 2),
+                    "a write in a process, SQLite journal": lambda: by_name(1, 2),
+                    "the same, defined in `__main__`": lambda: by_value(1, 2),
+                    "the same on a thread: the guard's share": lambda: threaded(1, 2),
                 },
                 rounds=200,
             )

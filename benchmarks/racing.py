@@ -5,7 +5,6 @@ import logging
 import statistics
 import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -14,6 +13,11 @@ from unhang.system.workers import IDLE_SECONDS
 
 BURST = 20  # Calls in a row by one contender, so that each is timed warm and all meet the same noise.
 WARM_UP = 4  # Timeouts before the first count: enough to start the watchdog, the sampler and an alert.
+
+
+def add(a, b):
+    """A tool in a module that a worker can import."""
+    return a + b
 
 
 def race(contenders, rounds):
@@ -33,16 +37,24 @@ def race(contenders, rounds):
         print(f"| {name} | {medians[name] * 1e6:.0f} µs | {slow * 1e6:.0f} µs | {medians[name] / peer:.2f} |")
 
 
-def leftovers(time_out, count, at_once, strays):
-    """Prints what this process holds before and after `count` calls of `time_out`. `strays()` counts escapees."""
+def leftovers(call, count, at_once, strays):
+    """Prints what this process holds before and after `count` timeouts of `call`. `strays()` counts escapees."""
     logging.getLogger("unhang").disabled = True
+    refused = []
+
+    def time_out(number):
+        # On a busy machine a short budget can end before the tool starts, which is not what is being counted.
+        while (outcome := call(number)).status == "refused" and outcome.safe_to_retry:
+            refused.append(number)
+        assert outcome.reason == "deadline", outcome
+
     for number in range(-WARM_UP, 0):
         time_out(number)
     before = _census(strays)
     with ThreadPoolExecutor(at_once) as callers:
-        endings = Counter(f"{each.status}/{each.reason}" for each in callers.map(time_out, range(count)))
+        list(callers.map(time_out, range(count)))
     after = _census(strays)
-    print(f"\n| left over | before | after {count:,} calls: {dict(endings)} |\n|---|---|---|")
+    print(f"\n| left over | before | after {count:,} timeouts and {len(refused)} refusals |\n|---|---|---|")
     for name in before:
         print(f"| {name} | {before[name]} | {after[name]} |")
 
@@ -57,7 +69,7 @@ def _census(strays):
         "zombies": children.count(psutil.STATUS_ZOMBIE),
         "orphans": strays(),
         "descriptors": me.num_fds(),
-        "threads": threading.active_count(),
+        "threads": ", ".join(sorted(thread.name for thread in threading.enumerate())),
     }
 
 

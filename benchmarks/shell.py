@@ -39,9 +39,9 @@ def main():
 
         nap = " ".join(NAP)
         leftovers(
-            lambda n: guard.shell(f"(setsid {nap} &); echo {n}; {nap}", budget=0.1, max_abandoned=1000),
+            lambda n: guard.shell(f"(setsid {nap} &); echo {n}; {nap}", budget=0.2),
             count=1000,
-            at_once=8,
+            at_once=10,
             strays=partial(count_running, NAP),
         )
         guard.close()

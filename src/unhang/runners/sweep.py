@@ -34,13 +34,30 @@ if sys.platform == "linux":
         """Now, on the clock of `Process.started`."""
         return time.clock_gettime(time.CLOCK_BOOTTIME)
 
-    def _processes() -> Iterator[Process]:
-        ticks = os.sysconf("SC_CLK_TCK")
-        for pid in filter(str.isdigit, os.listdir("/proc")):
-            if fields := _read(f"/proc/{pid}/stat").rpartition(b")")[2].split():
+    # Start times from the last look, so that the next one need not read every old process again: with many calls
+    # timing out at once, that starves the other threads. A pid that is reused gets a new inode.
+    _start_times: dict[tuple[str, int], float] = {}
+
+    def _processes(since: float) -> Iterator[Process]:
+        """Those that started after `since`, and perhaps others."""
+        global _start_times
+        ticks, start_times = os.sysconf("SC_CLK_TCK"), {}
+        for key in _entries():
+            if 0 < (started := _start_times.get(key, 0)) < since:
+                start_times[key] = started
+            elif fields := _read(f"/proc/{key[0]}/stat").rpartition(b")")[2].split():
+                started = start_times[key] = int(fields[19]) / ticks
                 # A main thread that has exited shows as a zombie while the other threads run on.
                 dead = fields[0] in b"ZX" and int(fields[17]) <= 1
-                yield Process(int(pid), int(fields[1]), int(fields[3]), int(fields[19]) / ticks, dead)
+                yield Process(int(key[0]), int(fields[1]), int(fields[3]), started, dead)
+        _start_times = start_times
+
+    def _entries() -> list[tuple[str, int]]:
+        try:
+            with os.scandir("/proc") as entries:
+                return [(entry.name, entry.inode()) for entry in entries if entry.name.isdigit()]
+        except OSError:  # Not mounted, or we are out of descriptors.
+            return []
 
     def _carries(pid: int, marker: str) -> bool:
         return f"{marker}=".encode() in _read(f"/proc/{pid}/environ")
@@ -55,7 +72,7 @@ if sys.platform == "linux":
 else:
     clock = time.time
 
-    def _processes() -> Iterator[Process]:
+    def _processes(since: float) -> Iterator[Process]:
         import psutil
 
         for found in psutil.process_iter():
@@ -135,7 +152,7 @@ def stop(families: list[Family], patience: float = TERM_PATIENCE) -> None:
 
 def _living(families: list[Family]) -> list[int]:
     """Oldest first: a shell that saw its child die before its own signal came would go on to the next command."""
-    everyone = list(_processes())
+    everyone = list(_processes(min(each.earliest for each in families) - _CLOCK_SLACK))
     return [pid for _, pid in sorted({(one.started, one.pid) for each in families for one in each.living(everyone)})]
 
 

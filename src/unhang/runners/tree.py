@@ -5,7 +5,8 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from unhang.runners import sweep
@@ -32,8 +33,8 @@ class Tree:
         marker = MARKER_PREFIX + os.urandom(8).hex().upper()
         self._family = sweep.Family(marker, sweep.clock())
         # With our own markers too: if we are part of someone's tree, so is this one.
-        whole = raw_environment() if env is None else _raw({**env, **markers()})
-        whole |= _raw({**(extra_env or {}), marker: "1"})
+        whole = raw_environment() if env is None else _raw({**env, **markers()}.items())
+        whole |= _usual_raw(tuple(extra_env.items() if extra_env else ())) | _raw([(marker, "1")])
         ledger.write(self._family)  # Before the start, or our death just after it would leave the tree unlisted.
         try:
             self.process: subprocess.Popen[bytes] = subprocess.Popen(
@@ -59,7 +60,8 @@ class Tree:
         Safe from any thread, more than once, and after the root has exited: it then stops what the root left.
         """
         sweep.stop([self._family], patience)
-        self.process.kill()  # In case /proc hid it.
+        if self.process.returncode is None:  # In case /proc could not be read.
+            self.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(sweep.KILL_PATIENCE)
         self.release()
@@ -86,8 +88,11 @@ def raw_environment() -> dict[Any, Any]:
     return dict(os.environ._data)  # type: ignore[attr-defined]
 
 
-def _raw(env: Mapping[str, str]) -> dict[Any, Any]:
-    return {os.environ.encodekey(name): os.environ.encodevalue(value) for name, value in env.items()}
+def _raw(variables: Iterable[tuple[str, str]]) -> dict[Any, Any]:
+    return {os.environ.encodekey(name): os.environ.encodevalue(value) for name, value in variables}
+
+
+_usual_raw = lru_cache(maxsize=8)(_raw)
 
 
 def describe_exit(returncode: int) -> str:

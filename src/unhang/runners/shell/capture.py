@@ -24,6 +24,8 @@ class Capture:
             del self._tail[:excess]
 
     def text(self) -> str:
+        if not self._tail:
+            return self._head.decode(errors="replace")
         gap = f"\n[… {self._dropped:,} bytes left out …]\n" if self._dropped else ""
         # Joined first, so that a character that straddles the two halves stays whole.
         return b"".join((self._head, gap.encode(), self._tail)).decode(errors="replace")

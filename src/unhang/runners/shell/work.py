@@ -33,14 +33,12 @@ class Attempt:
         # Taken by whichever comes first, the command's exit or the order to stop. So a late order spares the
         # background jobs of a command that ended by itself, and an exit that we provoked is never believed.
         self.undecided = threading.Lock()
-        self.stopped = threading.Event()
+        self.stopping = threading.Lock()
 
     def stop(self) -> None:
-        if self.tree and self.undecided.acquire(blocking=False):
-            try:
+        with self.stopping:
+            if self.tree and self.undecided.acquire(blocking=False):
                 self.tree.stop()
-            finally:
-                self.stopped.set()
 
     def result(self, returncode: int | None) -> ShellResult:
         truncated = self.stdout.truncated or self.stderr.truncated
@@ -117,8 +115,8 @@ class ShellWork(Work):
 
     def _finish(self, attempt: Attempt, tree: Tree, held: list[IO[bytes]]) -> Ending:
         if not attempt.undecided.acquire(blocking=False):
-            attempt.stopped.wait()  # Bounded by the patience of `Tree.stop`.
-            _close(held)
+            with attempt.stopping:  # Waits for the rest of the tree, for no longer than the patience of `Tree.stop`.
+                _close(held)
             return Ending(Status.UNKNOWN, reason=Reason.CANCELLED, detail="The command was stopped.")
         ending = self._ending(attempt.result(tree.process.returncode), tree.process.returncode)
         if ending.status is Status.UNKNOWN:
@@ -132,7 +130,7 @@ class ShellWork(Work):
 
     def _ending(self, result: ShellResult, code: int) -> Ending:
         if code == 0:
-            return Ending(Status.OK, result)
+            return Ending(Status.OK, result, text=None if result.stderr else result.stdout)
         detail = f"The command {describe_exit(code)}."
         if code in _CHILD_WAS_KILLED:
             detail = f"The command exited with code {code}: a program in it {describe_exit(128 - code)}."
