@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import TYPE_CHECKING, Literal
 
+from unhang.core.wording import late_notice
 from unhang.mcp.wire import Json, member
 
 if TYPE_CHECKING:
@@ -106,11 +107,7 @@ def with_outcome(result: Json, outcome: "Outcome", **more: object) -> Json:
 
 def marked_late(result: Json, outcome: "Outcome", age: float) -> Json:
     """An earlier call's result, whole, with a note that it came `age` seconds ago."""
-    note = (
-        f"Note: this is the late result of the same call made earlier; it arrived {_span(age)} ago. "
-        "The tool was not run again."
-    )
-    return with_outcome(with_note(result, note), outcome, late=True, age=round(age, 3))
+    return with_outcome(with_note(result, late_notice(outcome) or ""), outcome, late=True, age=round(age, 3))
 
 
 def with_note(result: Json, note: str) -> Json:
@@ -131,7 +128,3 @@ def _content(result: Json) -> list[object]:
 
 def _text(text: str) -> Json:
     return {"type": "text", "text": text}
-
-
-def _span(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"

@@ -35,33 +35,21 @@ Json = dict[str, Any]
 Kind = Literal["request", "notification", "response"]
 
 
-class Message(msgspec.Struct, frozen=True):
-    """One JSON-RPC message. `raw` is one line with no line end; `body` is the same, decoded, and read-only."""
+class Message:
+    """One JSON-RPC message. `raw` is one line with no line end; `body` is the same, decoded. Neither is changed."""
 
-    kind: Kind
-    raw: bytes
-    body: Json
+    __slots__ = ("body", "id", "key", "kind", "meta", "method", "params", "raw")
 
-    @property
-    def id(self) -> Any:
-        return self.body.get("id")
+    def __init__(self, kind: Kind, raw: bytes, body: Json) -> None:
+        self.kind, self.raw, self.body = kind, raw, body
+        self.id: Any = body.get("id")
+        self.key = id_key(self.id)
+        self.method: str = "" if kind == "response" else body["method"]
+        self.params = member(body, "params")
+        self.meta = member(self.params, "_meta")
 
-    @property
-    def key(self) -> Hashable:
-        return id_key(self.body.get("id"))
-
-    @property
-    def method(self) -> str:
-        """Empty for a response."""
-        return "" if self.kind == "response" else str(self.body["method"])
-
-    @property
-    def params(self) -> Json:
-        return member(self.body, "params")
-
-    @property
-    def meta(self) -> Json:
-        return member(self.params, "_meta")
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.method} {self.id!r}>"
 
     @property
     def result(self) -> Json:
@@ -97,7 +85,7 @@ def id_key(value: Any) -> Hashable:
     """An id or progress token as a dictionary key. 1 and 1.0 are one id, as in JSON; "1" and true are others."""
     if type(value) in (str, int, float):
         return value  # type: ignore[no-any-return]
-    return (json.dumps(value, sort_keys=True),)
+    return None if value is None else (json.dumps(value, sort_keys=True),)
 
 
 def decode(raw: bytes) -> Any:
@@ -248,7 +236,7 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 def _too_deep(raw: bytes) -> bool:
     """Measured without parsing, and in C throughout: a parser would recurse, and a Python loop takes seconds."""
-    if raw.count(b"[") + raw.count(b"{") <= MAX_DEPTH:
+    if len(raw) <= MAX_DEPTH or raw.count(b"[") + raw.count(b"{") <= MAX_DEPTH:
         return False
     marks = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE).replace(b'""', b"")
     steps = array("b", b"".join(marks.split(b'"')[::2]).translate(_STEPS))

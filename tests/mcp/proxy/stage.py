@@ -132,11 +132,11 @@ class Stage:
         self.journal = directory / "journal.db"
         self.command = [sys.executable, "-S", str(Path(__file__).with_name("puppet.py")), self._address]
 
-    def launch(self, *options, config="", env=None, command=None, **popen):
+    def launch(self, *options, config="", env=None, command=None, program=UNHANG, **popen):
         """Starts the proxy alone."""
         (self._directory / "unhang.toml").write_text(config)
         self.process = subprocess.Popen(
-            [*UNHANG, "proxy", *map(str, options), "--", *(command or self.command)],
+            [*program, "proxy", *map(str, options), "--", *(command or self.command)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={
@@ -202,8 +202,8 @@ class Stage:
 
 def keep_reporting(server, call, seconds):
     end = time.monotonic() + seconds
-    for done in itertools.count(1):
-        server.progress(call, done)
-        if time.monotonic() > end:
-            return done
+    done = 0
+    while time.monotonic() < end:
+        server.progress(call, done := done + 1)
         time.sleep(0.05)
+    return done

@@ -1,10 +1,14 @@
 """A tool call comes back, and says what is known."""
 
+import contextlib
+import sqlite3
 import time
 
 import pytest
 
 from tests.mcp.proxy.stage import TOOLS, keep_reporting, modern, outcome, text, verdict, words
+from tests.support.waiting import eventually
+from unhang.mcp.proxy.attempt import MAX_CANCELLED
 from unhang.mcp.results import Health
 
 
@@ -195,3 +199,26 @@ def test_a_retry_has_a_new_id_and_the_same_idempotency_key(stage):
     assert first["id"] != second["id"]
     assert first["params"]["arguments"]["key"] == second["params"]["arguments"]["key"]
     assert host.read() == {"jsonrpc": "2.0", "id": id, "result": text("done")}
+
+
+def test_only_so_many_cancelled_calls_are_listened_to_so_they_never_overload_their_tool(stage):
+    host, server = stage.start(config='[loops]\naction = "off"')
+    for n in range(3 * MAX_CANCELLED):
+        id = stage.call("look", {"n": n})
+        server.expect("tools/call")
+        host.send(method="notifications/cancelled", params={"requestId": id})
+        server.expect("notifications/cancelled")
+    eventually(lambda: sum(record.ended is None for record in stage.records()) == MAX_CANCELLED)
+
+
+def test_a_write_that_waits_for_a_locked_journal_holds_up_nothing_else(stage):
+    host, server = stage.start()
+    stage.records()
+    with contextlib.closing(sqlite3.connect(stage.journal, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        stage.call()
+        stage.assert_quiet()
+        look = stage.call("look")
+        server.reply(server.expect("tools/call"), text("seen"))
+        replies = iter(host.read, None)
+        assert words(next(reply for reply in replies if reply["id"] == look)) == "seen"

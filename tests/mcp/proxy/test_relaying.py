@@ -3,9 +3,11 @@
 import json
 import sys
 
+import psutil
 import pytest
 
 from tests.mcp.proxy.stage import TOOLS, modern, text, verdict, words
+from tests.support.cli import python
 from tests.support.waiting import eventually
 from unhang.mcp import wire
 
@@ -35,6 +37,18 @@ def test_a_tool_call_gains_only_a_progress_token_and_its_result_keeps_its_bytes(
     server.write(result + b"\n")
     assert host.line() == result
     assert stage.settled(lambda record: record.status == "ok").tool == "send"
+
+
+def test_awkward_names_arguments_and_results_are_guarded_like_any_other(stage):
+    host, server = stage.start("--budget", "off", "--max-budget", "off")
+    values = ["\ud83d", "\0", float("nan"), 10**400, json.loads("[" * 250 + "]" * 250)]
+    for value in values:
+        stage.call(str(value)[:20], {"a": value, "\ud83d": 1}, _meta={"progressToken": 1})
+        call = server.expect("tools/call")
+        assert repr(call["params"]["arguments"]["a"]) == repr(value)
+        server.reply(call, {"content": [value], "structuredContent": {"a": value}})
+        assert repr(host.read()["result"]["content"]) == repr([value])
+    assert [record.status for record in stage.records()] == ["ok"] * len(values)
 
 
 def test_calls_reach_the_server_in_the_order_they_were_made(stage):
@@ -167,3 +181,29 @@ def test_requests_piped_in_are_answered_before_the_proxy_ends(stage):
     stage.process.stdin.close()
     assert words(host.read()) == "done: a"
     assert stage.process.wait(30) == 0
+
+
+def test_a_host_that_does_not_read_loses_notifications_but_no_reply_and_then_the_proxy(stage):
+    small = "import unhang.cli, unhang.mcp.proxy.stdio_host as host; host.MAX_UNREAD_BYTES = 10**6; unhang.cli.main()"
+    host, server = stage.start(program=python(small))
+    id = host.ask("prompts/get")
+    request = server.expect("prompts/get")
+    for _ in range(300):
+        server.send(method="notifications/message", params={"data": "x" * 10_000})
+    server.reply(request, {})
+    assert 0 < len(list(iter(lambda: host.read().get("id"), id))) < 300
+    host.ask("prompts/get")
+    server.reply(server.expect("prompts/get"), {"data": "x" * 10**6})
+    assert stage.process.wait(30) == 0
+
+
+def test_large_calls_are_not_kept_once_they_are_answered(stage):
+    host, server = stage.start()
+    proxy, sizes = psutil.Process(stage.process.pid), []
+    for n in range(20):
+        body = f"{n} " * 1_000_000
+        stage.call(arguments={"body": body})
+        server.reply(server.expect("tools/call"), text(body))
+        host.read()
+        sizes.append(proxy.memory_info().rss)
+    assert sizes[-1] - sizes[3] < 50_000_000  # Keeping them takes four times that.

@@ -49,11 +49,12 @@ class ToolWork(Work):
         self.scope = line.scope
         self.continues = "requestState" in request.params or "inputResponses" in request.params
         self.tickets = [ticket]  # Its own, and those of the repeats that have joined it.
-        self.carrier = self  # The work that runs on its behalf.
+        self.joined: ToolWork | None = None  # The earlier work that runs in its place.
         self.cancellation: Message | None = None  # The host's own, to be passed on.
         self.left = False  # Whether the host has stopped waiting.
         self._request = request
-        self._attempt: Attempt | None = None
+        self.attempt: Attempt | None = None  # The latest, until it ends.
+        self._tried = False
         self._heard_before_probe: int | None = None
 
     def set_argument(self, name: str, value: str) -> None:
@@ -61,8 +62,9 @@ class ToolWork(Work):
         self._request = wire.patch(self._request, ["params", "arguments", name], value)
 
     def start(self, context: CallContext, finish: Callable[[Ending], None]) -> None:
-        request = wire.readdress(self._request, own_name()) if self._attempt else self._request  # A retry.
-        self._attempt = attempt = Attempt(self, request, context, finish)
+        request = wire.readdress(self._request, own_name()) if self._tried else self._request
+        self._tried = True
+        self.attempt = attempt = Attempt(self, request, context, finish)
         self.line.world.step(self.line.turns.ready, self, attempt.send)
         context.on_cancel(lambda: self.line.world.step(attempt.cancel))
 
@@ -71,7 +73,7 @@ class ToolWork(Work):
         self.line.world.step(self._take_along, repeat)
 
     def withdraw(self) -> Ending | None:
-        attempt = self._attempt
+        attempt = self.attempt
         if attempt and self.line.world.step(attempt.withdraw):
             return never_sent(self.line.link.trouble)
         return None
@@ -90,7 +92,7 @@ class ToolWork(Work):
         return Health.ANSWERS if self.line.link.heard > self._heard_before_probe else Health.SILENT
 
     def _take_along(self, repeat: "ToolWork") -> None:
-        repeat.carrier = self
+        repeat.joined = self
         self.line.turns.leave(repeat)
         self.tickets = [ticket for ticket in (*self.tickets, *repeat.tickets) if ticket.open]
 
@@ -119,7 +121,7 @@ class Attempt(Exchange):
     def withdraw(self) -> bool:
         if self._ended or (self._opened and not self._line.link.withdraw(self)):
             return False
-        self._ended = True
+        self._let_go()
         return True
 
     def cancel(self) -> None:
@@ -160,8 +162,14 @@ class Attempt(Exchange):
         self._line.link.forget(self)
         self._end(Ending(Status.UNKNOWN, reason=Reason.CANCELLED))
 
-    def _end(self, ending: Ending) -> None:
+    def _let_go(self) -> None:
         self._ended = True
+        # Left as a cycle, the two would hold a request and a reply of any size until the collector next ran.
+        if self._work.attempt is self:
+            self._work.attempt = None
+
+    def _end(self, ending: Ending) -> None:
+        self._let_go()
         self._listening.clear()
         self._line.cancelled.pop(self, None)
         self._line.world.afterwards(self._finish, ending)

@@ -1,5 +1,6 @@
 """The host's side of a `tools/call`: it takes the guard's path, and the outcome becomes the reply."""
 
+import math
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -58,7 +59,7 @@ class ToolCalls:
             hints["effect"] = effect
         # Only a host that asked for progress restarts its own clock on it.
         if ticket.token is not None:
-            hints["max_budget"] = self._settings.max_budget
+            hints["max_budget"] = "off" if self._settings.max_budget == math.inf else self._settings.max_budget
         return self._guarding.policy(tool, hints)
 
     def _submit(self, ticket: Ticket, request: Message, *, started: float | None = None, may_ask: bool = True) -> None:
@@ -74,7 +75,7 @@ class ToolCalls:
                 let_go()
 
         def leave(cancellation: Message | None) -> None:
-            work.carrier.cancellation = cancellation
+            work.cancellation = (work.joined or work).cancellation = cancellation
             work.left = True
             self._line.turns.leave(work)
             self._world.afterwards(let_go)
@@ -84,7 +85,7 @@ class ToolCalls:
                 call = handles.pop()
             except IndexError:
                 return
-            if work.carrier.cancellation:
+            if work.cancellation:
                 call.walk_away()
             else:
                 call.detach()

@@ -167,5 +167,4 @@ class Backlog:
 
 
 def _token(request: Message) -> Hashable:
-    token = request.meta.get("progressToken")
-    return None if token is None else wire.id_key(token)
+    return wire.id_key(request.meta.get("progressToken"))

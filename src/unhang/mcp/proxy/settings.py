@@ -1,5 +1,7 @@
 """How one proxy is set up."""
 
+import math
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -32,4 +34,7 @@ class Settings(Struct, frozen=True):
 
 def with_proxy_defaults(config: Config, flags: dict[str, float]) -> Config:
     """Flags win over `[defaults]`, and those over our own. A tool's entry wins over them all."""
-    return replace(config, defaults={"budget": DEFAULT_BUDGET, "hold": DEFAULT_HOLD} | config.defaults | flags)
+    defaults = {"budget": DEFAULT_BUDGET, "hold": DEFAULT_HOLD} | config.defaults | flags
+    if "budget" not in flags:  # A cap that was asked for must hold, even if it is below a budget that was not.
+        defaults["budget"] = min(defaults["budget"], defaults.get("max_budget", math.inf))
+    return replace(config, defaults=defaults)

@@ -1,0 +1,242 @@
+"""The relay in a world whose clock the test moves: its backoff, its limits, and one reply for each request."""
+
+import heapq
+import itertools
+from collections import Counter
+from types import SimpleNamespace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from unhang.config import Config
+from unhang.guard import Guard
+from unhang.mcp import wire
+from unhang.mcp.proxy import exchanges, link, questions, tickets
+from unhang.mcp.proxy.guarding import Guarding
+from unhang.mcp.proxy.relay import Relay
+from unhang.mcp.proxy.settings import LONGEST_PAUSE, Settings, with_proxy_defaults
+from unhang.mcp.transport import Failure
+
+SETTINGS = Settings("mail", "mail:1", cooldown=300)
+
+
+class Server:
+    pid = 1
+
+    def __init__(self):
+        self.got = []
+        self.send = self.cancel = self.got.append
+
+    def withdraw(self, id):
+        return False
+
+
+class World:
+    def __init__(self):
+        self.time, self._timers, self._order = 0.0, [], itertools.count()
+        self.host, self.alerts, self.starts = [], [], []
+        self.server, self.starts_fail = None, False
+        self.relay = Relay(self, Guarding(Guard(Config(), "memory"), SETTINGS, resumes=False), SETTINGS)
+        self._start()
+
+    def to_host(self, message, related=None):
+        self.host.append(message)
+
+    def alert(self, alert):
+        self.alerts.append(alert.kind)
+
+    def afterwards(self, job, *args):
+        job(*args)
+
+    def connect(self):
+        self.starts.append(self.time)
+        self.later(0, self._start)
+
+    def disconnect(self, upstream):
+        self.server = None
+
+    def later(self, seconds, step):
+        entry = [self.time + seconds, next(self._order), step]
+        heapq.heappush(self._timers, entry)
+        return SimpleNamespace(cancel=lambda: entry.__setitem__(2, None))
+
+    def wait(self, seconds):
+        end = self.time + seconds
+        while self._timers and self._timers[0][0] <= end:
+            self.time, _, step = heapq.heappop(self._timers)
+            if step:
+                step()
+        self.time = end
+
+    def _start(self):
+        if self.starts_fail:
+            self.relay.link.lost("it will not start")
+        else:
+            self.server = Server()
+            self.relay.link.connected(self.server)
+
+    def ask(self, id, method="prompts/get", params=None):
+        self.relay.from_host(wire.request(id, method, params))
+
+    def answer(self):
+        """The server answers the last thing that it got."""
+        self.relay.from_server(wire.response(self.server.got[-1].id, {}))
+
+    def greet(self):
+        self.ask("hello", "initialize")
+        self.answer()
+        self.host.clear()
+        return self
+
+
+ids = st.sampled_from([0, 1, "1", None])
+moves = st.one_of(
+    st.tuples(st.just("ask"), ids, st.sampled_from(["initialize", "prompts/get"])),
+    st.tuples(st.sampled_from(["reply", "reply", "unsent", "broken"]), st.integers(0, 5)),
+    st.tuples(st.just("cancel"), ids),
+    st.tuples(st.just("wait"), st.sampled_from([0.1, 6, 51])),
+    st.tuples(st.sampled_from(["crash", "question", "starts fail"])),
+)
+
+
+@given(st.lists(moves, min_size=5, max_size=40))
+def test_whatever_happens_each_request_gets_one_reply_its_own_or_none_once_cancelled(script):
+    world, owed, asked = World(), Counter(), []
+    for move, *details in script:
+        requests = [message for message in world.server.got if message.kind == "request"] if world.server else []
+        if move == "ask":
+            owed[details[0]] += 1
+            world.ask(*details, {"n": len(asked)})
+            asked.append(details[0])
+        elif move == "cancel":
+            replies = sum(message.kind == "response" and message.id == details[0] for message in world.host)
+            owed[details[0]] -= owed[details[0]] > replies
+            world.relay.from_host(wire.cancellation(details[0], "stop"))
+        elif move == "wait":
+            world.wait(*details)
+        elif move == "starts fail":
+            world.starts_fail = not world.starts_fail
+        elif move == "crash" and world.server:
+            world.relay.link.lost("it crashed")
+        elif move == "question" and world.server:
+            world.relay.from_server(wire.request(0, "elicitation/create"))
+        elif details and requests:
+            request = requests[-1 - details[0] % len(requests)]
+            if move == "reply":
+                world.relay.from_server(wire.response(request.id, request.params))
+            else:
+                world.relay.link.failed(Failure(request.id, "server_down" if move == "unsent" else "tool_timeout", "x"))
+    world.wait(LONGEST_PAUSE + 100)
+    replies = [message for message in world.host if message.kind == "response"]
+    assert Counter(reply.id for reply in replies) == +owed
+    assert all(asked[reply.result["n"]] == reply.id for reply in replies if reply.result)
+
+
+def test_the_defaults_are_under_the_shortest_host_limit_with_a_short_hold():
+    assert with_proxy_defaults(Config(), {}).defaults == {"budget": 50, "hold": 600}
+    assert with_proxy_defaults(Config(), {"max_budget": 20}).defaults["budget"] == 20
+
+
+def test_restarts_back_off_and_while_the_wait_is_long_requests_are_refused_at_once():
+    world = World().greet()
+    world.starts_fail = True
+    world.relay.link.lost("it crashed")
+    world.wait(120)
+    waits = [round(later - earlier, 1) for earlier, later in itertools.pairwise([0, *world.starts])]
+    assert waits == [0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 12.8, 25.6, 30, 30]
+    world.ask(1)
+    assert "was not sent: it will not start" in world.host[0].error["message"]
+    assert world.alerts == ["server_down"]
+
+
+def test_a_server_that_keeps_falling_over_raises_few_alerts_and_its_last_fall_is_told():
+    world = World().greet()
+    for _ in range(6):
+        world.relay.link.lost("it crashed")
+        world.wait(0.1)
+        world.answer()
+        world.wait(link.STABLE_AFTER)
+    assert world.alerts == ["server_down", "server_up"]
+    world.starts_fail = True
+    world.relay.link.lost("it crashed")
+    world.wait(SETTINGS.cooldown)
+    assert world.alerts == ["server_down", "server_up", "server_down"]
+
+
+def test_a_restarted_server_that_never_answers_the_handshake_is_replaced():
+    world = World().greet()
+    world.relay.link.lost("it crashed")
+    world.wait(link.HANDSHAKE_BUDGET + 1)
+    assert len(world.starts) == 2
+
+
+def test_new_requests_wait_for_a_stuck_servers_successor_and_so_cannot_keep_it_alive():
+    world = World().greet()
+    stuck = world.server
+    world.ask(1)
+    world.relay.link.probe()
+    world.wait(45)
+    world.ask(2)
+    assert world.server is stuck
+    world.wait(6)
+    world.answer()
+    assert 2 not in [message.id for message in stuck.got]
+    assert world.server.got[-1].id == 2
+
+
+def test_a_server_that_only_ignores_ping_is_not_restarted():
+    world = World().greet()
+    world.relay.link.probe()
+    world.wait(6)
+    assert world.server.got[-1].method == "tools/list"
+    world.answer()
+    world.wait(1000)
+    assert (world.starts, world.host) == ([], [])
+
+
+def test_a_handshake_gets_an_error_after_its_own_budget_and_is_never_cancelled():
+    world = World()
+    world.ask(1, "initialize")
+    world.wait(link.HANDSHAKE_BUDGET)
+    assert world.host[0].error["code"] == wire.NO_ANSWER
+    assert "notifications/cancelled" not in [message.method for message in world.server.got]
+
+
+def test_progress_stretches_another_request_only_up_to_the_cap():
+    world = World().greet()
+    world.ask(1, params={"_meta": {"progressToken": 1}})
+    while not any(message.error for message in world.host):
+        world.relay.from_server(wire.notification("notifications/progress", {"progressToken": 1}))
+        world.wait(40)
+    assert world.time == SETTINGS.max_budget
+
+
+def test_a_subscription_that_the_server_has_ended_gets_no_reply():
+    world = World()
+    world.ask(1, "subscriptions/listen")
+    world.relay.from_server(wire.cancellation(1, "done"))
+    world.relay.link.lost("it crashed")
+    assert [message.method for message in world.host] == ["notifications/cancelled"]
+
+
+def test_past_the_limit_of_open_requests_the_next_gets_an_error():
+    world = World()
+    for id in range(tickets.MAX_OPEN + 1):
+        world.ask(id)
+    assert [(reply.id, reply.error["code"]) for reply in world.host] == [(tickets.MAX_OPEN, wire.OVERLOADED)]
+
+
+def test_past_the_limit_of_what_waits_for_a_restart_a_request_is_refused():
+    world = World().greet()
+    world.relay.link.lost("it crashed")
+    for _ in range(exchanges.MAX_HELD):
+        world.relay.from_host(wire.notification("notice"))
+    world.ask(1)
+    assert "was not sent" in world.host[0].error["message"]
+
+
+def test_past_the_limit_of_unanswered_questions_the_oldest_gets_an_error():
+    world = World()
+    for id in range(questions.MAX_QUESTIONS + 1):
+        world.relay.from_server(wire.request(id, "roots/list"))
+    assert [(reply.id, reply.error["code"]) for reply in world.server.got] == [(0, wire.OVERLOADED)]
