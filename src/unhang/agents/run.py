@@ -1,52 +1,26 @@
-"""One run of an agent: the name, scope and step that its calls carry."""
+"""One run of an agent: the name, scope and step that its calls carry, and what is noticed about it."""
 
 import os
-from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from functools import cached_property, partial
+from typing import Self
 
 from msgspec import Struct
 
-from unhang.config import Config
+from unhang.agents.calls import WaitingCall, diagnose_calls
+from unhang.agents.life import Heartbeat, Life
+from unhang.agents.loop_actions import LoopActions
+from unhang.agents.record import End
+from unhang.agents.runs import Services
 from unhang.core.identity import salted
 from unhang.core.outcome import Outcome
-from unhang.core.policy import Policy
 from unhang.core.redaction import redact_text
 from unhang.core.status import Reason, Status
-from unhang.journal import Journal
 from unhang.runners.work import Ending
-from unhang.system.clock import Clock
-
-if TYPE_CHECKING:
-    from unhang.alerts import Alerter
 
 LONGEST_NAME = 200
-
-
-class Services(Protocol):
-    """What a run may use of its guard."""
-
-    config: Config
-    journal: Journal
-    clock: Clock
-
-    @property
-    def alerter(self) -> "Alerter": ...
-
-
-class WaitingCall(Protocol):
-    """A call whose caller waits."""
-
-    tool: str
-    policy: Policy
-
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def arguments(self) -> Mapping[str, Any]: ...
-
-    def cancel(self) -> None: ...
+MOST_DIAGNOSED = 3
+WAIT_FOR_END = 0.25
 
 
 class Labels(Struct, frozen=True):
@@ -60,12 +34,21 @@ class Labels(Struct, frozen=True):
 
 
 class AgentRun:
-    """Made by `guard.agent(...)`. Inside another run's block it is a sub-agent: it keeps that run's scope and id."""
+    """Made by `guard.agent(...)`. Inside another run's block it is a sub-agent: it keeps that run's scope and id.
+
+    With a `heartbeat` it is watched while its block is open. Without one, as for an adapter or a proxy session, it
+    may idle or vanish and nobody is alerted.
+    """
 
     def __init__(
-        self, services: Services, name: str, run: str | None = None, scope: str | None = None, heartbeat: object = None
+        self,
+        services: Services,
+        name: str,
+        run: str | None = None,
+        scope: str | None = None,
+        heartbeat: Heartbeat | None = None,
     ) -> None:
-        self._services = services
+        self._services, self._heartbeat = services, heartbeat
         self._outer = outer = current_run.get()
         scopes = (*(outer.labels.scopes if outer else ()), *(() if scope is None else (str(scope),)))
         if run is None and outer:
@@ -73,15 +56,24 @@ class AgentRun:
         else:
             named, run = run is not None, os.urandom(6).hex() if run is None else str(run)
             shown, key = _shown(run), salted(b"", ascii((name, run)))
-        self.labels = Labels(_shown(name), shown, key, named, scopes)
+        self.labels: Labels = Labels(_shown(name), shown, key, named, scopes)
         self.current_step: str | None = None
         self._cancelled = False
         self._calls: dict[WaitingCall, None] = {}
         self._entered_from: list[AgentRun | None] = []
+        self._loops = LoopActions(services, ascii((key, name, scopes)), shared=named and run is not None)
+        self._paused = False
+        self._stall_reported = False
 
     def step(self, name: str) -> None:
-        """Names the step that later calls belong to."""
+        """Names the step that later calls belong to, and is a heartbeat."""
         self.current_step = _shown(name)
+        self.beat(self.current_step)
+        run: AgentRun | None = self
+        while run:
+            if run._heartbeat and run._heartbeat.ping_url:
+                run._services.runs.pinger.ping(run._heartbeat.ping_url)
+            run = run._outer
 
     def cancel(self) -> None:
         """From any thread: its waiting calls come back at once as `unknown`/`cancelled`, and later ones are refused."""
@@ -92,40 +84,114 @@ class AgentRun:
     def __enter__(self) -> Self:
         self._entered_from.append(current_run.get())
         current_run.set(self)
+        if self._heartbeat and len(self._entered_from) == 1:
+            self._life = life = self._new_life()
+            on_limit = partial(self._services.in_background, partial(self._report_limit, life, self._heartbeat.limit))
+            life.watch(self._heartbeat, partial(self._on_stall, life, self._heartbeat.stall), on_limit)
         return self
 
-    def __exit__(self, *_: object) -> None:
-        current_run.set(self._entered_from.pop())
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._leave(error, WAIT_FOR_END)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
-    async def __aexit__(self, *error: object) -> None:
-        self.__exit__(*error)
+    async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._leave(error, 0)
+
+    def _leave(self, error: BaseException | None, wait: float) -> None:
+        current_run.set(self._entered_from.pop())
+        if self._outer:
+            self._outer.beat()
+        if self._heartbeat and not self._entered_from:
+            self._life.end("cancelled" if self._cancelled else _end_by(error))
+            if self._life.stored:  # The next line may be os._exit(), and a run with no end looks killed.
+                self._services.runs.keeper.hurry(self._life, wait)
+
+    @cached_property
+    def _life(self) -> Life:
+        """For a run that is used without being entered."""
+        return self._new_life()
+
+    def _new_life(self) -> Life:
+        return Life(self._services, self.labels.agent, self.labels.run, self.labels.key)
 
     # The guard calls these. None may wait or raise.
 
     def before_call(self, call: WaitingCall) -> Ending | None:
         """Returns a `refused` ending to stop the call."""
-        self._calls[call] = None  # Before the check, so that a cancel on another thread cannot slip between the two.
-        if self._cancelled:
+        self.beat()
+        if self._add(call):
             return Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its run was cancelled")
-        return self._outer.before_call(call) if self._outer else None
+        return self._loops.refusal(call) if self._is_own(call) else None
 
     def after_call(self, call: WaitingCall, outcome: Outcome, ending: Ending | None) -> str | None:
         """Once for each `before_call`. `ending` is None if the tool gave none. Returns a note for the model."""
+        self._remove(call)
+        self.beat()
+        return self._loops.note(call, outcome, ending, self._life) if self._is_own(call) else None
+
+    def beat(self, step: str | None = None) -> None:
+        """A sign of life, for this run and for those that wait on it."""
+        self._stall_reported = False
+        self._life.beat(step)
+        if self._outer:
+            self._outer.beat()
+
+    def pause_changed(self) -> None:
+        """One of its calls has entered or left `paused()`."""
+        self._follow_pauses()
+        if self._outer:
+            self._outer.pause_changed()
+
+    def _add(self, call: WaitingCall) -> bool:
+        """Whether the run is cancelled."""
+        self._calls[call] = None  # Before the check, so that a cancel on another thread cannot slip between the two.
+        return (self._outer is not None and self._outer._add(call)) or self._cancelled
+
+    def _remove(self, call: WaitingCall) -> None:
         self._calls.pop(call, None)
-        return self._outer.after_call(call, outcome, ending) if self._outer else None
+        if self._paused:  # A call that was given up while paused may never leave its block.
+            self._follow_pauses()
+        if self._outer:
+            self._outer._remove(call)
 
-    def beat(self) -> None: ...
+    def _follow_pauses(self) -> None:
+        with self._services.runs.lock:
+            self._paused = any(call.paused_at is not None for call in list(self._calls))
+            self._life.set_paused(self._paused)
 
-    def pause_changed(self) -> None: ...
+    def _is_own(self, call: WaitingCall) -> bool:
+        """Whether the agent asked for it. What one of its tools calls in turn is that tool's business."""
+        return call.parent is None or call.parent.run is not self
 
-    def pause(self) -> None:
-        """One of its calls has entered `paused()`."""
+    # Alerts. Their words are imported only when one is needed, and never on the watchdog's thread.
 
-    def resume(self) -> None:
-        """That call has left it."""
+    def _on_stall(self, life: Life, stall: float) -> None:
+        root = self
+        while root._outer:
+            root = root._outer
+        if not root._stall_reported:  # An agent and its sub-agent stall together, and that is one incident.
+            root._stall_reported = True
+            self._services.in_background(partial(self._report_stall, life, stall, list(self._calls)))
+
+    def _report_stall(self, life: Life, stall: float, calls: list[WaitingCall]) -> None:
+        from unhang.agents import text
+
+        record, first = life.record(), calls[:MOST_DIAGNOSED]
+        seen = [text.InFlight(call.tool, call.id, why) for call, why in zip(first, diagnose_calls(first), strict=True)]
+        self._services.runs.alert(text.stalled(record, stall, seen, len(calls)))
+
+    def _report_limit(self, life: Life, limit: float) -> None:
+        from unhang.agents import text
+
+        self._services.runs.alert(text.over_limit(life.record(), limit))
+
+
+def _end_by(error: BaseException | None) -> End:
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return "finished"
+    return "failed" if isinstance(error, Exception | SystemExit) else "cancelled"
 
 
 def _shown(name: object) -> str:

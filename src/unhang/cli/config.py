@@ -38,7 +38,7 @@ def check(file: str | None) -> None:
     sections = list(_sections(settings))
     click.echo(printable(f"Config file: {settings.file or 'none found'}"))
     for heading, rows in sections:
-        click.secho(printable(f"\n[{heading}]"), bold=True)
+        click.secho(f"\n[{printable(heading)}]", bold=True)
         for key, value, origin in rows:
             click.echo(printable(f"  {key:15} {_shown(value):32} {origin}"))
 

@@ -24,7 +24,7 @@ _FRAMEWORKS = frozenset({"agents", "fastmcp", "google", "langchain", "langgraph"
 _CONTEXTS = frozenset({"Context", "RunContext", "RunContextWrapper", "Runtime", "ToolContext", "ToolRuntime"})
 
 
-def identify(salt: bytes, place: Sequence[str], arguments: Mapping[str, Any]) -> tuple[str, list[object]]:
+def identify(salt: bytes, place: Sequence[str], arguments: Mapping[str, Any]) -> tuple[str, tuple[object, ...]]:
     """The identity of a call, and the arguments that counted only by their type. `place` is its scopes and tool."""
     parts = [ascii(place)]
     encoder = None
@@ -35,7 +35,7 @@ def identify(salt: bytes, place: Sequence[str], arguments: Mapping[str, Any]) ->
         else:
             encoder = encoder or _Encoder()
             parts.append(f"{name!a}={encoder.argument(name, value)}")
-    return salted(salt, ",".join(parts)), encoder.opaque if encoder else []
+    return salted(salt, ",".join(parts)), tuple(encoder.opaque) if encoder else ()
 
 
 def salted(salt: bytes, text: str) -> str:

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import wraps
 from inspect import iscoroutinefunction
 from typing import Any, Literal, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
+from unhang.agents.life import Heartbeat
 from unhang.agents.run import AgentRun, current_run
 from unhang.config import Config, ConfigSource, load_config
 from unhang.core.durations import Duration, parse_duration
@@ -14,14 +14,12 @@ from unhang.core.events import Event
 from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy, PolicyKeywords
 from unhang.core.settings import one_of, under
-from unhang.core.signatures import take_apart
 from unhang.guard import resolving, shutdown
 from unhang.guard.declared import declaration_of, decorate, function_work
 from unhang.guard.engine import Engine
-from unhang.guard.policies import NOTHING, check_names, checked
+from unhang.guard.policies import NOTHING, check_names
 from unhang.guard.tool_calls import Mistake, read_tool_call
 from unhang.journal import open_journal
-from unhang.runners.function import FunctionWork
 from unhang.runners.work import Work
 from unhang.system.clock import Clock
 from unhang.system.directories import is_path
@@ -114,7 +112,7 @@ class Guard:
     @overload
     def tool(self, fn: F, /, *, name: str | None = None, **policy: Unpack[PolicyKeywords]) -> F: ...
     @overload
-    def tool(self, *, name: str | None = None, **policy: Unpack[PolicyKeywords]) -> Callable[[F], F]: ...
+    def tool(self, /, *, name: str | None = None, **policy: Unpack[PolicyKeywords]) -> Callable[[F], F]: ...
     def tool(self, fn: Any = None, /, *, name: str | None = None, **policy: Unpack[PolicyKeywords]) -> Any:
         """Decorates a function, plain or async. It then behaves as under `run_tool`."""
         if fn is None:
@@ -123,9 +121,19 @@ class Guard:
 
     # Everything else
 
-    def agent(self, name: str, run: str | None = None, scope: str | None = None, **watch: Any) -> AgentRun:
-        """A block whose calls belong to one run of an agent."""
-        return AgentRun(self.engine, name, run, scope, **watch)
+    def agent(
+        self,
+        name: str,
+        run: str | None = None,
+        scope: str | None = None,
+        *,
+        stall: Duration | None = "5m",
+        limit: Duration | None = "30m",
+        ping_url: str | None = None,
+    ) -> AgentRun:
+        """A block whose calls belong to one run. It alerts after `stall` with no step or call, and at `limit`."""
+        shutdown.arrange_exit(self.engine)
+        return AgentRun(self.engine, name, run, scope, Heartbeat.read(stall, limit, ping_url))
 
     def resolve(self, call_id: str, done: bool, *, force: bool = False) -> None:
         """Says whether the work of an `unknown` call was done. "Not done" needs `force` while it may still run."""

@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -90,6 +91,7 @@ class Admission:
             self.salt = self._salt()
             arguments = identifying(call.work.arguments, call.policy.identity, self.key_arg, call.work.parameters)
             identity, flight.opaque = identify(self.salt, (*flight.gate, *call.labels.scopes), arguments)
+            flight.opaque += call.work.bound_to
             flight.closure = captured(call.work.function)
         flight.hindrance = _JOURNAL_IS_SLOW
         record = self._update(
@@ -154,9 +156,11 @@ class Admission:
     def _rule(self, verified: dict[str, bool | None]) -> Ruling | None:
         """The check and the start record are one transaction. None if the call was refused for want of a journal."""
         if self.blocks and not self._journal_failed:
-            unsaved = self._unsaved()
+            unsaved, journal = self._unsaved(), self.engine.journal
+            # An instant journal is written under the engine's lock, so here too that lock must be taken first.
+            in_order = self.engine.lock if journal.instant else nullcontext()
             try:
-                with self.engine.journal.transaction(self.flight.record.identity, self._patience()) as store:
+                with in_order, journal.transaction(self.flight.record.identity, self._patience()) as store:
                     return self._rule_in(store, unsaved, verified)
             except JournalError as error:
                 self._do_without_journal(error)

@@ -50,6 +50,7 @@ class Call:
     sampler: Sampler | None = None
     paused_at: float | None = None
     has_walked_away = False
+    stops_tool_on_cancel = True
     _unpaused = (0.0, 0.0)
     _retries = 0
     _retry_at: float | None = None
@@ -59,7 +60,7 @@ class Call:
     def __init__(
         self, engine: "Engine", tool: str, work: Work, policy: Policy, run: AgentRun | None, started: float | None
     ) -> None:
-        self.started = self.heard_at = now = started or time.monotonic()
+        self.started = now = started or time.monotonic()
         self.engine, self.tool, self.work, self.policy, self.run = engine, tool, work, policy, run
         self.labels, self.step = (run.labels, run.current_step) if run else (_NO_RUN, None)
         self.shown_args, self.secrets = redact_arguments(work.arguments, policy.secret_args)
@@ -136,6 +137,11 @@ class Call:
         self.flight.untell(self.outcome)
         self._close(self.outcome)
 
+    def detach(self) -> None:
+        """As `walk_away`, but the tool gets its grace: the caller has lost its connection, not changed its mind."""
+        self.stops_tool_on_cancel = False
+        self.walk_away()
+
     def _close(self, outcome: Outcome) -> Outcome:
         if self.parent is not None:
             self.parent.children.pop(self, None)
@@ -181,7 +187,6 @@ class Call:
         self.plan()
 
     def restart_budget(self, now: float) -> None:
-        self.heard_at = now
         deadline = min(now + self.policy.budget, self.cap)
         if self.paused_at is None and deadline > self._deadline:
             self._deadline = deadline

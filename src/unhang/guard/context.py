@@ -52,6 +52,8 @@ class FlightContext(CallContext):
             self.flight.last_note = str(note)
         for flight in self._with_ancestors():
             _restart_clock(flight)
+        if self.flight.run and self.flight.callers:
+            self.flight.run.beat()
 
     @contextmanager
     def paused(self, limit: Duration = "1h") -> Iterator[None]:
@@ -106,7 +108,7 @@ def _pause(flight: "Flight", limit: float) -> None:
                 call.pause(now, limit)
             flight.save_times()
     if flight.run:
-        flight.run.pause()
+        flight.run.pause_changed()
 
 
 def _resume(flight: "Flight") -> None:
@@ -124,4 +126,4 @@ def _resume(flight: "Flight") -> None:
             if flight.callers:
                 flight.save_times()
     if flight.run:
-        flight.run.resume()
+        flight.run.pause_changed()

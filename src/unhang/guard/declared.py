@@ -11,6 +11,7 @@ from unhang.guard.context import FlightContext
 from unhang.guard.policies import check_names, checked
 from unhang.runners.context import current_context
 from unhang.runners.function import FunctionWork
+from unhang.runners.work import Work
 
 if TYPE_CHECKING:
     from unhang.guard import Guard
@@ -31,14 +32,14 @@ class Declaration:
         return self.guard.engine.policies.resolve(self.name, declared=self.settings)
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if self._is_covered():
-            return self.fn(*args, **kwargs)
+        if covering := self._covering():
+            return covering.covered(self.fn)(*args, **kwargs)
         work = function_work(self.policy, self.fn, args, kwargs)
         return self.guard.engine.run(self.name, work, self.policy).unwrap()
 
     async def acall(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if self._is_covered():
-            return await self.fn(*args, **kwargs)
+        if covering := self._covering():
+            return await covering.covered(self.fn)(*args, **kwargs)
         work = function_work(self.policy, self.fn, args, kwargs)
         return (await self.guard.engine.arun(self.name, work, self.policy)).unwrap()
 
@@ -54,13 +55,13 @@ class Declaration:
         work.covers = self
         return work
 
-    def _is_covered(self) -> bool:
-        """Whether the call that we are in was made for this very function, as an adapter's is. True only once."""
+    def _covering(self) -> Work | None:
+        """The work that we are in, if it was made for this very function, as an adapter's is. Found only once."""
         context = current_context.get()
         if type(context) is not FlightContext or context.flight.work.covers is not self or context.entered:
-            return False
+            return None
         context.entered = True
-        return True
+        return context.flight.work
 
 
 def declaration_of(fn: object) -> Declaration | None:

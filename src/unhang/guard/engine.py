@@ -14,6 +14,7 @@ from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from unhang.agents.run import AgentRun, current_run
+from unhang.agents.runs import Runs
 from unhang.config import Config
 from unhang.core.errors import Kind, Rule, classify
 from unhang.core.outcome import CallRefused, Outcome, OutcomeUnknown
@@ -63,10 +64,10 @@ class Engine:
         self.policies = Policies(config)
         self.recorder = Recorder(journal, config.journal.keep)
         self.bus = Bus()
+        self.runs = Runs(self)
         self.rules: tuple[Rule, ...] = ()
         self.observers: tuple[Observer, ...] = ()
         self.on_alert: Callable[[Alert], None] | None = None
-        self.at_close: dict[object, Callable[[float], object]] = {}  # Each is given the seconds that it may take.
         self.timeouts: Courier[Record] = Courier(self._alert_on_timeout, MOST_TIMEOUTS_WAITING)
         self.after_fork()
         reset_after_fork(self)
@@ -115,13 +116,20 @@ class Engine:
         return self._hand_over(call)
 
     def submit(
-        self, tool: str, work: Work, policy: Policy, answer: Callable[[Outcome], object], run: AgentRun | None = None
+        self,
+        tool: str,
+        work: Work,
+        policy: Policy,
+        answer: Callable[[Outcome], object],
+        run: AgentRun | None = None,
+        *,
+        started: float | None = None,
     ) -> Call:
         """Returns at once. `answer` is called once, on any thread, and must not wait: it may be the watchdog's.
 
         After `call.walk_away()`, for a caller who wants no answer any more, it is not called.
         """
-        call = self._new_call(tool, work, policy, run)
+        call = self._new_call(tool, work, policy, run, started)
         call.begin(lambda: call.has_walked_away or answer(call.take()))
         return call
 

@@ -10,7 +10,8 @@ admitting ──take_off──▶ running ──settle──▶ ended
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -52,7 +53,7 @@ class Flight:
     target: Target | None = None
     interrupt: Callable[[], object] | None = None  # The runner's own way to stop it. Must not wait.
     key: str | None = None
-    opaque: list[object] | tuple[()] = ()
+    opaque: tuple[object, ...] = ()
     closure: tuple[object, ...] = ()
     partial: Any = None
     last_note: str | None = None
@@ -164,10 +165,9 @@ class Flight:
         record = self._record_leaving(call, reason, now)
         self.engine.recorder.save_later(record)
         self._announce(record)
-        partial = self.work.partial()
-        outcome = self.outcome_for(call, None, partial=self.partial if partial is None else partial)
+        outcome = self.outcome_for(call, None)
         if not self.callers:
-            self._go_on_alone(now, reason)
+            self._go_on_alone(now, cancelled=reason is Reason.CANCELLED and call.stops_tool_on_cancel)
         call.conclude(outcome)
 
     def _record_leaving(self, call: "Call", reason: Reason, now: float) -> Record:
@@ -188,18 +188,18 @@ class Flight:
             open=bool(self.record.identity),
         )
 
-    def _go_on_alone(self, now: float, reason: Reason) -> None:
+    def _go_on_alone(self, now: float, *, cancelled: bool) -> None:
         if not self.overdue:
             self.overdue = True
             self.engine.gates.abandoned[self.gate] += 1
         grace = self.grace(self.record.effect)
-        if reason is Reason.CANCELLED or self.pauses or not grace:
+        if cancelled or self.pauses or not grace:
             self.stop()
         else:
             self.due = now + grace
             watchdog.watch(self)
         for child in list(self.children):
-            self.engine.in_background(child.cancel if reason is Reason.CANCELLED else child.on_due)
+            self.engine.in_background(child.cancel if cancelled else child.on_due)
 
     def save_times(self) -> Record:
         """Under the lock: tells other processes that the deadline or the grace has moved."""
@@ -262,9 +262,7 @@ class Flight:
         """Commits the ending, and returns the step that wakes the callers. If it is slow, their deadline wakes them."""
         if callers is not None:
             self.engine.recorder.save(self.record)
-        if callers and len(callers) == 1:
-            return callers[0].wake
-        return lambda: [call.wake() for call in callers or ()]
+        return partial(_wake, callers or ())
 
     def _describe(self, ending: Ending) -> tuple[str | None, str | None]:
         value = ending.value if ending.text is None else ending.text
@@ -304,7 +302,7 @@ class Flight:
         )
         self._announce(record)
         for call in callers:
-            call.conclude(self.outcome_for(call, ending, partial=self.partial if unknown else None), ending)
+            call.conclude(self.outcome_for(call, ending), ending)
 
     def _end_late(self, ending: Ending, result: str | None, error: str | None) -> None:
         """Under the lock, with nobody to tell. An error that our own cancel may have provoked proves nothing."""
@@ -340,12 +338,16 @@ class Flight:
         if record.reason in TIMEOUTS:
             self.engine.count_timeout(record)
 
+    def _so_far(self) -> Any:
+        from_work = self.work.partial()
+        return self.partial if from_work is None else from_work
+
     def late_outcome(self, call: "Call") -> Outcome | None:
         """The late result, if there is one."""
         with self.engine.lock:
             return self.outcome_for(call, self.ending) if self.record.status is Status.OK else None
 
-    def outcome_for(self, call: "Call", ending: Ending | None, partial: Any = None) -> Outcome:
+    def outcome_for(self, call: "Call", ending: Ending | None) -> Outcome:
         record = self.record
         status, reason = record.status, record.reason
         return Outcome(
@@ -353,9 +355,9 @@ class Flight:
             call.tool,
             status,
             reason,
-            ending and ending.value,
-            ending and ending.error,
-            partial,
+            ending.value if ending else None,
+            ending.error if ending else None,
+            self._so_far() if status is Status.UNKNOWN else None,
             time.monotonic() - call.started,
             status is not Status.OK and is_safe_to_retry(status, reason, repeatable=self.repeatable),
             record.diagnosis if status is Status.UNKNOWN else None,
@@ -364,6 +366,11 @@ class Flight:
             record.repeat_of,
             record.error,
         )
+
+
+def _wake(callers: "Sequence[Call]") -> None:
+    for call in callers:
+        call.wake()
 
 
 def _finite(seconds: float) -> float | None:

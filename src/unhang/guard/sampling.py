@@ -1,6 +1,7 @@
 """Takes three samples of a call in the last part of its budget, so that the verdict is ready at the deadline."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -12,33 +13,32 @@ if TYPE_CHECKING:
     from unhang.diagnosis import Probe
     from unhang.guard.flight import Flight
 
-BUDGET_LEFT_AT_SAMPLE = (0.4, 0.25, 0.1, 0.0)
+# The share of the budget that is left at each step: loading the code that samples, three samples, the deadline.
+STEPS = (0.9, 0.4, 0.25, 0.1, 0.0)
 
 
 class Sampler:
     def __init__(self) -> None:
-        self._taken = 0
+        self._step = 0
         self._target: Target | None = None
         self._probe: Probe | None = None
 
     @staticmethod
     def next_time(sampler: "Sampler | None", deadline: float, budget: float) -> float:
-        """When the next sample is due; after the last one, the deadline."""
-        return deadline - max(budget, 0) * BUDGET_LEFT_AT_SAMPLE[min(sampler._taken, 3) if sampler else 0]
+        """When the next step is due; after the last one, the deadline."""
+        return deadline - max(budget, 0) * STEPS[min(sampler._step, len(STEPS) - 1) if sampler else 0]
 
     def sample(self, flight: "Flight", target: Target | None) -> None:
-        self._taken += 1
-        if not flight.running:
-            return
-        if self._taken == 1:
+        self._step += 1
+        if self._step == 2 and flight.running:
             run_safely(flight.work.nearly_due)
-        if target is None:
-            return
-        if hasattr(sys.modules.get("unhang.diagnosis"), "Probe"):
+        if self._step == 1 or not flight.running or target is None:
+            if not _is_loaded():
+                _off_the_watchdog(_load)
+        elif _is_loaded():
             self._request(target)
         else:
-            with suppress(RuntimeError):  # An import can wait on a disk or a lock, and the watchdog must not.
-                workers.submit(lambda: self._request(target))
+            _off_the_watchdog(lambda: self._request(target))
 
     def _request(self, target: Target) -> None:
         from unhang.diagnosis import Probe
@@ -53,3 +53,19 @@ class Sampler:
     def drop(self) -> None:
         if self._probe:
             self._probe.drop()
+
+
+def _is_loaded() -> bool:
+    return hasattr(sys.modules.get("unhang.diagnosis"), "Probe")
+
+
+def _load() -> None:
+    from unhang.diagnosis import prepare
+
+    prepare()
+
+
+def _off_the_watchdog(job: Callable[[], None]) -> None:
+    """An import can wait on a disk or a lock, and the watchdog must not."""
+    with suppress(RuntimeError):
+        workers.submit(job)

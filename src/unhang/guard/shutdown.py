@@ -5,12 +5,11 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from unhang.core.status import Effect
-from unhang.system.workers import run_safely
 
 if TYPE_CHECKING:
     from unhang.guard.engine import Engine
@@ -46,8 +45,8 @@ def _at_exit() -> None:
             for call in flight.callers:
                 call.cancel()
         _stop_overdue(engine)
+        engine.runs.end_all()
     for engine in engines:
-        _run_closers(engine)
         flush(engine, give_up - time.monotonic())
 
 
@@ -58,11 +57,12 @@ def close(engine: "Engine", wait: float) -> None:
 
     _wait_for(writes_are_done, wait)
     _stop_overdue(engine)
-    _run_closers(engine)
     flush(engine, EXIT_PATIENCE)
     if "alerter" in vars(engine):
         engine.alerter.close()
     engine.recorder.close()
+    if (processes := sys.modules.get("unhang.runners.process.pool")) is not None:
+        processes.pool.close()  # Only idle workers go, so other guards lose no call.
 
 
 def flush(engine: "Engine", timeout: float) -> None:
@@ -80,15 +80,11 @@ def flush(engine: "Engine", timeout: float) -> None:
     engine.recorder.flush(left(_TO_SAVE / 2))
     _wait_for(has_stopped, left(_TO_STOP))
     engine.recorder.flush(left(_TO_SAVE / 2))
+    engine.runs.flush(left(_TO_STOP))
     engine.timeouts.wait_until_idle(left())
     if "alerter" in vars(engine):
         engine.alerter.flush(max(left() - _TO_LOG, 0.0))
     engine.bus.flush(left(max(timeout / 3, _TO_LOG)))
-
-
-def _run_closers(engine: "Engine") -> None:
-    for closer in list(engine.at_close.values()):
-        run_safely(partial(closer, _TO_SAVE / 2))
 
 
 def _stop_overdue(engine: "Engine") -> None:

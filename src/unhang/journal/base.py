@@ -115,6 +115,12 @@ class Journal(ABC):
     def save(self, records: Sequence[Record], timeout: float = TIMEOUT) -> None:
         """Commits each as `Store.save` does."""
 
+    def put(self, documents: Sequence[Document], timeout: float = TIMEOUT) -> None:
+        """Commits each as `Store.put` does."""
+        with self.transaction("put", timeout) as store:
+            for document in documents:
+                store.put(document)
+
     @abstractmethod
     def transaction(self, lock: str, timeout: float = TIMEOUT) -> AbstractContextManager[Store]:
         """All or nothing, and one at a time among all transactions that name the same lock. Keep it short."""

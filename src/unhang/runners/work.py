@@ -44,6 +44,8 @@ class Work:
     parameters: frozenset[str] | None = None
     # The Python function behind it, if any. Two closures of one function may be two different calls.
     function: Callable[..., Any] | None = None
+    # Objects that are no arguments, and yet must be the very same for a result to be handed to a repeat.
+    bound_to: tuple[object, ...] = ()
     # The `@guard.tool` declaration of a function that this work will call, which then runs without a second guard.
     covers: object = None
     # It goes on with an earlier call that ended in a question, so the repeat rule does not hold it back.
@@ -85,6 +87,10 @@ class Work:
 
     def nearly_due(self) -> None:
         """Called once, with the first sample: the moment to probe a server. Must not wait."""
+
+    def covered(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """What runs in place of the function that `covers` declares."""
+        return fn
 
     def joined_by(self, repeat: "Work") -> None:
         """A repeat now waits for this work, and its own will not run. Must not wait."""

@@ -26,6 +26,8 @@ def local_pid(owner: str) -> int | None:
 
 def is_alive(owner: str) -> bool | None:
     """None if that cannot be seen from here: it is on another host, boot or container."""
+    if owner == this_process():
+        return True
     pid = local_pid(owner)
     if pid is None:
         return None
