@@ -8,7 +8,7 @@ PROGRAM = """
     import psutil, unhang, unhang.runners.process.pool, unhang.system.workers
 
     unhang.system.workers.IDLE_SECONDS = unhang.runners.process.pool.IDLE_SECONDS = 0.05
-    guard = unhang.Guard()
+    guard = unhang.Guard(journal="memory")
     ESCAPE = "(setsid sh -c 'echo $$ >> pids; exec sleep 300' &); sleep 300"
 
     def time_out(number):

@@ -115,7 +115,7 @@ def test_a_write_may_finish_within_its_grace_and_the_repeat_gets_the_result(call
         with open("effects", "a") as file:
             return file.write("x")
 
-    assert call(slow, budget=0.2, grace=60).reason == "deadline"
+    assert call(slow, budget=SHORT, grace=60).reason == "deadline"
     Path("go").touch()
     assert call(slow, grace=60).value == 1
     assert Path("effects").read_text() == "x"

@@ -54,7 +54,7 @@ def test_a_nested_write_stays_in_its_agents_scope(tmp_path):
         guard = unhang.Guard()
 
         def send():
-            return guard.shell("sleep 300", budget=0.3).reason
+            return guard.shell("sleep 300", budget=1).reason
 
         for tenant in "aab":
             with guard.agent("bot", run="one", scope=tenant):

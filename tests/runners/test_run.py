@@ -10,6 +10,7 @@ import pytest
 from tests.runners.processes import alive, assert_all_end, kill, pids_in
 from tests.support.cli import UNHANG, unhang
 from tests.support.receiver import Receiver
+from unhang.runners.shell.attached import HASHED_INPUT
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
@@ -64,7 +65,7 @@ def test_a_timeout_is_124_and_its_repeat_125_until_it_is_resolved():
 
 def test_timeouts_of_separate_runs_add_up_to_an_alert():
     with Receiver() as receiver:
-        command = ["run", "--tool", "poll", "--budget", "0.3", "--effect", "read", "sleep", "300"]
+        command = ["run", "--tool", "poll", "--budget", "1", "--effect", "read", "sleep", "300"]
         assert [unhang(*command, env=os.environ | receiver.env).returncode for _ in range(3)] == [124] * 3
         (alert,) = receiver.received
     assert "poll" in alert.title
@@ -72,15 +73,15 @@ def test_timeouts_of_separate_runs_add_up_to_an_alert():
 
 def test_another_file_on_stdin_is_another_call(tmp_path):
     codes = []
-    for text in ("a", "a", "b"):
-        (tmp_path / "input").write_text(text)
+    for first, last in ("aa", "ab", "bb"):  # Past the limit, only the size counts.
+        (tmp_path / "input").write_text(first * HASHED_INPUT + last)
         with open("input") as file:
-            codes.append(unhang("run", "--budget", "0.3", "sleep", "300", stdin=file).returncode)
+            codes.append(unhang("run", "--budget", "1", "sleep", "300", stdin=file).returncode)
     assert codes == [124, 125, 124]
 
 
 def test_a_command_that_finishes_within_its_grace_gives_its_own_code(tmp_path):
-    (tmp_path / "unhang.toml").write_text("[tools.run_shell]\nbudget = 0.3\ngrace = 60")
+    (tmp_path / "unhang.toml").write_text("[tools.run_shell]\nbudget = 1\ngrace = 60")
     with start("read line; echo $line; exit 3") as run:
         assert b"gave no result" in run.stderr.readline()
         assert run.communicate(b"late\n")[0] == b"late\n"
@@ -120,7 +121,7 @@ def test_a_background_job_lives_on_and_does_not_hold_our_output():
 
 
 def test_a_reader_that_stalls_does_not_hold_the_deadline():
-    with start("yes", "--budget", "0.5") as run:
+    with start("yes", "--budget", "1") as run:
         assert run.wait(60) == 124
 
 

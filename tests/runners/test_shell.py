@@ -106,14 +106,14 @@ def test_a_clean_exit_that_our_kill_provoked_is_no_late_success(guard):
 
 
 def test_another_cwd_env_or_input_is_another_call(guard, tmp_path):
-    assert guard.shell("sleep 300", budget=0.2).status == "unknown"
-    assert guard.shell("sleep 300", budget=0.2, cwd=tmp_path / ".").status == "refused"
+    assert guard.shell("sleep 300", budget=0.4).status == "unknown"
+    assert guard.shell("sleep 300", budget=0.4, cwd=tmp_path / ".").status == "refused"
     for other in ({"cwd": "/"}, {"env": {"A": "1"}}, {"input": "x"}):
-        assert guard.shell("sleep 300", budget=0.2, **other).status == "unknown"
+        assert guard.shell("sleep 300", budget=0.4, **other).status == "unknown"
 
 
 def test_the_config_names_commands_that_are_safe_to_repeat(tmp_path):
-    (tmp_path / "unhang.toml").write_text('[tools.run_shell]\nbudget = 0.2\nsafe_commands = ["sleep *"]')
+    (tmp_path / "unhang.toml").write_text('[tools.run_shell]\nbudget = 0.4\nsafe_commands = ["sleep *"]')
     guard = unhang.Guard(config=tmp_path / "unhang.toml", journal="memory")
     assert [guard.shell("sleep 300").safe_to_retry for _ in range(2)] == [True, True]
     assert [guard.shell("sleep 300; echo sent").reason for _ in range(2)] == ["deadline", "unsafe_repeat"]

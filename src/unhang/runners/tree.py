@@ -34,7 +34,7 @@ class Tree:
         self._family = sweep.Family(marker, sweep.clock())
         # With our own markers too: if we are part of someone's tree, so is this one.
         whole = raw_environment() if env is None else _raw({**env, **markers()}.items())
-        whole |= _usual_raw(tuple(extra_env.items() if extra_env else ())) | _raw([(marker, "1")])
+        whole = {**whole, **_usual_raw(tuple((extra_env or {}).items())), **_raw([(marker, "1")])}
         ledger.write(self._family)  # Before the start, or our death just after it would leave the tree unlisted.
         try:
             self.process: subprocess.Popen[bytes] = subprocess.Popen(
@@ -84,8 +84,8 @@ def working_directory() -> str | None:
 
 
 def raw_environment() -> dict[Any, Any]:
-    """A copy of the environment as the system has it. Going through `os.environ` would decode every variable."""
-    return dict(os.environ._data)  # type: ignore[attr-defined]
+    """The environment as the system has it, only to be read. Going through `os.environ` would decode every variable."""
+    return os.environ._data  # type: ignore[attr-defined, no-any-return]
 
 
 def _raw(variables: Iterable[tuple[str, str]]) -> dict[Any, Any]:

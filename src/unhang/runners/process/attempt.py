@@ -30,8 +30,9 @@ class Attempt:
         """The call's last message, or None if the worker died. It is back in the pool, or gone, by then."""
         message = None
         try:
-            with suppress(EOFError, OSError):
-                message = self._exchange(call, modules)
+            message = self._exchange(call, modules)
+        except (EOFError, OSError):
+            pass
         finally:
             self._unsent.acquire(blocking=False)
             self._questions.close()

@@ -60,8 +60,8 @@ class CallPickler(Pickler):
         if type(value) is FunctionType and value.__module__ == "cloudpickle.cloudpickle":
             return NotImplemented  # These helpers are most of what a function that goes by value refers to.
         module = sys.modules.get(value.__module__)
-        named = module and "<" not in value.__qualname__ and self._goes_by_name(module)
-        if module and named and isinstance(value, FunctionType) and (depth := _depth_under_decorators(module, value)):
+        is_local = "<" in value.__qualname__
+        if module and not is_local and self._goes_by_name(module) and (depth := _depth_under_decorators(module, value)):
             return _undecorated, (f"{value.__module__}:{value.__qualname__}", depth)
         reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented:
@@ -104,7 +104,7 @@ def _on_path(name: str, _path: tuple[str, ...]) -> bool:
     return any(finder.find_spec(name, places) for finder in sys.meta_path if hasattr(finder, "find_spec"))
 
 
-def _depth_under_decorators(module: ModuleType, function: FunctionType) -> int:
+def _depth_under_decorators(module: ModuleType, function: FunctionType | type) -> int:
     """The name of a decorated function leads to its wrapper. This counts the `__wrapped__` from there to it."""
     found: object = module
     for name in function.__qualname__.split("."):

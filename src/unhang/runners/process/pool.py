@@ -63,13 +63,14 @@ class Worker:
         return reply
 
     def send_order(self, order: list[str] | bytes) -> None:
-        here = Surroundings.here()
-        self.channel.send(None if here == self._surroundings else here, order)
-        self._surroundings = here
+        news = None
+        if not (self._surroundings and self._surroundings.still_hold()):
+            news = self._surroundings = Surroundings.here()
+        self.channel.send(news, order)
 
     def stack(self, *, is_async: bool) -> stacks.Frames | None:
         with self._closing, suppress(OSError):
-            if self.tree.process.poll() is None:
+            if not self.is_starting and self.tree.process.poll() is None:
                 return stacks.request(self.tree.process.pid, self._side_line, is_async=is_async)
         return None
 
@@ -168,10 +169,12 @@ class Pool:
 
     def _trim(self) -> None:
         stale = time.monotonic() - IDLE_SECONDS
-        with suppress(RuntimeError):  # No thread is to be had just now, so the worker stays a little longer.
-            while self._idle and (len(self._idle) > MAX_IDLE or self._idle[0].idle_since <= stale):
+        while self._idle and (len(self._idle) > MAX_IDLE or self._idle[0].idle_since <= stale):
+            try:
                 workers.submit(partial(self._idle[0].end, EXIT_PATIENCE))
-                del self._idle[0]
+            except RuntimeError:  # No thread is to be had just now, so the worker stays a little longer.
+                break
+            del self._idle[0]
         self.due = self._idle[0].idle_since + IDLE_SECONDS if self._idle else math.inf
 
 

@@ -16,7 +16,10 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def here(cls) -> "Surroundings":
-        return cls(working_directory(), raw_environment(), sys.path[:], sys.argv[:])
+        return cls(working_directory(), dict(raw_environment()), sys.path[:], sys.argv[:])
+
+    def still_hold(self) -> bool:
+        return self == (working_directory(), raw_environment(), sys.path, sys.argv)
 
     def adopt(self) -> None:
         if self.cwd and self.cwd != working_directory():

@@ -1,7 +1,6 @@
 """The main loop of a worker process. Tools run on its main thread, one at a time."""
 
 import contextvars
-import inspect
 import os
 import pickle
 import socket
@@ -10,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from unhang.runners.context import current_context
 from unhang.runners.process import stacks
@@ -66,7 +65,8 @@ class Server:
             fn, args, kwargs, about, classes = pickle.loads(order)
         except BaseException as error:  # Importing the tool's module can raise anything.
             return "unloadable", _text(error)
-        received_classes.update({kind: number for number, kind in classes.items()})
+        for number, kind in classes.items():
+            received_classes[kind] = number
         return self._call(lambda: fn(*args, **kwargs), RemoteContext(self._channel, self._listener, *about))
 
     def _call(self, tool: Callable[[], object], context: RemoteContext) -> Message:
@@ -86,15 +86,15 @@ class Server:
     def _settle_in(self, surroundings: Surroundings | None) -> None:
         if surroundings is not None:
             self._wanted, self._adopted = surroundings, None
-        if Surroundings.here() != self._adopted:  # The last tool may have changed them, too.
+        if not (self._adopted and self._adopted.still_hold()):  # The last tool may have changed them, too.
             self._wanted.adopt()
             self._adopted = Surroundings.here()
 
 
-def _run(context: RemoteContext, tool: Callable[[], object]) -> object:
+def _run(context: RemoteContext, tool: Callable[[], Any]) -> object:
     current_context.set(context)
     value = tool()
-    return _complete(context, value) if inspect.isawaitable(value) else value
+    return _complete(context, value) if hasattr(type(value), "__await__") else value
 
 
 def _complete(context: RemoteContext, awaitable: Awaitable[object]) -> object:
@@ -136,5 +136,7 @@ def _text(error: BaseException) -> str:
 
 def _flush() -> None:
     for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError, OSError, ValueError):  # Missing, broken or closed.
+        try:
             stream.flush()
+        except (AttributeError, OSError, ValueError):  # Missing, broken or closed.
+            continue
