@@ -9,6 +9,7 @@ import pytest
 
 from tests.diagnosis.probing import in_thread, probed, sample
 from tests.support.cli import python
+from tests.support.tools import need
 from tests.support.waiting import eventually
 from unhang.core.targets import ProcessTarget, ThreadTarget
 from unhang.diagnosis import Probe, inside, probe, procfs, sampler
@@ -120,3 +121,14 @@ def test_a_crowd_larger_than_a_batch_is_served_while_deadlines_pass(waiter):
     crowd = [three_samples(waiter) for _ in range(sampler.BATCH + 50)]
     eventually(lambda: all(len(each.diagnosis().samples) == 3 for each in crowd), timeout=60)
     assert {each.diagnosis().verdict for each in crowd} == {"blocked"}
+
+
+@pytest.mark.parametrize("reads_a_fifo", [True, False])
+def test_a_servers_idle_reader_is_not_blamed(reads_a_fifo, start, tmp_path):
+    os.mkfifo(fifo := tmp_path / "fifo")
+    work = "require('fs').readFile(process.argv[1], () => {})" if reads_a_fifo else "setTimeout(() => {}, 1e6)"
+    server = start(need("node/bin/node"), "-e", f"process.stdin.resume(); {work}; console.log('started')", fifo)
+    diagnosis = probed(ProcessTarget(server.pid, serves_stdin=True))
+    assert diagnosis.verdict == "blocked"
+    assert diagnosis.waiting_on == (f"file {fifo}" if reads_a_fifo else None)
+    assert ("no thread of the server is busy" in diagnosis.summary) is not reads_a_fifo

@@ -27,11 +27,13 @@ class ProcessTarget(NamedTuple):
     """Another process, with its descendants.
 
     `stack` gives its Python frames as (file, line, function), innermost last, or None. It is called once, after the
-    last sample, so it may wake the process without spoiling the evidence.
+    last sample, so it may wake the process without spoiling the evidence. `serves_stdin` marks a server that
+    takes requests on stdin: waiting there is then its idle state, and no cause.
     """
 
     pid: int
     stack: Callable[[], Sequence[tuple[str, int, str]] | None] | None = None
+    serves_stdin: bool = False
 
 
 Target = ThreadTarget | TaskTarget | ProcessTarget

@@ -11,14 +11,33 @@ from unhang.diagnosis.trails import BUSY_SHARE, MIN_WAKEUPS, Finding
 
 MIN_CHURN_CPU = 0.03  # seconds; the CPU time of an ended child is counted in steps of 10 ms
 
+_HELD_UP = ("socket", "file", "file lock", "pipe", "disk", "terminal", "sleep", "stopped")
 _VAGUE = ("lock", "event loop", "signal")  # waits that say no more than "for someone else"
 
 
-def blame(findings: list[Finding], samples: Sequence[Sample]) -> tuple[Finding, str]:
+def blame(findings: list[Finding], samples: Sequence[Sample], serves_stdin: bool) -> tuple[Finding, str]:
     """The finding that stands for the whole target, and a remark to go with it."""
     if findings[0].thread.tid == 0:
         return _explain_task(findings, samples)
-    return _with_gil_holder(_explain(findings, samples), findings)
+    lead = _explain(findings, samples)
+    if serves_stdin and _awaits_requests(lead.wait):
+        return _explain_server(lead, findings)
+    return _with_gil_holder(lead, findings)
+
+
+def _awaits_requests(wait: Wait | None) -> bool:
+    return wait is not None and (wait.kind == "event loop" or (wait.kind, wait.detail) == ("pipe", "stdin"))
+
+
+def _explain_server(reader: Finding, findings: list[Finding]) -> tuple[Finding, str]:
+    """Its reader is idle, as it should be: is any other thread held up?"""
+    held = [each for each in findings if _kind(each.wait) in _HELD_UP and not _awaits_requests(each.wait)]
+    if held := [each for each in held if _kind(each.wait) != "socket" or _is_telling(each.wait)]:
+        return max(held, key=lambda each: (not each.missing, _kind(each.wait) != "sleep", _interest(each))), ""
+    if reader.missing:
+        return reader._replace(wait=None), ""
+    verdict = Verdict.POLLING if reader.verdict is Verdict.POLLING else Verdict.BLOCKED
+    return Finding(findings[0].thread, verdict), ", though no thread of the server is busy or waiting on I/O"
 
 
 def _explain(findings: list[Finding], samples: Sequence[Sample]) -> Finding:

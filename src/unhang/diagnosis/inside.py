@@ -108,14 +108,18 @@ class Record:
                 threads = self._task_and_helpers(self.target, moment)
         # Progress restarts the budget, and sampling with it: only the latest samples count.
         self._samples = [*self._samples, Sample(at, tuple(threads), loop_blocked)][-SAMPLES:]
-        return judge(self._samples, keep=MAX_STORED)
+        return self._judge()
 
     def add_stack(self) -> Diagnosis:
         last = self._samples[-1]
         if isinstance(self.target, ProcessTarget) and self.target.stack and last.threads:
             main = replace(last.threads[0], stack=stacks.cut(self.target.stack() or ()))
             self._samples[-1] = replace(last, threads=(main, *last.threads[1:]))
-        return judge(self._samples, keep=MAX_STORED)
+        return self._judge()
+
+    def _judge(self) -> Diagnosis:
+        serves_stdin = isinstance(self.target, ProcessTarget) and self.target.serves_stdin
+        return judge(self._samples, MAX_STORED, serves_stdin)
 
     def _task_and_helpers(self, target: TaskTarget, moment: Moment) -> list[ThreadSample]:
         """The task, then its loop's thread, then the helpers."""

@@ -12,13 +12,15 @@ from unhang.diagnosis.trails import Finding, Point, examine
 SAMPLES = 3
 
 
-def judge(samples: Sequence[Sample], keep: int) -> Diagnosis:
+def judge(samples: Sequence[Sample], keep: int, serves_stdin: bool = False) -> Diagnosis:
     """`keep` is the most threads that the diagnosis lists; all of them count towards the verdict."""
     if not samples[-1].threads:
         return Diagnosis(Verdict.INCONCLUSIVE, summary="cause not known: it ended while it was being sampled")
-    findings = [examine(trail) for trail in _trails(samples)]
+    # A server is pinged along with the first sample, and answering that is no work on the call.
+    counted = samples[-2:] if serves_stdin else samples
+    findings = [examine(trail) for trail in _trails(counted)]
     subject = findings[0]
-    lead, remark = blame(findings, samples)
+    lead, remark = blame(findings, counted, serves_stdin)
     line = where(lead.thread.stack) or where(subject.thread.stack)
     waiting_on = _waiting_on(lead, subject.thread)
     summary = _state(lead, waiting_on) + remark + (f", at {line}" if line else "")

@@ -13,11 +13,13 @@ from unhang.diagnosis.sockets import SocketTable
 from unhang.diagnosis.text import clean
 
 MAX_DESCRIPTORS = 64  # of one poll, select or epoll
+MAX_PATH = 4096
 
 # The calls that a thread can sleep in, by their numbers on x86-64 and on ARM64.
 _NUMBERS = {
     "io": ((0, 1, 17, 18, 19, 20, 40, 42, 43, 44, 45, 46, 47, 74, 75, 275, 288, 299, 307),
            (63, 64, 65, 66, 67, 68, 71, 76, 82, 83, 202, 203, 206, 207, 211, 212, 242, 243, 269)),
+    "open": ((257,), (56,)),
     "poll": ((7,), ()),
     "ppoll": ((271,), (73,)),
     "select": ((23,), ()),
@@ -72,6 +74,8 @@ def _call_wait(waiter: Waiter, call: str, args: list[int]) -> Wait | None:
     match call:
         case "io":
             return descriptor_wait(waiter, [args[0]])
+        case "open":  # a FIFO with nobody at the other end, or a network file system
+            return Wait("file", clean(os.fsdecode(proc.memory(args[1], MAX_PATH).partition(b"\0")[0])))
         case "poll" | "ppoll":
             timeout = _milliseconds(args[2]) if call == "poll" else _seconds(proc, args[2])
             return _any_of(waiter, _polled(proc, args[0], args[1]), timeout)
