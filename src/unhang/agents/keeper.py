@@ -13,7 +13,7 @@ from unhang.system.workers import workers
 
 PAUSE = 0.25  # Between two batches.
 PAUSE_AFTER_FAULT = 1.0
-BATCH = 200  # Runs in one transaction. Calls wait for the journal meanwhile.
+BATCH = 200  # Runs in one write. Calls wait for the journal meanwhile.
 MOST_PENDING = 20_000
 
 log = logging.getLogger("unhang")
@@ -92,9 +92,8 @@ class Keeper:
         failing = True
         self._changed.release()
         try:
-            with self._journal.transaction("runs:" + str(id(self)), timeout) as store:
-                for run in batch:
-                    store.put(to_document(run.record(), self._journal.now()))
+            # Not in a transaction: a tool that took the GIL halfway would leave the journal locked for everyone.
+            self._journal.put([to_document(run.record(), self._journal.now()) for run in batch], timeout)
             failing = False
         except JournalError as error:
             log.debug("Runs could not be written, and will be tried again: %s", error)

@@ -37,7 +37,7 @@ class LoopActions:
             return None
         with self._services.runs.lock:
             loop = self._repeats.continued_by(digest)
-        return loop and Ending(Status.REFUSED, reason=Reason.LOOP, detail=loop.summary)
+        return Ending(Status.REFUSED, reason=Reason.LOOP, detail=loop.summary) if loop else None
 
     def note(self, call: WaitingCall, outcome: Outcome, ending: Ending | None, life: Life) -> str | None:
         digest = self._digests.pop(call, None)

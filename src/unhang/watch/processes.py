@@ -183,6 +183,13 @@ def _ending(incident: Incident, recent_runs: list[RunRecord], *, reports: bool) 
         return text.thawed(incident, exited=alive is False)
     if incident.kind == "killed" or (incident.kind == "silent" and not alive):
         for run in recent_runs:
-            if run.agent in incident.agents and run.owner != incident.owner and run.started > incident.last_active:
+            if run.agent in incident.agents and run.started > incident.last_active and _is_well(run, incident):
                 return text.restarted(incident, run.owner)
     return None
+
+
+def _is_well(run: RunRecord, incident: Incident) -> bool:
+    """In a crash loop the next run is killed too, and that is no recovery."""
+    if run.owner == incident.owner or run.end == "killed":
+        return False
+    return run.ended is not None or is_alive(run.owner) is not False
