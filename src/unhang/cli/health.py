@@ -1,7 +1,6 @@
 """`unhang health`: whether MCP servers start and answer, once or for as long as it runs."""
 
 import contextlib
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from unhang.journal import open_journal
 from unhang.mcp.health import INTERVAL, Check, HealthWatch, Target, check_all
 from unhang.mcp.health.listed import servers_of_hosts
 from unhang.mcp.http.endpoint import Endpoint
+from unhang.mcp.proxy.naming import command_name
 from unhang.system.clock import Clock
 
 FLUSH_SECONDS = 5.0
@@ -79,7 +79,7 @@ def health(
 
 def _given(command: tuple[str, ...], url: str | None, headers: tuple[str, ...], name: str | None) -> Target:
     if url is None:
-        return Target(name or os.path.basename(command[0]), ServerSettings(command=command))
+        return Target(name or command_name(command), ServerSettings(command=command))
     endpoint = Endpoint.parse(url, headers)
     return Target(name or endpoint.shown, ServerSettings(url=endpoint.url, headers=endpoint.headers))
 

@@ -19,8 +19,7 @@ SHUTDOWN_SECONDS = 2
 def serve(address: str, open_session: OpenSession) -> None:
     """Blocks until SIGINT or SIGTERM, and closes every session before it returns."""
     host, port = _parse_address(address)
-    # Taken out, so that the servers we start do not inherit it.
-    token = os.environ.pop(TOKEN_VARIABLE, "").strip()
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if not token and not is_loopback(host):
         raise UnhangError(
             f"Anyone who can reach {host} could use the server's tools. "

@@ -1,4 +1,4 @@
-"""Answers a host's HTTP request: as plain JSON if the reply is all there is, or else as a stream of events."""
+"""Answers a host's HTTP request, as a stream of events or as plain JSON."""
 
 import asyncio
 import contextlib
@@ -35,16 +35,13 @@ async def relay(
     stream = Stream(takes_events=asks and events.CONTENT_TYPE in request.headers.get("Accept", "").lower())
     async with Reply(request, send, client, stream) as reply:
         await client.post(messages, stream)
-        if await reply.needs_events():
+        stateless = isinstance(client, StatelessClient)
+        if (stream.takes_events and not stateless) or await reply.needs_events():
             await reply.stream(headers or {})
             return
         replies = stream.take()
         body, status = b",".join(message.raw for message in replies), 200 if replies else 202
-        if (
-            replies
-            and isinstance(client, StatelessClient)
-            and isinstance(code := (replies[0].error or {}).get("code"), int)
-        ):
+        if replies and stateless and isinstance(code := (replies[0].error or {}).get("code"), int):
             status = _STATUS_OF.get(code, status)
         response = Response(
             b"[%b]" % body if batch and replies else body, status, headers, "application/json" if replies else None
@@ -68,7 +65,7 @@ class Reply:
         self._client.detach(self._stream)
 
     async def needs_events(self) -> bool:
-        """Holds the status back for a while: a prompt reply goes as plain JSON, and an error may need a 4xx."""
+        """Holds the status back until there is something to say, as a stateless error may need a 4xx."""
         stream = self._stream
         while not stream.ended and not (stream.takes_events and stream.queue):
             if not await self._changed() and stream.takes_events:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -53,8 +54,9 @@ class Client(ABC):
     """One host, and the relay session that serves it alone."""
 
     def __init__(self, open_session: OpenSession) -> None:
-        self.idle_since = time.monotonic()
+        self.idle_since = math.inf  # It is not idle before its first request is answered.
         self.streams: list[Stream] = []
+        self._closed = False
         self._owners: dict[Hashable, Stream] = {}
         self._loop = asyncio.get_running_loop()
         # The relay may wait for the journal, which must not stop other hosts. One thread keeps the order.
@@ -70,9 +72,11 @@ class Client(ABC):
         admitted = [message for sent in messages if (message := self._admit(sent, stream))]
         if not stream.awaited:
             stream.end()
-        for message in admitted:
+        if self._closed:
+            self._end_streams()
+        else:
             # Waiting holds back a host that sends faster than the relay takes.
-            await asyncio.wrap_future(self._thread.submit(self._feed, message))
+            await asyncio.wrap_future(self._thread.submit(self._feed, *admitted))
 
     def detach(self, stream: Stream) -> None:
         """The response is over. What it still awaits, the host has hung up on."""
@@ -81,16 +85,15 @@ class Client(ABC):
         for key in list(stream.awaited):
             request = stream.awaited[key]
             self._release(key)
-            self._hung_up(key, request)
+            if not self._closed:
+                self._hung_up(key, request)
 
     async def close(self) -> None:
-        for stream in self.streams:
-            stream.awaited.clear()
-            stream.end()
-        self._owners.clear()
+        self._closed = True
         closed = self._thread.submit(self._close_session)
         self._thread.shutdown(wait=False)
         await asyncio.wrap_future(closed)
+        self._end_streams()
 
     @abstractmethod
     def _admit(self, message: wire.Message, stream: Stream) -> wire.Message | None:
@@ -106,8 +109,16 @@ class Client(ABC):
         if not self._session.exception():
             self._session.result().close()
 
-    def _feed(self, message: wire.Message) -> None:
-        self._session.result().feed(message)
+    def _end_streams(self) -> None:
+        for key, stream in list(self._owners.items()):
+            text = "The session ended before a reply came. The request may have been carried out."
+            self._release(key, wire.error(stream.awaited[key].id, wire.UPSTREAM_FAILED, text))
+        for stream in self.streams:
+            stream.end()
+
+    def _feed(self, *messages: wire.Message) -> None:
+        for message in messages:
+            self._session.result().feed(message)
 
     def _deliver(self, message: wire.Message, related: Any) -> None:
         if not self._loop.is_closed():
