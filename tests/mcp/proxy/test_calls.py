@@ -81,13 +81,15 @@ def test_annotations_set_the_effect_even_if_the_host_never_listed_the_tools(stag
     ]
 
 
-def test_a_tool_list_that_never_comes_does_not_stop_the_call(stage):
-    host, server = stage.start("--budget", 3, listed=False)
+def test_a_tool_list_that_never_comes_costs_the_call_only_half_its_budget(stage):
+    host, server = stage.start("--budget", 4, listed=False)
     stage.call("look")
     server.expect("tools/list")
     server.reply(server.expect("tools/call"), text("done"))
     assert words(host.read()) == "done"
-    assert stage.records()[0].effect == "write"
+    [record] = stage.records()
+    assert record.effect == "write"
+    assert record.deadline - record.started < 2.5
 
 
 def test_progress_that_the_host_asked_for_is_passed_on_and_restarts_the_budget(stage):

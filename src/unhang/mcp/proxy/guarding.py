@@ -37,7 +37,7 @@ class Guarding:
     def submit(
         self, tool: str, work: Work, policy: Policy, answer: Callable[[Outcome], object], started: float | None
     ) -> "Call":
-        return self._guard.engine.submit(tool, work, policy, answer, self._run)
+        return self._guard.engine.submit(tool, work, policy, answer, self._run, started=started)
 
     def note_not_done(self, call_id: str) -> None:
         """If that cannot be believed yet, the block stays, and the repeat is refused again."""
