@@ -121,7 +121,7 @@ class Call:
         """The caller is being told, now. Only from here on may a block be lifted."""
         assert self.outcome is not None
         flight = self.flight
-        if self.outcome.reason is Reason.DEADLINE and (result := flight.late_outcome(self)):
+        if self.loop and self.outcome.reason is Reason.DEADLINE and (result := flight.late_outcome(self)):
             # A tool that blocked its caller's event loop has its result before the caller can hear of the deadline.
             self.outcome, self.ending = replace(result, diagnosis=self.outcome.diagnosis), flight.ending
             self.lifts += (flight.id,)

@@ -37,7 +37,9 @@ class FlightContext(CallContext):
 
     @property
     def cancelled(self) -> bool:
-        return self.flight.stopped
+        if self.flight.stopped:
+            self.flight.heard_stop = True
+        return self.flight.heard_stop
 
     def remaining(self) -> float:
         return max(self.flight.deadline() - time.monotonic(), 0.0)

@@ -47,6 +47,7 @@ class Flight:
     # Most flights leave all of these as they are.
     running = False
     stopped = False  # The tool was told to stop.
+    heard_stop = False  # And it has been reached: what it does next may be our doing.
     overdue = False  # A caller has left it.
     ending: Ending | None = None
     hindrance = _OUT_OF_TIME  # What its caller is told if time runs out before the tool starts.
@@ -229,6 +230,7 @@ class Flight:
             return
         self.stopped = True
         callbacks, self._on_cancel = self._on_cancel, ()
+        self.heard_stop = bool(callbacks)
         for callback in callbacks:
             self.engine.in_background(callback)
         run_safely(self.interrupt)
@@ -236,6 +238,7 @@ class Flight:
     def on_cancel(self, callback: Callable[[], object]) -> None:
         with self.engine.lock:
             if self.stopped:
+                self.heard_stop = True
                 self.engine.in_background(callback)
             elif self.ending is None:
                 self._on_cancel = (*self._on_cancel[1 - MOST_CANCEL_CALLBACKS :], callback)
@@ -305,9 +308,12 @@ class Flight:
             call.conclude(self.outcome_for(call, ending), ending)
 
     def _end_late(self, ending: Ending, result: str | None, error: str | None) -> None:
-        """Under the lock, with nobody to tell. An error that our own cancel may have provoked proves nothing."""
+        """Under the lock, with nobody to tell. An error or a bare return that our cancel provoked proves nothing."""
         succeeded = ending.status is Status.OK and not ending.control_flow
-        believed = succeeded or (ending.status is not Status.UNKNOWN and not self.stopped)
+        if succeeded:
+            believed = ending.value is not None or not self.heard_stop
+        else:
+            believed = ending.status is not Status.UNKNOWN and not self.stopped
         self._land(ending)
         now = self.engine.journal.now()
         if not believed:
@@ -343,9 +349,10 @@ class Flight:
         return self.partial if from_work is None else from_work
 
     def late_outcome(self, call: "Call") -> Outcome | None:
-        """The late result, if there is one."""
+        """The late result, if the tool has reached one undisturbed."""
         with self.engine.lock:
-            return self.outcome_for(call, self.ending) if self.record.status is Status.OK else None
+            undisturbed = self.record.status is Status.OK and not self.heard_stop
+            return self.outcome_for(call, self.ending) if undisturbed else None
 
     def outcome_for(self, call: "Call", ending: Ending | None) -> Outcome:
         record = self.record

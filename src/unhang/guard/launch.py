@@ -200,8 +200,11 @@ class Launch:
             flight.engine.in_background(lambda: answer()())
 
     def _cancel_task(self, task: "asyncio.Task[object]") -> None:
+        def cancel() -> None:
+            self.flight.heard_stop |= task.cancel()
+
         try:
-            task.get_loop().call_soon_threadsafe(task.cancel)
+            task.get_loop().call_soon_threadsafe(cancel)
         except RuntimeError:
             self.flight.engine.in_background(self._lose_loop)
 

@@ -117,9 +117,13 @@ class Journal(ABC):
 
     def put(self, documents: Sequence[Document], timeout: float = TIMEOUT) -> None:
         """Commits each as `Store.put` does."""
-        with self.transaction("put", timeout) as store:
+        with self.writing(timeout) as store:
             for document in documents:
                 store.put(document)
+
+    def writing(self, timeout: float = TIMEOUT) -> AbstractContextManager[Store]:
+        """For changes that need not be made together. A journal may commit each by itself."""
+        return self.transaction("writing", timeout)
 
     @abstractmethod
     def transaction(self, lock: str, timeout: float = TIMEOUT) -> AbstractContextManager[Store]:

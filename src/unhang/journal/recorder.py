@@ -144,7 +144,7 @@ class Recorder:
         if records or not lifts:  # With nothing to write, this is a probe of a journal that was down.
             self.journal.save(records, timeout)
         if lifts:
-            with self.journal.transaction("lifts", timeout) as store:
+            with self.journal.writing(timeout) as store:
                 for call_id in lifts:
                     store.lift(call_id)
 
@@ -157,6 +157,6 @@ class Recorder:
         now, deleted = self.journal.now(), BATCH
         with suppress(JournalError):
             while deleted >= BATCH and not self._closed:
-                with self.journal.transaction("prune", FIRST_PAUSE) as store:
+                with self.journal.writing(FIRST_PAUSE) as store:
                     deleted = store.prune(now=now, started_before=now - self._keep, limit=BATCH)
                 time.sleep(0.01)  # Calls go first.

@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -68,9 +68,13 @@ class SqliteJournal(Journal):
         if len(records) == 1:
             self._commit_one(sql.SAVE, sql.to_row(records[0]), timeout)
             return
-        rows = [sql.to_row(record) for record in records]
-        with self.transaction("", timeout):
-            self._connected().executemany(sql.SAVE, rows)
+        with self.writing(timeout) if records else self.transaction("probe", timeout) as store:
+            for record in records:
+                store.save(record)
+
+    def writing(self, timeout: float = TIMEOUT) -> AbstractContextManager[Store]:
+        """A lone statement commits without the GIL. A transaction would keep the file locked while a tool holds it."""
+        return self.reading(timeout)
 
     @contextmanager
     def transaction(self, lock: str, timeout: float = TIMEOUT) -> Iterator[Store]:

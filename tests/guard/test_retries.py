@@ -1,0 +1,93 @@
+"""Retries and the breaker."""
+
+import asyncio
+import threading
+
+import pytest
+
+from tests.support.hanging import LONG, SHORT, SOON
+
+
+class Flaky:
+    """Raises each error in turn, and then succeeds."""
+
+    def __init__(self, *errors):
+        self.errors, self.keys = list(errors), []
+
+    def __call__(self, key=None):
+        self.keys.append(key)
+        if self.errors:
+            raise self.errors.pop(0)
+        return "done"
+
+
+def test_a_read_is_retried_as_often_as_its_policy_says(guard):
+    assert guard.call("read", Flaky(OSError(), TimeoutError()), effect="read", retries=2).value == "done"
+    tool = Flaky(OSError(), OSError(), ValueError())
+    assert isinstance(guard.call("read", tool, effect="read", retries=2).error, ValueError)
+    assert len(tool.keys) == 3
+
+
+async def test_a_hung_read_is_retried_under_a_fresh_budget(make_guard, location):
+    delays = [60, 0]
+
+    async def read():
+        return await asyncio.sleep(delays.pop(0), "done")
+
+    guard = make_guard(location)
+    assert (await guard.acall("read", read, effect="read", retries=1, budget=1, max_budget=LONG)).value == "done"
+
+
+def test_retries_stay_inside_max_budget(guard):
+    tool = Flaky(*[OSError()] * 100)
+    outcome = guard.call("read", tool, effect="read", retries=100, budget=1)
+    assert outcome.status == "failed"
+    assert outcome.elapsed < SOON
+    assert 2 <= len(tool.keys) <= 6
+
+
+def test_an_unkeyed_write_is_retried_only_if_it_provably_never_began(guard):
+    assert guard.call("write", Flaky(ConnectionRefusedError()), retries=3).status == "failed"
+    guard.recognise(ConnectionRefusedError, "never_began")
+    assert guard.call("write", Flaky(ConnectionRefusedError()), retries=3).status == "ok"
+
+
+def test_a_keyed_write_is_retried_with_the_same_key(make_guard, location):
+    guard, tool = make_guard(location), Flaky(TimeoutError(), OSError())
+    assert guard.call("write", tool, key_arg="key", retries=2).status == "ok"
+    guard.call("write", tool, key_arg="key")
+    assert len(tool.keys) == 4
+    assert tool.keys[0] == tool.keys[1] == tool.keys[2] != tool.keys[3]
+
+
+def test_a_failed_retry_does_not_hide_that_the_first_try_may_have_worked(guard):
+    tool = Flaky(TimeoutError(), ValueError())
+    assert guard.call("write", tool, key_arg="key", retries=1).reason == "tool_timeout"
+    guard.call("write", tool, key_arg="key")
+    assert len(set(tool.keys)) == 1
+
+
+def test_a_cancel_ends_the_retries(guard):
+    tool = Flaky(*[OSError()] * 100)
+    with guard.agent("bot") as agent:
+        threading.Timer(SHORT, agent.cancel).start()
+        assert guard.call("read", tool, effect="read", retries=100, budget=100).elapsed < SOON
+
+
+@pytest.fixture
+def read(guard):
+    return lambda tool: guard.call("read", tool, effect="read", breaker={"after": 2, "pause": "1m"})
+
+
+def test_the_breaker_opens_on_unknowns_in_a_row_and_tries_one_call_after_its_pause(read, clock):
+    tool = Flaky(*[TimeoutError()] * 3)
+    assert [read(tool).reason for _ in range(3)] == ["tool_timeout", "tool_timeout", "breaker_open"]
+    clock.advance(61)
+    assert [read(tool).reason for _ in range(2)] == ["tool_timeout", "breaker_open"]
+    clock.advance(61)
+    assert [read(tool).status for _ in range(2)] == ["ok", "ok"]
+
+
+def test_an_answer_even_an_error_resets_the_breaker(read):
+    tool = Flaky(TimeoutError(), ValueError(), TimeoutError(), ValueError(), ValueError())
+    assert "refused" not in [read(tool).status for _ in range(6)]
