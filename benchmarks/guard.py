@@ -1,0 +1,146 @@
+"""What a guarded call costs, how punctual deadlines are, and whether memory stays flat.
+
+Usage: python benchmarks/guard.py [calls] [deadlines] [memory] [import]
+"""
+
+import asyncio
+import logging
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+import unhang
+
+ROUNDS, CALLS = 40, 500
+HANGING, BUDGET = 1000, 3.0
+
+
+def noop():
+    return None
+
+
+async def anoop():
+    return None
+
+
+def compare(peer, ours):
+    """Each takes a count of calls and returns seconds. Rounds are interleaved; the ratio is the median of theirs."""
+    rounds = [[timed(CALLS) / CALLS * 1e6 for timed in (peer, ours)] for _ in range(ROUNDS + 1)][1:]
+    theirs, mine = (statistics.median(column) for column in zip(*rounds, strict=True))
+    return f"{mine:.0f} µs | {theirs:.0f} µs | {statistics.median(b / a for a, b in rounds):.2f}×"
+
+
+def timer(call):
+    def timed(count):
+        started = time.perf_counter()
+        for _ in range(count):
+            call()
+        return time.perf_counter() - started
+
+    return timed
+
+
+def async_timer(runner, call):
+    async def timed(count):
+        started = time.perf_counter()
+        for _ in range(count):
+            await call()
+        return time.perf_counter() - started
+
+    return lambda count: runner.run(timed(count))
+
+
+def calls(directory):
+    print("| no-op write | unhang | peer | ratio | peer is |\n|---|---|---|---|---|")
+    with ThreadPoolExecutor() as pool, asyncio.Runner() as runner:
+        for name, location in (("memory", "memory"), ("SQLite", directory / "calls.db")):
+            with unhang.Guard({}, location) as guard:
+                row = compare(timer(lambda: pool.submit(noop).result(15)), timer(lambda: guard.call("noop", noop)))
+                print(f"| plain, {name} journal | {row} | `ThreadPoolExecutor.submit(fn).result(timeout)` |")
+                peer = async_timer(runner, lambda: asyncio.wait_for(anoop(), 15))
+                row = compare(peer, async_timer(runner, lambda: guard.acall("noop", anoop)))
+                print(f"| async, {name} journal | {row} | `asyncio.wait_for` |")
+
+
+def hang_in_threads(guard):
+    release, lateness = threading.Event(), []
+
+    def caller(number):
+        started = time.monotonic()
+        outcome = guard.call("hangs", lambda n: release.wait(), {"n": number}, budget=BUDGET, max_abandoned=HANGING)
+        lateness.append((time.monotonic() - started - BUDGET, outcome.reason))
+
+    threads = [threading.Thread(target=caller, args=(number,)) for number in range(HANGING)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    release.set()
+    return lateness
+
+
+def hang_in_tasks(guard):
+    async def hangs(n):
+        await asyncio.Event().wait()
+
+    async def caller(number):
+        started = time.monotonic()
+        outcome = await guard.acall("hangs", hangs, {"n": number}, budget=BUDGET, max_abandoned=HANGING)
+        return time.monotonic() - started - BUDGET, outcome.reason
+
+    async def main():
+        return await asyncio.gather(*map(caller, range(HANGING)))
+
+    return asyncio.run(main())
+
+
+def deadlines(directory):
+    print(f"| {HANGING:,} calls hanging at once | median late | 99% within | worst |\n|---|---|---|---|")
+    for kind, hang in (("threads", hang_in_threads), ("tasks", hang_in_tasks)):
+        for name, location in (("memory", "memory"), ("SQLite", directory / f"{kind}.db")):
+            with unhang.Guard({}, location) as guard:
+                results = hang(guard)
+            assert {reason for _, reason in results} == {"deadline"}
+            late = sorted(seconds * 1000 for seconds, _ in results)
+            figures = " | ".join(f"{late[int(share * (HANGING - 1))]:.0f} ms" for share in (0.5, 0.99, 1))
+            print(f"| {kind}, {name} journal | {figures} |")
+
+
+def memory(directory):
+    print("| resident memory, memory journal | after 100,000 calls | after 1,000,000 |\n|---|---|---|")
+    guard, sizes = unhang.Guard({}, "memory"), []
+    for number in range(1, 1_000_001):
+        guard.call("noop", lambda n: n, {"n": number})
+        if number in (100_000, 1_000_000):
+            sizes.append(f"{psutil.Process().memory_info().rss / 2**20:.1f} MiB")
+    print(f"| each call with other arguments | {' | '.join(sizes)} |")
+
+
+def imports(directory):
+    def seconds(statement):
+        program = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
+        return float(subprocess.check_output([sys.executable, "-X", f"pycache_prefix={directory}", "-c", program]))
+
+    statements = ["import asyncio", "import unhang", "from unhang import Guard"]
+    rounds = [[seconds(statement) for statement in statements] for _ in range(21)][1:]
+    medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
+    print("| import | time | ratio |\n|---|---|---|")
+    for statement, median in zip(statements, medians, strict=True):
+        print(f"| `{statement}` | {median * 1000:.0f} ms | {median / medians[0]:.2f}× |")
+
+
+PARTS = {"calls": calls, "deadlines": deadlines, "memory": memory, "import": imports}
+
+if __name__ == "__main__":
+    logging.getLogger("unhang").addHandler(logging.NullHandler())  # Records are still made; they are just not printed.
+    for part in sys.argv[1:] or PARTS:
+        with tempfile.TemporaryDirectory() as directory:
+            PARTS[part](Path(directory))
+        print()
