@@ -80,7 +80,7 @@ class ToolWork(Work):
 
     def target(self) -> ProcessTarget | None:
         pid = self.line.link.pid
-        return None if pid is None else ProcessTarget(pid)
+        return None if pid is None else ProcessTarget(pid, serves_stdin=True)
 
     def nearly_due(self) -> None:
         self._heard_before_probe = self.line.link.heard
