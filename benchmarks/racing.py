@@ -12,7 +12,7 @@ import psutil
 from unhang.system.workers import IDLE_SECONDS
 
 BURST = 20  # Calls in a row by one contender, so that each is timed warm and all meet the same noise.
-WARM_UP = 4  # Timeouts before the first count: enough to start the watchdog, the sampler and an alert.
+WARM_UP = 7  # Timeouts before the first count: enough to start the threads for deadlines, samples and held-back alerts.
 
 
 def add(a, b):
