@@ -163,6 +163,13 @@ def test_progress_pauses_and_a_budget_that_is_off_do_not_look_frozen(site):
     assert site.watch_once() == []
 
 
+def test_with_no_channel_it_prints_each_alert_once_and_uses_up_nobody_elses(site):
+    kill(site.agent("bot"))
+    done = unhang("watch", "--once", "--journal", site.journal.name, cwd=site.directory)
+    assert (done.stdout.count("Agent bot was killed"), done.stderr.count("killed")) == (1, 0)
+    assert site.watch_once() == ["Agent bot was killed"]
+
+
 def test_it_delivers_what_a_dead_process_left_in_the_outbox(site):
     site.receiver.reply = 500
     victim = site.program("""

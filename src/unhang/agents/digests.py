@@ -62,7 +62,9 @@ def digest_call(tool: str, args: object) -> CallDigest:
     try:
         writer = _Writer(arguments=True)
         text = writer.text((tool, args))
-        return CallDigest(_digest(text, _CLOCK_READING), _digest(text, _ANY_TIME), tuple(writer.objects))
+        timeless = _digest(text, _ANY_TIME)
+        holds_no_time = timeless == hash(text)
+        return CallDigest(timeless if holds_no_time else _digest(text, _CLOCK_READING), timeless, tuple(writer.objects))
     except Exception:  # Too big, or the user's own container raised.
         return CallDigest(next(_unique), next(_unique))
 

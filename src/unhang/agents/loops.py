@@ -86,7 +86,7 @@ class Repeats:
             self._failures.append(seen)
         else:
             self._failures.clear()
-        self._current = self._same_failure() or self._cycle() or self._known_errors()
+        self._current = (self._same_failure() or self._cycle() or self._known_errors()) if error else self._cycle()
         return self._current[0] if self._current else None
 
     def continued_by(self, call: CallDigest) -> Loop | None:
@@ -107,7 +107,9 @@ class Repeats:
             self._current = None
 
     def _count_stale(self, seen: _Seen) -> None:
-        last_time = next((earlier for earlier in reversed(self._history) if earlier.matches(seen.call)), None)
+        call = seen.call  # Equal calls have equal timeless digests, and comparing those first is much the cheaper.
+        alike = (earlier for earlier in reversed(self._history) if earlier.call.timeless == call.timeless)
+        last_time = next((earlier for earlier in alike if earlier.matches(call)), None)
         if last_time is None or not seen.repeats(last_time):
             self._stale = self._polls = 0
         elif not seen.error and seen.at - last_time.at >= SLOW_POLL and self._polls < FREE_POLLS:

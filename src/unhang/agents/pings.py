@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from urllib.parse import urlsplit
 
 from unhang.system.clock import Clock
 from unhang.system.forks import reset_after_fork
@@ -53,6 +52,8 @@ class Pinger:
 
     def _send(self, url: str) -> None:
         try:
+            from urllib.parse import urlsplit
+
             from unhang.alerts import State
             from unhang.alerts.formats import Request
             from unhang.alerts.posting import post

@@ -1,5 +1,6 @@
 """`unhang watch`: the outside watcher."""
 
+import logging
 import signal
 import time
 from contextlib import closing, suppress
@@ -35,6 +36,7 @@ def watch(interval: float | None, once: bool, config_file: str | None, location:
         raise UnhangError('No other process can write to a "memory" journal. Give --journal a path or a URL.')
     if not config.alerts.channels:
         click.echo("No alert channel is set up, so alerts appear only here and in `unhang alerts`.", err=True)
+    _log_problems()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         closing(open_journal(location, durable=config.journal.durable)) as journal,
@@ -46,6 +48,13 @@ def watch(interval: float | None, once: bool, config_file: str | None, location:
         else:
             click.echo(f"Watching {printable(journal.name)}.", err=True)
             watcher.run(interval)
+
+
+def _log_problems() -> None:
+    """Alerts are logged too, but `_show` prints those."""
+    handler = logging.StreamHandler()
+    handler.addFilter(lambda record: getattr(record, "event", None) != "alert")
+    logging.getLogger("unhang").addHandler(handler)
 
 
 def _show(alert: Alert) -> None:
