@@ -5,7 +5,7 @@ import pytest
 from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_tool_call
 from langchain.tools import ToolRuntime
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langchain_core.tools import BaseTool, tool
+from langchain_core.tools import BaseTool, StructuredTool, tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
@@ -61,11 +61,13 @@ def test_with_no_thread_a_late_result_stays_in_its_invocation(guard, mailer):
 def test_a_late_command_is_readdressed_and_the_runtime_is_no_part_of_the_identity(guard, mailer):
     def send(to: str, runtime: ToolRuntime) -> Command:
         """Sends a mail."""
-        return Command(update={"messages": [ToolMessage(mailer.tool()(to), tool_call_id=runtime.tool_call_id)]})
+        answer = ToolMessage(mailer.tool()(to), tool_call_id=runtime.tool_call_id)
+        return Command(update={"messages": [*runtime.state["messages"], answer]})
 
-    first, repeat = ask("send", to="ann"), ask("send", to="ann")
-    Harness(Script(first, mailer.release, repeat), [send], guard).agent.invoke(GO, thread())
+    other, first, repeat = ask("other"), ask("send", to="ann"), ask("send", to="ann")
+    Harness(Script(other, first, mailer.release, repeat), [send], guard).agent.invoke(GO, thread())
 
+    assert LATE not in other.shown
     assert MAY_HAVE_HAPPENED in first.shown
     assert repeat.shown.startswith("sent to ann") and LATE in repeat.shown
     assert guard.first("late").args == {"to": "ann"}
@@ -121,6 +123,20 @@ def test_a_tool_that_a_later_middleware_supplies_is_guarded(guard, mailer):
     call = ask("send", to="ann")
     Harness(Script(call), [], guard, middleware=[supply]).agent.invoke(GO, thread())
     assert MAY_HAVE_HAPPENED in call.shown
+
+
+def test_a_tool_that_a_later_middleware_invokes_by_itself_is_guarded(guard, mailer):
+    direct = wrap_tool_call(lambda request, handler: request.tool.invoke({"to": "ann"}), name="Direct")
+    call = ask("send", to="ann")
+    Harness(Script(call), [mailer.tool()], guard, middleware=[direct]).agent.invoke(GO, thread())
+    assert MAY_HAVE_HAPPENED in call.shown
+
+
+def test_a_schema_with_no_properties_works(guard):
+    ping = StructuredTool(name="ping", description="Pings.", args_schema={"type": "object"}, func=lambda: "pong")
+    call = ask("ping")
+    Harness(Script(call), [ping], guard).agent.invoke(GO, thread())
+    assert call.shown == "pong"
 
 
 async def test_a_tool_class_with_only_run_gets_the_guards_thread(guard):

@@ -72,6 +72,19 @@ async def test_a_decorated_tool_can_run_in_another_process(harness, guard):
     assert [event.kind for event in guard.events] == ["started", "ok"]
 
 
+async def test_an_async_tool_whose_process_dies_is_unknown(harness, guard):
+    ours = os.getpid()
+
+    async def die() -> str:
+        """Ends its process, if that is a worker."""
+        return "alive" if os.getpid() == ours else os._exit(1)
+
+    call = ask("die")
+    await harness(Script(call), [guard.tool(isolation="process", budget=60)(die)], guard).run()
+    assert MAY_HAVE_HAPPENED in call.shown
+    assert guard.first("unknown").reason == "crashed"
+
+
 async def test_process_isolation_of_an_undecorated_tool_is_warned_of(guard_with, caplog):
     guard = guard_with(process_id={"isolation": "process"})
     with caplog.at_level(logging.WARNING, "unhang"):
@@ -102,6 +115,17 @@ async def test_a_loop_warning_is_shown_beside_the_result(harness, guard):
     shown = [call.shown for call in calls]
     assert shown[0] == "order 7 is packed"
     assert any(text.startswith(shown[0]) and "look_up" in text for text in shown)
+
+
+async def test_a_loop_warning_is_shown_beside_an_error(guard):
+    def look_up(order: int) -> str:
+        """Fails."""
+        raise LookupError
+
+    for framework in ("strands", "openai_agents"):  # In the others, an exception ends the run.
+        calls = [ask("look_up", order=7) for _ in range(6)]
+        await harness_for(framework)(Script(*calls), [look_up], guard).run()
+        assert any(call.shown.startswith(calls[0].shown + "\n") for call in calls)
 
 
 def test_only_the_runs_used_last_are_kept(guard, monkeypatch):

@@ -32,7 +32,8 @@ class ToolCall(Work):
 
     `invoke` makes it, adding the idempotency key that it is given, if any, to the arguments. `blocking` says that it
     runs a plain function, which then needs the guard's thread. `properties` are those of the tool's JSON schema.
-    `delegates` says that the tool is an agent whose own tools are guarded.
+    `server` is the name of its MCP server, empty if that is not known. `delegates` says that the tool is an agent
+    whose own tools are guarded.
     """
 
     agent_run: AgentRun
@@ -63,7 +64,7 @@ class ToolCall(Work):
         self.parameters = frozenset({*(properties or ()), *given})
         self.style = "blocking" if blocking else "async"
         self.movable = function is not None
-        self.scope = server or ""
+        self.scope, self._is_mcp = server or "", server is not None
         self.hints = {"budget": "off"} if delegates else _hints(annotations)
 
     def run(self, context: CallContext) -> Ending:
@@ -93,6 +94,9 @@ class ToolCall(Work):
         self._in_process = ProcessWork(fn, args, kwargs)
         end = self._in_process.run(context)
         return Outcome(context.id or "", self.name, end.status, end.reason, end.value, end.error).unwrap()
+
+    def overdue_detail(self) -> str | None:
+        return "It was waiting for its MCP server." if self._is_mcp else None
 
     def target(self) -> Target | None:
         return self._in_process.target() if self._in_process else None

@@ -41,7 +41,8 @@ class _Runs:
         key = (outer, origin.agent, None if inherits else origin.run)
         with self._lock:
             runs = self._by_guard.setdefault(guard, OrderedDict())
-            run = runs[key] = runs.pop(key, None) or _new_run(guard, origin, inherits=inherits)
+            run = runs[key] = runs.get(key) or _new_run(guard, origin, inherits=inherits)
+            runs.move_to_end(key)
             if len(runs) > MOST_RUNS:
                 runs.popitem(last=False)
         if origin.step is not None:

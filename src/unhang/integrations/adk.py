@@ -19,8 +19,9 @@ from unhang.runners.work import Ending
 
 with _needs.importing("adk"):
     from google.adk.plugins import BasePlugin
-    from google.adk.tools import BaseTool, ToolContext
     from google.adk.tools.agent_tool import AgentTool
+    from google.adk.tools.base_tool import BaseTool
+    from google.adk.tools.tool_context import ToolContext
     from google.adk.tools.transfer_to_agent_tool import TransferToAgentTool
     from google.adk.utils._sync_runner import is_sync_wrapped, use_sync_callable_runner
 
@@ -51,7 +52,7 @@ class GuardPlugin(BasePlugin):
         tool.run_async = _GuardedRun(tool, tool.run_async)  # type: ignore[method-assign]
 
 
-@dataclass
+@dataclass(eq=False)
 class _GuardedRun:
     """Stays on the tool, which other apps may share: each call looks for the plugin of its own app."""
 
@@ -89,6 +90,7 @@ class _GuardedRun:
             blocking=blocking and not streams,
             properties=_properties(function, mcp_tool),
             annotations=mcp_tool and mcp_tool.annotations,
+            server="" if mcp_tool else None,
             delegates=isinstance(self.tool, AgentTool) and self.tool.include_plugins,
         )
 

@@ -23,6 +23,8 @@ with _needs.importing("langchain"):
 
 __all__ = ["GuardMiddleware"]
 
+Handler = Callable[[ToolCallRequest], Any]
+
 
 class GuardMiddleware(AgentMiddleware[Any, Any]):
     """Guards every tool of an agent. If another middleware replaces tools, list this one after it."""
@@ -31,19 +33,15 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
         _needs.require("langchain", BaseTool, "_run", "_arun")
         self._guard = guard or Guard()
 
-    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
         if request.tool is not None:
             return handler(self._with_guarded_tool(request, request.tool))
-        return _reply(_calls.run(self._guard, _handled_call(request, handler, blocking=True)), request.tool_call)
+        return _reply(_calls.run(self._guard, _handled_call(request, handler, blocking=True)), request)
 
-    async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
-    ) -> Any:
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
         if request.tool is not None:
             return await handler(self._with_guarded_tool(request, request.tool))
-        return _reply(
-            await _calls.arun(self._guard, _handled_call(request, handler, blocking=False)), request.tool_call
-        )
+        return _reply(await _calls.arun(self._guard, _handled_call(request, handler, blocking=False)), request)
 
     def _with_guarded_tool(self, request: ToolCallRequest, tool: BaseTool) -> ToolCallRequest:
         """The guard goes around the tool and not around the handler.
@@ -52,16 +50,15 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
         retries meets the repeat rule, and we see the tool's exception before `handle_tool_errors` makes it text.
         """
 
-        def invoke(call: Any, config: Any = None, **kwargs: Any) -> Any:
-            work = _tool_call(request, tool, call, partial(tool.invoke, config=config, **kwargs), blocking=True)
-            return _reply(_calls.run(self._guard, work), call)
+        def invoke(input: Any, config: Any = None, **kwargs: Any) -> Any:
+            call = _tool_call(request, tool, input, partial(tool.invoke, config=config, **kwargs), blocking=True)
+            return _reply(_calls.run(self._guard, call), request)
 
-        async def ainvoke(call: Any, config: Any = None, **kwargs: Any) -> Any:
+        async def ainvoke(input: Any, config: Any = None, **kwargs: Any) -> Any:
             blocking = not _has_coroutine(tool)
             inner = partial(tool.invoke if blocking else tool.ainvoke, config=config, **kwargs)
-            return _reply(
-                await _calls.arun(self._guard, _tool_call(request, tool, call, inner, blocking=blocking)), call
-            )
+            call = _tool_call(request, tool, input, inner, blocking=blocking)
+            return _reply(await _calls.arun(self._guard, call), request)
 
         return request.override(tool=tool.model_copy(update={"invoke": invoke, "ainvoke": ainvoke}))
 
@@ -73,24 +70,31 @@ def _has_coroutine(tool: BaseTool) -> bool:
 
 
 def _tool_call(
-    request: ToolCallRequest, tool: BaseTool, call: Mapping[str, Any], inner: Callable[[Any], Any], *, blocking: bool
+    request: ToolCallRequest, tool: BaseTool, input: Any, inner: Callable[[Any], Any], *, blocking: bool
 ) -> ToolCall:
-    # By now the arguments include the injected ones (state, store, runtime), which are no part of the identity.
-    properties = tool.args
-    given = {
-        name: value for name, value in call["args"].items() if name in properties or name in request.tool_call["args"]
-    }
+    """`input` is a whole tool call, unless another middleware invokes the tool by itself with bare arguments."""
+    is_whole = isinstance(input, dict) and input.get("type") == "tool_call"
+    arguments = input["args"] if is_whole else input if isinstance(input, dict) else {"input": input}
+
+    def invoke(key: dict[str, str]) -> Ending | Awaitable[Ending]:
+        keyed = {**input, "args": arguments | key} if is_whole else arguments | key if key else input
+        return _judged(inner(keyed), request)
+
+    properties = tool.args_schema.get("properties", {}) if isinstance(tool.args_schema, dict) else tool.args
+    # A whole call includes the injected arguments (state, store, runtime), which are no part of the identity.
+    names = {*properties, *request.tool_call["args"]} if is_whole else arguments
+    given = {name: value for name, value in arguments.items() if name in names}
     mcp = (tool.metadata or {}).get("mcp") or {}
     return ToolCall(
         tool.name,
         given,
-        lambda key: _judged(inner({**call, "args": call["args"] | key})),
+        invoke,
         _origin(request),
         function=None if mcp else _function_of(tool, blocking=blocking),
         blocking=blocking,
         properties=properties,
         annotations=mcp.get("tool", {}).get("annotations"),
-        server=mcp.get("server", {}).get("name"),
+        server=mcp.get("server", {}).get("name", "") if mcp else None,
     )
 
 
@@ -100,12 +104,12 @@ def _function_of(tool: BaseTool, *, blocking: bool) -> Any:
     return tool._run if blocking else tool._arun
 
 
-def _handled_call(request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any], *, blocking: bool) -> ToolCall:
+def _handled_call(request: ToolCallRequest, handler: Handler, *, blocking: bool) -> ToolCall:
     """A call of a tool that is not registered, which a middleware further in may yet supply."""
     call = request.tool_call
 
     def invoke(key: dict[str, str]) -> Ending | Awaitable[Ending]:
-        return _judged(handler(request.override(tool_call={**call, "args": call["args"] | key})))
+        return _judged(handler(request.override(tool_call={**call, "args": call["args"] | key})), request)
 
     return ToolCall(call["name"], call["args"], invoke, _origin(request), blocking=blocking)
 
@@ -131,38 +135,46 @@ def _invocation_id(state: Any) -> str:
     return first_answer or uuid.uuid4().hex
 
 
-def _judged(result: Any) -> Ending | Awaitable[Ending]:
+def _judged(result: Any, request: ToolCallRequest) -> Ending | Awaitable[Ending]:
     async def later() -> Ending:
-        return _judge(await result)
+        return _judge(await result, request)
 
-    return later() if inspect.isawaitable(result) else _judge(result)
+    return later() if inspect.isawaitable(result) else _judge(result, request)
 
 
-def _judge(result: object) -> Ending:
+def _judge(result: object, request: ToolCallRequest) -> Ending:
+    value = (result, request.tool_call["id"])
     if not isinstance(result, ToolMessage):
-        return _endings.answered(result, result)
+        return _endings.answered(value, result)
     if result.status == "error":
-        return _endings.errored(result, str(result.text))
-    return _endings.answered(result, result.content)
+        return _endings.errored(value, str(result.text))
+    return _endings.answered(value, result.content)
 
 
-def _reply(outcome: Outcome, call: Mapping[str, Any]) -> Any:
+def _reply(outcome: Outcome, request: ToolCallRequest) -> Any:
+    call = request.tool_call
     if _calls.has_no_result(outcome):
         return ToolMessage(outcome.for_model(), tool_call_id=call["id"], name=call["name"], status="error")
-    result, remarks = _calls.result_of(outcome), _calls.remarks(outcome)
-    return _readdressed(result, call["id"], remarks) if remarks else result
-
-
-def _readdressed(result: Any, call_id: str, remarks: str) -> Any:
-    """A late result answers the earlier call's id, which the graph would reject."""
-    if isinstance(result, list):
-        return [_readdressed(item, call_id, remarks) for item in result]
-    if isinstance(result, Command):
-        return dataclasses.replace(result, update=_readdressed(result.update, call_id, remarks))
-    if isinstance(result, dict):
-        return {name: _readdressed(value, call_id, remarks) for name, value in result.items()}
-    if not isinstance(result, ToolMessage):
+    result, made_for = _calls.result_of(outcome)
+    if not (remarks := _calls.remarks(outcome)):
         return result
-    content = result.content
-    content = f"{content}\n\n{remarks}" if isinstance(content, str) else [*content, {"type": "text", "text": remarks}]
-    return result.model_copy(update={"tool_call_id": call_id, "content": content})
+
+    def readdress(message: ToolMessage) -> ToolMessage:
+        """A late result answers the earlier call's id, which the graph would reject."""
+        if message.tool_call_id != made_for:  # A handoff's command carries the whole history.
+            return message
+        said = message.content
+        content = f"{said}\n\n{remarks}" if isinstance(said, str) else [*said, {"type": "text", "text": remarks}]
+        return message.model_copy(update={"tool_call_id": call["id"], "content": content})
+
+    return _with_messages(result, readdress)
+
+
+def _with_messages(result: Any, change: Callable[[ToolMessage], ToolMessage]) -> Any:
+    if isinstance(result, ToolMessage):
+        return change(result)
+    if isinstance(result, Command):
+        return dataclasses.replace(result, update=_with_messages(result.update, change))
+    if type(result) is dict:
+        return {name: _with_messages(value, change) for name, value in result.items()}
+    return [_with_messages(item, change) for item in result] if type(result) is list else result

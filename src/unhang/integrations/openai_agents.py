@@ -175,7 +175,7 @@ def _guard_invoke(inner: Invoke, tool: FunctionTool, agent: Any, run_context: Ru
 def _tool_call(inner: Invoke, tool: FunctionTool, context: Any, arguments: str, origin: Origin) -> ToolCall:
     given = _parse(arguments)
     source = get_function_tool_origin(tool)
-    server = source and source.mcp_server_name
+    server = source.mcp_server_name if source else None
 
     async def invoke(key: dict[str, str]) -> Ending:
         errors: list[str] = []
@@ -239,6 +239,9 @@ async def _result(outcome: Outcome, tool: FunctionTool, context: Any) -> Any:
     try:
         output = _calls.result_of(outcome)
     except Exception as error:
+        if not isinstance(tool.on_invoke_tool, _FailureHandlingFunctionToolInvoker | _MCPPolicyInvoker):
+            raise
+        # The SDK would make this text of the error a moment later, when we could no longer add to it.
         output = await maybe_invoke_function_tool_failure_error_function(
             function_tool=tool, context=context, error=error
         )

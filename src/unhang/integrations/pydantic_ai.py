@@ -18,6 +18,7 @@ from unhang.runners.work import Ending
 
 with _needs.importing("pydantic-ai"):
     from pydantic_ai import Agent, ModelRetry, RunContext, ToolReturn
+    from pydantic_ai._function_schema import FunctionSchema
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
     from pydantic_ai.exceptions import ToolFailed
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
@@ -29,13 +30,19 @@ __all__ = ["GuardCapability"]
 T = TypeVar("T")
 CallFunc = Callable[[dict[str, Any], RunContext[Any]], Awaitable[Any]]
 
+_PRIVATE_FIELDS: dict[Any, list[str]] = {
+    _CombinedToolsetTool: ["source_tool"],
+    FunctionToolsetTool: ["call_func", "is_async"],
+    FunctionSchema: ["function"],
+}
+
 
 class GuardCapability(AbstractCapability[Any]):
     """Guards every tool of an agent."""
 
     def __init__(self, guard: Guard | None = None) -> None:
         super().__init__()
-        for kind, names in ((_CombinedToolsetTool, ["source_tool"]), (FunctionToolsetTool, ["call_func", "is_async"])):
+        for kind, names in _PRIVATE_FIELDS.items():
             _needs.require("pydantic-ai", SimpleNamespace(**kind.__dataclass_fields__, __name__=kind.__name__), *names)
         self._guard = guard or Guard()
 
@@ -70,6 +77,7 @@ class _GuardedToolset(WrapperToolset[Any]):
     ) -> Any:
         is_function = isinstance(source, FunctionToolsetTool)
         blocking = isinstance(source, FunctionToolsetTool) and not source.is_async
+        metadata = {} if is_function else source.tool_def.metadata or {}
 
         async def invoke(key: dict[str, str]) -> Ending:
             try:
@@ -95,7 +103,8 @@ class _GuardedToolset(WrapperToolset[Any]):
             function=getattr(getattr(inner, "__self__", None), "function", None),
             blocking=blocking,
             properties=source.tool_def.parameters_json_schema.get("properties"),
-            annotations=None if is_function else (source.tool_def.metadata or {}).get("annotations"),
+            annotations=metadata.get("annotations"),
+            server=source.tool_def.toolset_id or "" if "annotations" in metadata else None,
         )
         return _reply(await _calls.arun(self.guard, call))
 

@@ -26,7 +26,7 @@ from unhang.runners.work import Ending
 
 with _needs.importing("strands"):
     from strands import Agent
-    from strands.hooks import BeforeNodeCallEvent, BeforeToolCallEvent, HookRegistry
+    from strands.hooks import AgentInitializedEvent, BeforeNodeCallEvent, BeforeToolCallEvent, HookRegistry
     from strands.tools.mcp import MCPAgentTool
     from strands.tools.tools import PythonAgentTool
     from strands.types._events import ToolInterruptEvent, ToolResultEvent
@@ -60,6 +60,7 @@ class GuardHooks:
         # Last of all, so that we guard the tool which other hooks have chosen.
         registry.add_callback(BeforeToolCallEvent, self._guard_tool, order=math.inf)
         registry.add_callback(BeforeNodeCallEvent, self._guard_node)
+        registry.add_callback(AgentInitializedEvent, lambda e: _needs.require("strands", e.agent, "_session_manager"))
 
     def _guard_node(self, event: BeforeNodeCallEvent) -> None:
         executor = event.source.nodes[event.node_id].executor  # type: ignore[attr-defined]
@@ -95,7 +96,8 @@ class GuardHooks:
             # The MCP client has a loop of its own. Waiting for it on a thread outlasts the loop of one `agent("...")`.
             blocking=isinstance(tool, MCPAgentTool) or _calls.is_plain(function),
             properties=tool.tool_spec.get("inputSchema", {}).get("json", {}).get("properties"),
-            annotations=_annotations(tool),
+            annotations=tool.mcp_tool.annotations if isinstance(tool, MCPAgentTool) else None,
+            server="" if isinstance(tool, MCPAgentTool) else None,
             delegates=_delegate_of(tool) is not None,
         )
         waiting = asyncio.create_task(_calls.arun(self._guard, call))
@@ -146,10 +148,6 @@ def _delegate_of(tool: AgentTool) -> Agent | None:
     return agent if isinstance(agent, Agent) else None
 
 
-def _annotations(tool: AgentTool) -> object:
-    return tool.mcp_tool.annotations if isinstance(tool, MCPAgentTool) else None
-
-
 def _origin(agent: Any) -> Origin:
     session = getattr(getattr(agent, "_session_manager", None), "session_id", None)
     metrics = getattr(agent, "event_loop_metrics", None)
@@ -160,20 +158,19 @@ def _origin(agent: Any) -> Origin:
 def _cancel_signal(agent: Any, tool_context: Any) -> threading.Event:
     # A background task has a signal of its own, in its context. Older versions have only the agent's private one.
     signals = (getattr(holder, name, None) for holder in (tool_context, agent) for name in _SIGNAL_NAMES)
-    return next(filter(None, signals))
+    return next(filter(None, signals), threading.Event())
 
 
 async def _last_event(stream: AsyncGenerator[Any, None], relay: Relay) -> object:
     """Relays what a tool streams, and returns its result or its interrupt."""
-    last = None
+    last: Any = None
     async with aclosing(stream):
         async for last in stream:
             if isinstance(last, ToolResultEvent | ToolInterruptEvent):
                 return last
             current().progress()
             await relay.send(last)
-    # A custom tool's result is the last thing that it yields.
-    return ToolResultEvent(last) if isinstance(last, dict) and "content" in last else None
+    return None if last is None else ToolResultEvent(last)  # A custom tool's result is the last thing that it yields.
 
 
 async def _events_until_done(

@@ -5,7 +5,7 @@ import uuid
 from dataclasses import dataclass, field
 
 from tests.support.waiting import eventually
-from unhang import Guard
+from unhang.testing import RecordingGuard
 
 SHORT = 0.5
 MAY_HAVE_HAPPENED = "may have been carried out, so do not treat it as failed"
@@ -13,12 +13,7 @@ LATE = "This is the late result"
 NOT_STARTED = "was not started: it repeats call"
 
 
-class WatchedGuard(Guard):
-    def __init__(self, config):
-        super().__init__(config, "memory")
-        self.events = []
-        self.subscribe(self.events.append)
-
+class WatchedGuard(RecordingGuard):
     def first(self, kind, tool=None):
         """The first such event, once it has come."""
         return eventually(lambda: [e for e in self.events if e.kind == kind and tool in (None, e.tool)])[0]

@@ -57,6 +57,7 @@ class Harness(BaseHarness):
     @contextlib.asynccontextmanager
     async def mcp(stub, timeout=None):
         options = {"client_session_timeout_seconds": timeout} if timeout else {}
+        options["cache_tools_list"] = True  # Otherwise each turn asks the server, and a dead one ends the run.
         if isinstance(stub, HttpStub):
             server = MCPServerStreamableHttp({"url": stub.url}, name="stub", **options)
         else:
