@@ -42,6 +42,46 @@ SQLITE: list[list[str]] = [
     ],
 ]
 
+# The collation "C" compares bytes, as SQLite does. The range of an id's prefix depends on it.
+POSTGRES: list[list[str]] = [
+    [
+        "CREATE TABLE unhang.meta (name text PRIMARY KEY, value text NOT NULL)",
+        "INSERT INTO unhang.meta VALUES ('version', '0'), ('salt', gen_random_uuid()::text)",
+        """CREATE TABLE unhang.calls (
+            seq bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+            id text COLLATE "C" NOT NULL UNIQUE,
+            tool text COLLATE "C" NOT NULL,
+            status text COLLATE "C" NOT NULL,
+            run text COLLATE "C",
+            identity text COLLATE "C",
+            open boolean NOT NULL,
+            lifted boolean NOT NULL DEFAULT FALSE,
+            resolution text,
+            started double precision NOT NULL,
+            revision integer NOT NULL,
+            body text NOT NULL
+        )""",
+        # Every call leaves a dead entry in the index of open calls, which should stay small however large the table.
+        "ALTER TABLE unhang.calls SET (autovacuum_vacuum_scale_factor = 0.02)",
+        "CREATE INDEX calls_open ON unhang.calls (identity) WHERE open",
+        "CREATE INDEX calls_by_tool ON unhang.calls (tool, seq)",
+        "CREATE INDEX calls_by_run ON unhang.calls (run, seq) WHERE run IS NOT NULL",
+        "CREATE INDEX calls_by_status ON unhang.calls (status, seq) WHERE status IN ('failed', 'unknown', 'refused')",
+        """CREATE TABLE unhang.documents (
+            kind text COLLATE "C" NOT NULL,
+            key text COLLATE "C" NOT NULL,
+            body text NOT NULL,
+            updated double precision NOT NULL,
+            expires double precision NOT NULL,
+            due double precision,
+            PRIMARY KEY (kind, key)
+        )""",
+        "CREATE INDEX documents_by_update ON unhang.documents (kind, updated)",
+        "CREATE INDEX documents_by_expiry ON unhang.documents (expires)",
+        "CREATE INDEX documents_due ON unhang.documents (due) WHERE due IS NOT NULL",
+    ],
+]
+
 
 def newer_version(journal: str, found: int, known: int) -> JournalError:
     return JournalError(

@@ -30,6 +30,20 @@ START = f"""
     WHERE NOT EXISTS (SELECT 1 FROM calls WHERE open AND identity = ?)
     ON CONFLICT (id) DO NOTHING
 """
+PUT = """
+    INSERT INTO documents (kind, key, body, updated, expires, due) VALUES (?, ?, ?, ?, ?, ?)
+    ON CONFLICT (kind, key) DO UPDATE SET
+        body = excluded.body, updated = excluded.updated, expires = excluded.expires, due = excluded.due
+"""
+# It hops through the index from one name to the next, where DISTINCT would read every call.
+_TOOLS = """
+    WITH RECURSIVE names (name) AS (
+        SELECT min(tool) FROM calls
+        UNION ALL
+        SELECT (SELECT min(tool) FROM calls WHERE tool > name) FROM names WHERE name IS NOT NULL
+    )
+    SELECT name FROM names WHERE name IS NOT NULL LIMIT ?
+"""
 RARE_STATUS = "status IN ('failed', 'unknown', 'refused')"
 _SELECT_CALLS = "SELECT body, open, lifted, resolution FROM calls"
 _SELECT_DOCUMENTS = "SELECT kind, key, body, updated, expires, due FROM documents"
@@ -80,6 +94,9 @@ class SqlStore(Store):
         order = "seq + 0" if only_open or query.id_prefix else "seq"
         return self._records(f"{condition} ORDER BY {order} DESC LIMIT ?", [*given.values(), query.limit])
 
+    def tools(self, limit: int) -> list[str]:
+        return [name for (name,) in self.execute(_TOOLS, [limit])]
+
     def open_calls(self, identity: str) -> list[Record]:
         return self._records("open AND identity = ? ORDER BY seq + 0 DESC LIMIT ?", [identity, MOST_OPEN])
 
@@ -107,12 +124,7 @@ class SqlStore(Store):
         return bool(self.execute("SELECT 1 FROM documents WHERE due <= ? LIMIT 1", [due_by]))
 
     def put(self, document: Document) -> None:
-        self.change(
-            """INSERT INTO documents (kind, key, body, updated, expires, due) VALUES (?, ?, ?, ?, ?, ?)
-            ON CONFLICT (kind, key) DO UPDATE SET
-                body = excluded.body, updated = excluded.updated, expires = excluded.expires, due = excluded.due""",
-            astuple(document),
-        )
+        self.change(PUT, astuple(document))
 
     def delete(self, kind: str, key: str) -> None:
         self.change("DELETE FROM documents WHERE kind = ? AND key = ?", [kind, key])

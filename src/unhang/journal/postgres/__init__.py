@@ -1,0 +1,182 @@
+"""The journal in a PostgreSQL database, shared by many hosts."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from msgspec.structs import astuple
+from psycopg.pq.abc import PGresult
+
+from unhang.core.problems import JournalError
+from unhang.core.record import Record
+from unhang.journal import sql
+from unhang.journal.base import TIMEOUT, Document, Journal, Store
+from unhang.journal.postgres import statements
+from unhang.journal.postgres.clock import DatabaseClock
+from unhang.journal.postgres.connection import Connection, Lost, Rejected, Statement, Unanswered, rows_of
+from unhang.journal.postgres.pool import Pool
+from unhang.journal.postgres.schema import Schema
+from unhang.journal.postgres.statements import BEGIN, COMMIT, translated
+from unhang.journal.postgres.url import parse_url, public_name
+from unhang.system.clock import Clock
+
+PREPARE_WITHIN = 30.0  # For a new connection to check the schema, or to build it. No caller waits that long.
+
+_FAULTS = (Lost, Rejected, Unanswered)
+_START, _SAVE, _PUT = translated(sql.START), translated(sql.SAVE), translated(sql.PUT)
+_REMEDIES = {  # By SQLSTATE.
+    "25006": "Give the URL of the primary server.",
+    "42501": 'Let its user create the schema "unhang", or use the tables in it.',
+    "53100": "Free some space on its server.",
+    "57014": "It is locked or overloaded: look at pg_stat_activity.",
+}
+
+
+class _Store(sql.SqlStore):
+    def __init__(self, journal: Journal, run: Callable[[Statement], PGresult]) -> None:
+        self.name, self._journal, self._run = journal.name, journal, run
+
+    def execute(self, statement: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        return rows_of(self._run((translated(statement), values)))
+
+    def change(self, statement: str, values: Sequence[Any] = ()) -> int:
+        return self._run((translated(statement), values)).command_tuples or 0
+
+    def save(self, record: Record) -> None:
+        super().save(self._journal.corrected(record))
+
+
+class PostgresJournal(Journal):
+    def __init__(self, url: str, clock: Clock, *, durable: bool = False) -> None:
+        self._parameters = parse_url(url)
+        self.name = public_name(self._parameters)
+        self._clock = DatabaseClock(clock)
+        self._durable = durable
+        self._pool = Pool(self._connect)
+        self._salt = b""
+
+    def salt(self, timeout: float = TIMEOUT) -> bytes:
+        self._make_contact(timeout)
+        return self._salt
+
+    def now(self) -> float:
+        return self._clock.now()
+
+    def corrected(self, record: Record) -> Record:
+        return self._clock.corrected(record)
+
+    def start(self, record: Record, timeout: float = TIMEOUT) -> bool:
+        give_up = self._make_contact(timeout)
+        start = _START, (*self._row(record), record.identity or None)
+        # The lock is the one that a repeat is ruled on under. Without it, two starts would not see each other.
+        batch = [statements.lock(record.identity), start] if record.identity else [start]
+        return self._commit(batch, give_up).command_tuples == 1
+
+    def save(self, records: Sequence[Record], timeout: float = TIMEOUT) -> None:
+        give_up = self._make_contact(timeout)
+        self._commit([(_SAVE, self._row(record)) for record in records], give_up)
+
+    def put(self, documents: Sequence[Document], timeout: float = TIMEOUT) -> None:
+        self._commit([(_PUT, astuple(document)) for document in documents], self._make_contact(timeout))
+
+    def writing(self, timeout: float = TIMEOUT) -> AbstractContextManager[Store]:
+        return self.reading(timeout)
+
+    @contextmanager
+    def reading(self, timeout: float = TIMEOUT) -> Iterator[Store]:
+        """Each statement is a transaction of its own, so a slow reader holds no connection."""
+        give_up = self._make_contact(timeout)
+        yield _Store(self, lambda statement: self._commit([statement], give_up))
+
+    @contextmanager
+    def transaction(self, lock: str, timeout: float = TIMEOUT) -> Iterator[Store]:
+        give_up = self._make_contact(timeout)
+        connection, _ = self._begin([statements.lock(lock)], give_up)
+
+        def run(statement: Statement) -> PGresult:
+            try:
+                return connection.exchange([statement], give_up)[0]
+            except _FAULTS as fault:
+                connection.close()  # So that a caller who catches this cannot go on to commit.
+                raise self._explain(fault) from None
+
+        try:
+            yield _Store(self, run)
+            run(COMMIT)
+        except BaseException:
+            self._pool.discard(connection)  # Which rolls back, without waiting for an answer.
+            raise
+        self._pool.give_back(connection)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _row(self, record: Record) -> tuple[Any, ...]:
+        try:
+            return sql.to_row(self._clock.corrected(record))
+        except UnicodeError:
+            raise JournalError(f"The journal {self.name} cannot hold a text that is not Unicode.") from None
+
+    def _make_contact(self, timeout: float) -> float:
+        """Sees to it that the salt and the database's time are known. Returns the moment at which to give up."""
+        give_up = time.monotonic() + timeout
+        if not self._salt:
+            self._pool.give_back(self._take(give_up))
+        return give_up
+
+    def _take(self, give_up: float) -> Connection:
+        try:
+            return self._pool.take(give_up)
+        except _FAULTS as fault:
+            raise self._explain(fault) from None
+
+    def _commit(self, batch: Sequence[Statement], give_up: float) -> PGresult:
+        """One transaction in one round trip. Returns the result of its last statement."""
+        connection, results = self._begin([*batch, COMMIT], give_up)
+        self._pool.give_back(connection)
+        return results[-2]
+
+    def _begin(
+        self, batch: Sequence[Statement], give_up: float, retry: bool = True
+    ) -> tuple[Connection, list[PGresult]]:
+        """A connection that died in the pool shows only now, so we try once more. No statement minds running twice."""
+        connection = self._take(give_up)
+        try:
+            return connection, self._send(connection, batch, give_up)
+        except BaseException as fault:
+            self._pool.discard(connection)
+            if not isinstance(fault, _FAULTS):
+                raise
+            if not isinstance(fault, Rejected):
+                self._pool.discard_idle()  # They lead to the same server.
+            if not (retry and isinstance(fault, Lost)):
+                raise self._explain(fault) from None
+        return self._begin(batch, give_up, retry=False)
+
+    def _send(self, connection: Connection, batch: Sequence[Statement], give_up: float) -> list[PGresult]:
+        sent = time.monotonic()
+        results = connection.exchange([BEGIN, statements.settings(give_up, durable=self._durable), *batch], give_up)
+        self._clock.observe(float(results[1].get_value(0, 0) or b""), sent, time.monotonic())
+        return results
+
+    def _connect(self) -> Connection:
+        connection = Connection(self._parameters)
+        try:
+            give_up = time.monotonic() + PREPARE_WITHIN
+            salt = Schema(self.name, connection, give_up).prepare()
+            self._send(connection, [COMMIT], give_up)  # For the time.
+        except BaseException:
+            connection.close()
+            raise
+        self._salt = salt
+        return connection
+
+    def _explain(self, fault: Exception) -> JournalError:
+        if isinstance(fault, Rejected):
+            trouble = f"cannot be used ({fault}). {_REMEDIES.get(fault.code, 'See the log of its server.')}"
+        elif isinstance(fault, Lost):
+            trouble = f"cannot be reached ({fault}). Check its URL, and that its server is running."
+        else:
+            trouble = "did not answer in time. Check its server, and the network to it."
+        return JournalError(f"The journal {self.name} {trouble}")
