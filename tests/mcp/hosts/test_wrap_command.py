@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from tests.support.cli import unhang
+from tests.support.cli import json_lines, unhang
 from unhang.cli.wrap import unwrap, wrap
 from unhang.core.problems import UnhangError
 from unhang.mcp.hosts.files import MAX_FILE_BYTES, HostFile
+from unhang.testing import HttpStub
 
 FILES = {"command": "npx", "args": ["-y", "files", "${workspaceFolder}"], "env": {"API_TOKEN": "hunter2hunter2"}}
 
@@ -200,3 +201,14 @@ def test_a_copy_of_unhang_in_a_cache_is_refused(home, monkeypatch):
     monkeypatch.setattr(sys, "prefix", str(home / "uv/any/environment"))
     with pytest.raises(UnhangError, match="uv tool install"):
         run(wrap, config(home), "--yes")
+
+
+def test_what_wrap_writes_starts_with_a_bare_path_and_reaches_the_server(home):
+    with HttpStub() as stub:
+        local = {"command": sys.executable, "args": ["-m", "unhang", "stub"]}
+        remote = {"httpUrl": stub.url, "headers": {"X-Api-Key": "hunter2hunter2"}}
+        path = write(home / ".gemini/settings.json", {"mcpServers": {"--local": local, "remote": remote}})
+        run(wrap, "--yes")
+        assert path.read_text().count('"proxy"') == 2
+        checks = json_lines("health", "--hosts", env=os.environ | {"PATH": "/usr/bin:/bin"})
+    assert [len(check["steps"]) for check in checks if check["ok"]] == [4, 4]

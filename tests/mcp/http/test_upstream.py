@@ -12,6 +12,7 @@ import pytest
 from tests.support.waiting import eventually
 from unhang.mcp import wire
 from unhang.mcp.http import upstream as upstream_module
+from unhang.mcp.http.client import MAX_REDIRECTS
 from unhang.mcp.http.endpoint import Endpoint
 from unhang.mcp.http.upstream import HttpUpstream
 
@@ -254,6 +255,29 @@ def test_credentials_follow_a_redirect_only_within_the_origin(rig):
     moved.answer(307, headers={"Location": f"http://localhost:{moved.server.server_port}/mcp"})
     assert rig.next().reason == "server_down"
     assert rig.arrivals.empty()
+
+
+def test_endless_redirects_end(rig):
+    rig.upstream.send(CALL)
+    for _ in range(MAX_REDIRECTS + 1):
+        rig.arrival().answer(308, headers={"Location": "/mcp"})
+    assert "redirects to" in rig.next().detail
+
+
+def test_a_hung_notification_holds_up_requests_only_for_a_while_and_is_given_up(rig, monkeypatch):
+    monkeypatch.setattr(upstream_module, "ORDER_SECONDS", 0.05)
+    monkeypatch.setattr(upstream_module, "NOTIFY_SECONDS", 2)
+    hung = rig.send(wire.notification("notifications/roots/list_changed"))
+    assert rig.send(CALL).body == CALL.body
+    assert hung.hung_up()
+
+
+def test_a_cancelled_request_is_not_listened_to_for_ever(rig, monkeypatch):
+    monkeypatch.setattr(upstream_module, "LINGER_SECONDS", 0.05)
+    call = rig.send(CALL)
+    rig.upstream.cancel(wire.cancellation(1, "too late"))
+    rig.arrival().answer(202)
+    assert call.hung_up()
 
 
 def test_a_reply_past_the_size_limit_is_refused(rig, monkeypatch):
