@@ -1,15 +1,17 @@
+import asyncio
 import copy
 
 import pytest
 from google.adk.apps import App
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import BaseTool, FunctionTool, ToolContext
-from google.adk.workflow import Workflow
+from google.adk.workflow import FunctionNode, Workflow
 from google.genai import types
 
 import unhang
 from tests.integrations.harness.adk import Harness
 from tests.integrations.harness.base import LATE, MAY_HAVE_HAPPENED, Script, ask
+from tests.support.waiting import aeventually
 from unhang.integrations.adk import GuardPlugin
 
 
@@ -62,6 +64,26 @@ async def test_a_confirmation_holds_and_the_resumed_call_is_guarded(guard, maile
     assert (MAY_HAVE_HAPPENED in call.shown, mailer.sent) == (confirmed, ["ann"] * confirmed)
 
 
+async def test_an_abort_returns_at_once_and_reaches_the_tool(guard_with, mailer):
+    agent, abort = (
+        Harness(Script(ask("send", to="ann")), [mailer.tool()], guard_with(send={"budget": "10m"})),
+        asyncio.Event(),
+    )
+    run = asyncio.create_task(agent.send(abort_signal=abort))
+    await aeventually(mailer.started.is_set)
+    abort.set()
+    await run
+    await aeventually(mailer.told_to_stop.is_set)
+
+
+async def test_one_line_covers_an_agent_used_as_a_tool_which_itself_has_no_deadline(guard, mailer):
+    hung = ask("send", to="ann")
+    helper = Harness(Script(hung), [mailer.tool()], name="helper")
+    await Harness(Script(ask("helper", request="mail ann")), [helper.as_tool()], guard).run()
+    assert MAY_HAVE_HAPPENED in hung.shown
+    assert guard.first("ok", "helper").budget is None
+
+
 async def test_one_line_covers_a_transfer(guard, mailer):
     hung = ask("send", to="ann")
     second = Harness(Script(hung), [mailer.tool()], name="second").agent
@@ -84,6 +106,12 @@ async def test_a_generator_that_hangs_does_not_block_the_loop(guard, mailer):
 
     call = ask("send", to="ann")
     await Harness(Script(call), [send], guard).run()
+    assert MAY_HAVE_HAPPENED in call.shown
+
+
+async def test_a_node_used_as_a_tool_does_not_block_the_loop(guard, mailer):
+    call = ask("send", to="ann")
+    await Harness(Script(call), [FunctionNode(func=mailer.tool(), parameter_binding="node_input")], guard).run()
     assert MAY_HAVE_HAPPENED in call.shown
 
 

@@ -87,6 +87,22 @@ async def test_an_interrupt_pauses_the_graph_and_is_no_failure(guard):
     assert {event.kind for event in guard.events} == {"started", "ok"}
 
 
+def test_a_handoff_through_the_parent_graph_works(guard, mailer):
+    def transfer(runtime: ToolRuntime) -> Command:
+        """Hands off."""
+        answer = ToolMessage("handed off", tool_call_id=runtime.tool_call_id)
+        return Command(goto="second", graph=Command.PARENT, update={"messages": [*runtime.state["messages"], answer]})
+
+    hung = ask("send", to="ann")
+    graph = StateGraph(MessagesState).add_edge(START, "first")
+    graph.add_node("first", Harness(Script(ask("transfer")), [transfer], guard, name="first").agent)
+    graph.add_node("second", Harness(Script(hung), [mailer.tool()], guard, name="second").agent)
+    graph.compile().invoke(GO, thread())
+
+    assert MAY_HAVE_HAPPENED in hung.shown
+    assert guard.first("unknown").agent == "second"
+
+
 def test_an_approval_holds(guard, mailer):
     approval = HumanInTheLoopMiddleware({"send": True})
     agent = Harness(Script(ask("send", to="ann")), [mailer.tool()], guard, middleware=[approval]).agent

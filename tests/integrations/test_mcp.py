@@ -71,6 +71,14 @@ async def test_error_results_are_read_for_what_they_prove_and_annotations_give_t
     ]
 
 
+async def test_the_idempotency_key_reaches_the_server(harness, guard_with, stub):
+    call = ask("write")
+    async with harness.mcp(stub) as tools:
+        await harness(Script(call), tools, guard_with(write={"key_arg": "text"})).run()
+    key = stub.effects[-1]["arguments"]["text"]
+    assert key and key in call.shown
+
+
 async def test_a_server_that_dies_mid_call_leaves_it_unknown(harness, guard):
     call = ask("crash")
     with StdioStub() as stub:

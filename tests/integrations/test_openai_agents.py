@@ -13,6 +13,7 @@ from agents import (
     handoff,
     tool_input_guardrail,
 )
+from agents.mcp import MCPUtil
 from agents.tool import _FailureHandlingFunctionToolInvoker
 from pydantic import BaseModel
 
@@ -22,6 +23,7 @@ from tests.support.waiting import aeventually
 from unhang.core.problems import UnhangError
 from unhang.integrations import openai_agents
 from unhang.integrations.openai_agents import guarded
+from unhang.testing import HttpStub
 
 NO_ARGUMENTS = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
 
@@ -58,6 +60,22 @@ async def test_the_key_reaches_a_tool_whose_arguments_were_parsed_for_an_approva
     paid = []
     await Harness(Script(ask("pay", amount=4, key="")), [paying(paid)], guard_with(pay={"key_arg": "key"})).run()
     assert len(paid) == 1 and paid[0][1]
+
+
+async def test_a_prefetched_mcp_tool_under_the_agents_approval_policy_is_held_and_then_guarded(guard_with):
+    call, guard = ask("silent", text="pay"), guard_with(silent={"budget": 1})
+    with HttpStub() as stub:
+        async with Harness.mcp(stub) as [server]:
+            tools = await MCPUtil.get_function_tools(server, False, RunContextWrapper(None), Agent("lister"))
+            agent = Harness(Script(call), tools, guard, mcp_config={"tool_needs_approval": True}).agent
+
+            result = await Runner.run(agent, "go")
+            assert (len(result.interruptions), stub.effects) == (1, [])
+
+            state = result.to_state()
+            state.approve(result.interruptions[0])
+            await Runner.run(agent, state)
+    assert MAY_HAVE_HAPPENED in call.shown
 
 
 async def test_a_guardrails_veto_holds(guard, mailer):

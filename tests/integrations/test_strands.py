@@ -5,7 +5,7 @@ import sys
 import pytest
 from strands import ToolContext, tool
 from strands.hooks import BeforeToolCallEvent
-from strands.multiagent import Swarm
+from strands.multiagent import GraphBuilder, Swarm
 from strands.session import FileSessionManager
 from strands.tools.tools import PythonAgentTool
 
@@ -133,6 +133,14 @@ def test_one_line_covers_the_handoffs_of_a_swarm_and_guards_each_call_once(guard
 
     assert MAY_HAVE_HAPPENED in hung.shown
     assert [event.tool for event in guard.events if event.kind == "started"] == ["handoff_to_agent", "send"]
+
+
+def test_one_line_covers_the_nodes_of_a_graph(guard, mailer):
+    hung, builder = ask("send", to="ann"), GraphBuilder()
+    builder.add_node(Harness(Script(hung), [mailer.tool()]).agent())
+    builder.set_hook_providers([GuardHooks(guard)])
+    builder.build()("go")
+    assert MAY_HAVE_HAPPENED in hung.shown
 
 
 def test_with_no_guard_it_makes_the_default_one(mailer, tmp_path, monkeypatch):

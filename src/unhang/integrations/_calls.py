@@ -63,7 +63,7 @@ class ToolCall(Work):
         # A key is made only for a tool that is known to take it: dropped on the way, it would license a blind repeat.
         self.parameters = frozenset({*(properties or ()), *given})
         self.style = "blocking" if blocking else "async"
-        self.movable = function is not None
+        self.movable = server is None and not delegates
         self.scope, self._is_mcp = server or "", server is not None
         self.hints = {"budget": "off"} if delegates else _hints(annotations)
 

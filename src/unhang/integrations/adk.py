@@ -19,6 +19,7 @@ from unhang.runners.work import Ending
 
 with _needs.importing("adk"):
     from google.adk.plugins import BasePlugin
+    from google.adk.tools._node_tool import NodeTool
     from google.adk.tools.agent_tool import AgentTool
     from google.adk.tools.base_tool import BaseTool
     from google.adk.tools.tool_context import ToolContext
@@ -72,12 +73,12 @@ class _GuardedRun:
         function = getattr(self.tool, "func", None)
         mcp_tool = getattr(self.tool, "raw_mcp_tool", None)
         blocking = _calls.is_plain(function) or is_sync_wrapped(function)
-        # ADK runs a generator as a node, which belongs to the caller's loop. Only its steps can leave.
-        streams = inspect.isgeneratorfunction(function)
-        runner = partial(_run_plain, on_worker if streams else asyncio.to_thread)
+        # A node belongs to the caller's loop, and only its plain functions can leave. ADK makes a node of a generator.
+        is_node = isinstance(self.tool, NodeTool) or inspect.isgeneratorfunction(function)
+        runner = partial(_run_plain, on_worker if is_node else asyncio.to_thread)
 
         async def invoke(key: dict[str, str]) -> Ending:
-            with use_sync_callable_runner(runner) if blocking else nullcontext():
+            with use_sync_callable_runner(runner) if blocking or is_node else nullcontext():
                 result = await self.run(args=args | key, tool_context=tool_context)
             return _judge(result, tool_context)
 
@@ -87,7 +88,7 @@ class _GuardedRun:
             invoke,
             _origin(tool_context),
             function=function,
-            blocking=blocking and not streams,
+            blocking=blocking and not is_node,
             properties=_properties(function, mcp_tool),
             annotations=mcp_tool and mcp_tool.annotations,
             server="" if mcp_tool else None,

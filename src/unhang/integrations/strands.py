@@ -118,9 +118,9 @@ class GuardHooks:
         result = event.tool_result
         if event.exception is not None:
             ending = self._guard.engine.ending_for(event.exception)
-            return (
-                ending if ending.status is Status.UNKNOWN else replace(ending, value=event, text="", control_flow=False)
-            )
+            if ending.status is Status.UNKNOWN:
+                return ending
+            return replace(ending, value=event, text="", control_flow=False)  # Strands has made a result of it.
         if result.get("status") != "error":
             return _endings.answered(event, result.get("content"))
         text = "\n".join(block.get("text", "") for block in result.get("content", ()))
