@@ -1,0 +1,1 @@
+"""A crash test in the manner of Jepsen. docs/proof.md gives the method."""

@@ -1,0 +1,150 @@
+"""An honest but hasty client. It wants one write done, and repeats it until it is told that it has been."""
+
+import asyncio
+import random
+import time
+
+from benchmarks.crash.history import BUDGET, GRACE, VALID_FOR, Call, Cancel, Fate
+from unhang import UnhangError
+
+GIVE_UP = 90.0
+SILENCE = Fate(reply="none", after=5.0)
+
+
+def draw_fate(dice):
+    around_deadline = BUDGET + dice.uniform(-0.01, 0.01)
+    moment = dice.choice([dice.uniform(0.001, 0.05), around_deadline, dice.uniform(BUDGET, BUDGET + 1.5 * GRACE)])
+    troubles = [
+        Fate(before=moment),
+        Fate(after=moment),
+        Fate(reply="none", after=moment),
+        Fate(reply="rejection", after=dice.choice([0.0, moment])),
+        Fate(reply="reset"),
+        Fate(reply="reset", before=dice.uniform(BUDGET, VALID_FOR)),
+        Fate(reply="reset", arrives=False),
+        Fate(reply="none", after=SILENCE.after, arrives=dice.random() < 0.5),
+    ]
+    return dice.choice(troubles) if dice.random() < 0.3 else Fate()
+
+
+def draw_cancel(dice):
+    if dice.random() > 0.15:
+        return None
+    aimed = dice.random() < 0.5
+    return Cancel(dice.choice([0.0, dice.uniform(0, 0.003 if aimed else 0.02)]), aimed)
+
+
+class Client:
+    def __init__(self, world, operation):
+        self._world, self._operation = world, operation
+        self._dice = dice = random.Random(f"{world.seed}/{operation}")
+        self._tool = dice.choice(world.cluster.kind.tools)
+        self._named_run = dice.random() < 0.2
+        self._node = None
+        self._must_stay = False
+        self._never_ran = set()
+        self._look_after = 0.0
+        self._repeat_twice = False
+        self._resolving = None
+
+    async def run(self):
+        give_up = time.monotonic() + GIVE_UP
+        while not await self._try():
+            if time.monotonic() > give_up:
+                self._world.history.unfinished.append(self._operation)
+                break
+        if self._resolving:
+            await self._resolving
+
+    async def _try(self):
+        """Whether the client now knows that the work is done."""
+        if self._must_stay and self._node.killed:
+            self._must_stay = False
+            if await self._was_answered_unheard(self._node):
+                return True
+        plans = self._plan()
+        results = await asyncio.gather(*(node.call(calls) for node, calls in plans))
+        attempts = [attempt for result in results for attempt in result]
+        self._world.history.attempts += attempts
+        if any(attempt.answer.done for attempt in attempts):
+            return True
+        self._never_ran |= {each.call.number for each in attempts if each.answer.status in ("refused", "failed")}
+        for (node, calls), result in zip(plans, results, strict=True):
+            if not node.confirms_cancel:
+                # Only this proxy has heard of the cancel. And if it dies, its server may outlive it for a moment.
+                self._must_stay |= result[0].answer.status == "cancelled"
+                self._look_after = calls[-1].expires if node.killed or self._must_stay else self._look_after
+            if await self._react(node, result[-1].answer):
+                return True
+        return False
+
+    def _plan(self):
+        live, dice = self._world.cluster.live, self._dice
+        if self._repeat_twice:
+            # Neither can be answered ok, so whichever comes second is a repeat too.
+            self._repeat_twice = False
+            self._world.history.events["two processes repeated a call at once"] += 1
+            return [(node, [self._new_call(SILENCE, None)]) for node in dice.sample(live, 2)]
+        if not self._must_stay:
+            self._node = dice.choice(live)
+        calls = [self._new_call(draw_fate(dice), draw_cancel(dice))]
+        if dice.random() < 0.5:
+            calls.append(self._new_call(draw_fate(dice), None))
+        return [(self._node, calls)]
+
+    def _new_call(self, fate, cancel):
+        style = self._dice.choice(["sync", "task", "thread"])
+        can_cancel = self._named_run or style != "sync"
+        number, expires = next(self._world.numbers), time.monotonic() + VALID_FOR
+        cancel = cancel if can_cancel else None
+        return Call(number, self._operation, self._tool, fate, expires, style, self._named_run, cancel)
+
+    async def _react(self, node, answer):
+        if answer.status == "killed":
+            return await self._was_answered_unheard(node)
+        if answer.refused_once:
+            return await self._look()
+        if answer.status == "refused":
+            await asyncio.sleep(self._dice.uniform(0.02, 0.3))
+        if answer.reason == "unsafe_repeat" and (self._tool != "verified" or self._dice.random() < 0.3):
+            return await self._check_and_resolve(answer.id)
+        return False
+
+    async def _was_answered_unheard(self, node):
+        """A guard may answer a caller who dies before it can tell anyone, and to the guard the next call is a new one.
+
+        So the client asks the journal. If a call is open there it repeats blind, and the guard must cope.
+        """
+        if self._tool == "client_keyed":
+            return False
+        await node.process.wait()
+        open_calls = await self._world.journal.open_calls(self._operation, after_death_of=node.name)
+        if open_calls - self._never_ran or not await self._look():
+            return False
+        self._world.history.events["a caller was killed just after its answer"] += 1
+        return True
+
+    async def _check_and_resolve(self, call_id):
+        """What the refusal asks for. It does not wait for the earlier call to stop: the guard must see to that."""
+        if await self._look():
+            if self._resolving is None or self._resolving.done():  # This races with the next repeat and its verify.
+                self._resolving = asyncio.create_task(self._resolve(call_id, done=True))
+            return False
+        record = await self._resolve(call_id, done=False)
+        if await self._look():  # It took effect between the look and the resolve, which makes that our mistake.
+            return True
+        blocks = record is not None and record.open and record.status == "unknown"
+        self._repeat_twice = blocks and self._tool == "plain" and not self._must_stay and self._dice.random() < 0.5
+        return False
+
+    async def _resolve(self, call_id, *, done):
+        try:
+            record = await self._world.journal.resolve(call_id, done=done)
+        except UnhangError:  # It is too early, or the journal is down.
+            return None
+        self._world.history.events[f"a call was resolved as {'done' if done else 'not done'}"] += 1
+        return record
+
+    async def _look(self):
+        await asyncio.sleep(self._look_after - time.monotonic())
+        return await self._world.ledger.has(self._operation)

@@ -1,0 +1,95 @@
+"""What clients ask for, and all that is written down about a run. Moments are by time.monotonic()."""
+
+from collections import Counter
+from typing import Literal
+
+from msgspec import Struct, field
+
+BUDGET, GRACE = 0.3, 0.6
+# The ledger turns away a request older than this. So once a call's grace is over, it can no longer take effect.
+VALID_FOR = GRACE - 0.05
+
+Tool = Literal["plain", "verified", "guard_keyed", "client_keyed"]
+
+
+class Fate(Struct, frozen=True, omit_defaults=True):
+    """What happens to one write on its way to the ledger and back."""
+
+    before: float = 0.0  # The tool takes this long to send it.
+    arrives: bool = True
+    reply: Literal["receipt", "rejection", "reset", "none"] = "receipt"
+    after: float = 0.0  # The reply takes this long. If there is none, the tool waits this long for it.
+
+
+class Cancel(Struct, frozen=True):
+    after: float
+    aimed: bool = False  # Count from the moment at which the tool ends, not from the start of the call.
+
+
+class Call(Struct, frozen=True):
+    number: int
+    operation: int  # The one thing that a client wants done. All its calls have the same identity.
+    tool: Tool = "plain"
+    fate: Fate = Fate()
+    expires: float = 0.0
+    style: Literal["sync", "task", "thread"] = "task"
+    named_run: bool = False
+    cancel: Cancel | None = None
+
+    def arguments(self):
+        """The call's number ties a record in the journal to an arrival at the ledger."""
+        fate = [self.fate.before, self.fate.arrives, self.fate.reply, self.fate.after]
+        key = {"once": f"operation-{self.operation}"} if self.tool == "client_keyed" else {}
+        return {"operation": self.operation, "call": self.number, "fate": fate, "expires": self.expires, **key}
+
+
+class Answer(Struct, frozen=True):
+    """What a caller was told. Besides the four statuses: it `cancelled`, it was `killed`, or it `hung`."""
+
+    status: str
+    reason: str | None = None
+    id: str | None = None
+    receipt: int | None = None
+    refused_once: bool = False  # It was told to check before it repeats, as the next repeat will run.
+    began: float = 0.0
+    ended: float = 0.0
+
+    @property
+    def done(self):
+        return self.status == "ok" or self.reason == "already_done"
+
+    @property
+    def invites_repeat(self):
+        """Whether a hasty client would repeat the call on the spot."""
+        return self.status in ("unknown", "cancelled", "failed")
+
+
+class Arrival(Struct, frozen=True):
+    """A write that reached the ledger. It has a receipt if it took effect."""
+
+    operation: int
+    call: int
+    receipt: int | None
+
+
+class Attempt(Struct, frozen=True):
+    call: Call
+    answer: Answer
+    node: str = ""
+    paused: float = 0.0  # How much of its time its process spent stopped.
+
+    @property
+    def lateness(self):
+        return self.answer.ended - self.answer.began - self.paused - BUDGET
+
+
+class History(Struct):
+    attempts: list[Attempt] = []
+    arrivals: list[Arrival] = []
+    records: dict[int, list[str]] = {}  # The statuses in the journal, by the number of the call.
+    unfinished: list[int] = []  # Operations that their clients gave up on.
+    events: Counter[str] = field(default_factory=Counter)  # Faults, and what clients did about them.
+
+    @property
+    def effects(self):
+        return [arrival for arrival in self.arrivals if arrival.receipt is not None]

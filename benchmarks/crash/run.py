@@ -1,0 +1,97 @@
+"""One run: a ledger, a cluster of nodes on one journal, their clients and a nemesis."""
+
+import asyncio
+import itertools
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+from benchmarks.crash.client import Client
+from benchmarks.crash.history import BUDGET, GRACE, Arrival, History
+from benchmarks.crash.journals import Postgres, Sqlite
+from benchmarks.crash.ledger import Ledger
+from benchmarks.crash.nemesis import Nemesis
+from benchmarks.crash.nodes import Cluster, Proxy, Worker, python
+
+WAYS = {"library": Worker, "proxy": Proxy}
+NODES = 3
+CONFIG = """
+[tools."*"]
+budget = {budget}
+grace = {grace}
+effect = "{effect}"
+identity = ["operation"]
+max_abandoned = 500
+
+[tools.guard_keyed]
+key_arg = "once"
+retries = 1
+
+[tools.client_keyed]
+key_arg = "once"
+"""
+
+
+class World:
+    """What the clients and the nemesis share."""
+
+    def __init__(self, seed, way, journal, directory):
+        self.seed, self.journal = seed, journal
+        self.history = History()
+        self.numbers = itertools.count(1)
+        self.config = directory / "unhang.toml"
+        self.ledger_address = str(directory / "ledger")
+        self.ledger = Ledger(self.ledger_address)
+        self.cluster = Cluster(WAYS[way], self.ledger_address, self._environment_for)
+
+    def _environment_for(self, node_name):
+        """None of the user's own, whose alert channels must not hear of this."""
+        return {"UNHANG_CONFIG": str(self.config), "UNHANG_JOURNAL": self.journal.location_for(node_name)} | {
+            name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ
+        }
+
+
+def run(way, *, calls, seed, postgres=None, clients=48, pace=0.5, repeat_rule=True):
+    """Makes at least `calls` calls, and returns the history. `postgres` is the URL of an empty database."""
+    with tempfile.TemporaryDirectory(prefix="unhang-crash-") as directory:
+        journal = Postgres(postgres) if postgres else Sqlite(f"{directory}/journal.db")
+        with closing(journal):
+            world = World(seed, way, journal, Path(directory))
+            # The guard has no switch for its rule. A tool that is said to be idempotent is simply run again.
+            effect = "write" if repeat_rule else "idempotent"
+            world.config.write_text(CONFIG.format(budget=BUDGET, grace=GRACE, effect=effect))
+            asyncio.run(_run(world, calls, clients, pace))
+            world.history.records = journal.statuses()
+    if complaints := "".join(line for node in world.cluster.started for line in node.complaints):
+        raise RuntimeError(f"A process under test wrote to stderr:\n{complaints[:5000]}")
+    return world.history
+
+
+async def _run(world, calls, clients, pace):
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2 * clients + 8))
+    ledger = await python("benchmarks.crash.ledger", world.ledger_address)
+    try:
+        await ledger.stdout.readline()
+        await asyncio.gather(*(world.cluster.add() for _ in range(NODES)))
+        await _work_under_fire(world, calls, clients, pace)
+    finally:
+        await world.cluster.stop()
+        arrivals, _ = await ledger.communicate(b"\n")
+    world.history.arrivals = msgspec.json.decode(arrivals, type=list[Arrival])
+
+
+async def _work_under_fire(world, calls, clients, pace):
+    operations = itertools.count(1)
+
+    async def work():
+        while not nemesis.done():
+            await Client(world, next(operations)).run()
+
+    async with asyncio.TaskGroup() as tasks:
+        nemesis = tasks.create_task(Nemesis(world, pace).run(lambda: len(world.history.attempts) >= calls))
+        for _ in range(clients):
+            tasks.create_task(work())
