@@ -132,3 +132,9 @@ def test_config_check_says_where_each_setting_came_from_and_shows_no_secret(monk
     expected = {"budget 5 s unhang.toml", "hold 1 h default", "location memory UNHANG_JOURNAL"}
     assert expected | {"window 10 min unhang.toml", "channel notifly at 127.0.0.1:9 NOTIFLY_URL"} <= lines
     assert "hidden" not in output
+
+
+def test_between_budget_and_max_budget_the_stronger_layer_wins():
+    policies = unhang.Guard({"tools": {"capped": {"max_budget": 2}}}, "memory").engine.policies
+    lowered, raised = policies.resolve("capped", declared={"budget": 9}), policies.resolve("capped", {"budget": 9})
+    assert (lowered.budget, lowered.max_budget, raised.budget, raised.max_budget) == (2, 2, 9, 9)

@@ -54,7 +54,7 @@ repeats = st.builds(
 def test_an_unkeyed_write_runs_only_with_proof_against_every_earlier_call(repeat, earlier):
     def proven_not_done(each):
         record = each.record
-        stopped = record.ended is not None or each.alive is False or record.stops_by == NOW - 10
+        stopped = record.status in (Status.OK, Status.FAILED) or each.alive is False or record.stops_by == NOW - 10
         checked = repeat.verified.get(record.id) is False and stopped
         return record.status is Status.FAILED or record.resolution == "not_done" or checked
 

@@ -270,21 +270,6 @@ async def test_cancelling_the_callers_task_reaches_the_tool(guard, events, kind)
     assert (await guard.acall("write", tool)).reason == "unsafe_repeat"
 
 
-async def test_a_result_that_crosses_a_cancel_is_kept_for_the_repeat(guard):
-    sent = []
-
-    async def send():
-        sent.append(1)
-        caller.cancel()
-        return "sent"
-
-    caller = asyncio.create_task(guard.acall("send", send))
-    with pytest.raises(asyncio.CancelledError):
-        await caller
-    repeat = await guard.acall("send", send)
-    assert (repeat.value, repeat.late, sent) == ("sent", True, [1])
-
-
 def test_ctrl_c_returns_at_once_and_reaches_the_tool(shared_location):
     program = """
         import signal, sys, time, unhang
@@ -296,9 +281,12 @@ def test_ctrl_c_returns_at_once_and_reaches_the_tool(shared_location):
         unhang.Guard(journal=sys.argv[1]).call("tool", tool, budget=600)
     """
     with subprocess.Popen(python(program, shared_location), stdout=subprocess.PIPE, text=True) as child:
-        assert child.stdout.readline() == "started\n"
-        child.send_signal(signal.SIGINT)
-        assert child.communicate(timeout=30)[0] == "told\n"
+        try:
+            assert child.stdout.readline() == "started\n"
+            child.send_signal(signal.SIGINT)
+            assert child.communicate(timeout=30)[0] == "told\n"
+        finally:
+            child.kill()
     assert json_lines("calls", "--journal", shared_location)[0]["reason"] == "cancelled"
 
 

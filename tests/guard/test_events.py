@@ -1,11 +1,14 @@
 """The log and subscribers."""
 
 import logging
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import pytest
 
+import unhang
 from tests.support.hanging import SHORT, SOON, Events
 
 
@@ -88,3 +91,14 @@ def test_a_tools_name_and_error_cannot_forge_a_log_line(guard, caplog):
     guard.call("to\r\nol\x1b[31m", fails)
     guard.close()
     assert [message.isprintable() for message in caplog.messages if "forged" in message] == [True]
+
+
+def test_a_secret_on_a_childs_command_line_is_kept_out_of_the_diagnosis(guard):
+    def runs_a_child(phrase):
+        with subprocess.Popen([sys.executable, "-c", "input()", phrase], stdin=subprocess.PIPE) as child:
+            unhang.current().on_cancel(child.kill)
+            child.wait()
+
+    outcome = guard.call("tool", runs_a_child, {"phrase": "open-sesame"}, secret_args=["phrase"], budget=2, grace=0)
+    assert "input()" in repr(outcome.diagnosis)
+    assert "open-sesame" not in repr(outcome.diagnosis)

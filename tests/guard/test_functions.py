@@ -205,3 +205,24 @@ def test_importing_starts_nothing_and_loads_no_heavy_package():
         print(threading.active_count(), sorted(heavy & set(sys.modules)))
     """
     assert subprocess.check_output(python(program), text=True) == "1 []\n"
+
+
+def passed_through(fn):
+    return functools.wraps(fn)(lambda: fn())
+
+
+async def test_another_decorator_hides_neither_a_coroutine_nor_a_generator(guard):
+    async def coroutine():
+        return unhang.current().id
+
+    def generator():
+        yield 1
+
+    assert await guard.tool(passed_through(coroutine))()
+    with pytest.raises(TypeError, match="generator"):
+        guard.tool(passed_through(generator))()
+
+
+def test_a_misspelt_secret_argument_is_warned_of(guard):
+    with pytest.warns(UserWarning, match='Did you mean "phrase"'):
+        guard.tool(secret_args=["phrse"])(lambda phrase: None)

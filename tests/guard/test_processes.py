@@ -8,10 +8,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.cli import json_lines, python, unhang
 from tests.support.hanging import LONG, SHORT, SOON
 from tests.support.waiting import eventually
+from unhang import Guard, Status
+from unhang.journal import review
 
 # Sends a mail for each line on its stdin, and prints what came of it.
 SENDER = """
@@ -110,6 +113,27 @@ def test_a_late_result_in_another_process_gives_already_done_with_its_text(sende
     assert senders.ask(second)[0].startswith("ok")
 
 
+def test_equal_writes_whose_callers_both_wait_in_two_processes_are_two_calls(senders):
+    answers = senders.ask(senders.start(seconds=2), senders.start(seconds=2))
+    assert ([answer.split()[0] for answer in answers], senders.effects) == (["ok", "ok"], 2)
+
+
+@pytest.mark.parametrize(("field", "reason"), [(2, "no_time_left"), (1, "unsafe_repeat")], ids=["container", "reboot"])
+def test_a_write_whose_owner_cannot_be_seen_is_not_repeated_before_its_deadline(
+    make_guard, shared_location, mailer, field, reason
+):
+    """The owner is made up, since a test can neither reboot nor count on a pid namespace."""
+    guard = make_guard(shared_location)
+    mailer.let_go.set()
+    done = review.find_call(guard.engine.journal, guard.call("mail", mailer.send, budget=600).id)
+    owner = done.owner.split("|")
+    owner[field] += "0"
+    guard.engine.journal.save([replace(done, id="cut", status=Status.RUNNING, open=True, owner="|".join(owner))])
+    has_machine_id = not owner[1].startswith(":")
+    assert guard.call("mail", mailer.send, budget=2).reason == (reason if has_machine_id else "no_time_left")
+    assert len(mailer.sent) == 1
+
+
 @contextmanager
 def locked(path):
     with closing(sqlite3.connect(path, isolation_level=None)) as connection:
@@ -177,11 +201,9 @@ def test_with_a_full_journal_writes_are_refused_and_reads_run(tmp_path):
 
 
 def test_a_damaged_journal_is_named_and_left_as_it_is(tmp_path):
-    import unhang as library
-
     path = Path(tmp_path / "calls.db")
     path.write_bytes(b"not a database " * 100)
-    with library.Guard(journal=path) as guard:
+    with Guard(journal=path) as guard:
         assert guard.call("read", lambda: 1, effect="read").status == "ok"
         assert f"{path} is damaged" in guard.call("write", lambda: 1).for_model()
     assert path.read_bytes() == b"not a database " * 100

@@ -93,12 +93,15 @@ def test_after_a_late_failure_the_repeat_runs(send, mailer, events):
     assert (send().status, len(mailer.sent)) == ("ok", 2)
 
 
-def test_an_error_that_our_own_cancel_provoked_proves_nothing(guard, send, mailer):
-    send(SHORT, grace=0)
+def test_an_error_that_our_own_cancel_provoked_proves_nothing(guard, mailer):
+    def send():
+        unhang.current().on_cancel(mailer.let_go.set)
+        mailer.send()
+
     mailer.error = ValueError("interrupted")
-    mailer.let_go.set()
+    guard.call("mail", send, budget=SHORT, grace=0)
     eventually(lambda: not guard.engine.flying)
-    assert send().reason == "unsafe_repeat"
+    assert guard.call("mail", send).reason == "unsafe_repeat"
 
 
 def test_a_tool_that_returns_nothing_when_told_to_stop_is_not_taken_for_done(guard):
@@ -348,3 +351,62 @@ def test_a_model_can_resolve_only_its_own_calls_and_cannot_force(guard, time_out
         assert "may now send it again" in guard.dispatch(request, {"resolve_call": resolve_call}).value
         mailer.let_go.clear()
         assert "may still be running" in resolve_call(send(SHORT).id, False)
+
+
+def test_a_made_key_stays_with_its_own_run_and_its_own_objects(guard, time_out, send, mailer):
+    session = object()
+    with guard.agent("bot", run="bob"):
+        time_out(key_arg="key", args={"note": session})
+        assert send(key_arg="key", args={"note": object()}).reason == "unsafe_repeat"
+    with guard.agent("bot", run="eve"):
+        assert send(key_arg="key", args={"note": session}).reason == "unsafe_repeat"
+    with guard.agent("bot", run="bob"):
+        assert send(key_arg="key", args={"note": session}).status == "ok"
+    assert len({key for _, key in mailer.sent}) == 1
+
+
+def test_lambdas_that_differ_only_in_a_literal_never_get_each_others_result(guard, mailer, events):
+    guard.call("mail", lambda: mailer.send("ada"), budget=SHORT)
+    mailer.let_go.set()
+    events.first("late")
+    assert guard.call("mail", lambda: mailer.send("bob")).reason == "unsafe_repeat"
+    assert guard.call("mail", lambda: mailer.send("ada")).value == "sent to ada"
+
+
+def test_with_a_grace_set_not_done_waits_for_it_after_a_timeout_further_down(time_out, send, clock):
+    time_out(grace=30)
+    assert send(verify=lambda args: False).reason == "unsafe_repeat"
+    clock.advance(31)
+    assert send(verify=lambda args: False).status == "ok"
+
+
+def test_a_no_from_verify_is_stale_if_the_call_stopped_only_while_it_was_asked(time_out, send, clock):
+    time_out(grace=30)
+    assert send(verify=lambda args: bool(clock.advance(31))).reason == "unsafe_repeat"
+
+
+def test_a_failure_after_the_grace_is_believed_if_the_tool_never_heard_the_cancel(send, mailer, events):
+    send(SHORT, grace=0)
+    mailer.error = ValueError("no such address")
+    mailer.let_go.set()
+    assert events.first("late").status == "failed"
+
+
+@pytest.mark.parametrize("ending", ["result", "timeout"])
+async def test_an_ending_that_crosses_a_cancel_still_blocks_the_repeat(guard, ending):
+    sent, callers = [], []
+
+    async def send(number):
+        sent.append(number)
+        callers[number].cancel()
+        if ending == "timeout":
+            raise TimeoutError
+        return "sent"
+
+    for number in range(30):
+        callers.append(asyncio.create_task(guard.acall("send", send, {"number": number})))
+        with pytest.raises(asyncio.CancelledError):
+            await callers[-1]
+        repeat = await guard.acall("send", send, {"number": number})
+        assert repeat.value == "sent" if ending == "result" else repeat.reason == "unsafe_repeat"
+    assert sent == list(range(30))

@@ -55,7 +55,7 @@ class AgentRun:
             shown, key, named = outer.labels.run, outer.labels.key, outer.labels.named
         else:
             named, run = run is not None, os.urandom(6).hex() if run is None else str(run)
-            shown, key = _shown(run), salted(b"", ascii((name, run)))
+            shown, key = _shown(run), salted(b"", ascii((name, run, scopes)))
         self.labels: Labels = Labels(_shown(name), shown, key, named, scopes)
         self.current_step: str | None = None
         self._cancelled = False

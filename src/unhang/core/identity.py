@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import lru_cache
 from hashlib import blake2b
-from types import MappingProxyType, SimpleNamespace
+from types import BuiltinMethodType, FunctionType, MappingProxyType, SimpleNamespace
 from typing import Any
 
 from msgspec import Struct
@@ -24,18 +24,24 @@ _FRAMEWORKS = frozenset({"agents", "fastmcp", "google", "langchain", "langgraph"
 _CONTEXTS = frozenset({"Context", "RunContext", "RunContextWrapper", "Runtime", "ToolContext", "ToolRuntime"})
 
 
-def identify(salt: bytes, place: Sequence[str], arguments: Mapping[str, Any]) -> tuple[str, tuple[object, ...]]:
+def identify(salt: bytes, place: tuple[str, ...], arguments: Mapping[str, Any]) -> tuple[str, tuple[object, ...]]:
     """The identity of a call, and the arguments that counted only by their type. `place` is its scopes and tool."""
-    parts = [ascii(place)]
+    hasher = _hasher_for(salt, place).copy()
     encoder = None
-    for name in sorted(arguments, key=str):
+    for name in sorted(arguments, key=str) if len(arguments) > 1 else arguments:
         value = arguments[name]
         if type(value) is str and len(value) <= _LONG:
-            parts.append(f"{name!a}={value!a}")
+            text = ascii(value)
         else:
             encoder = encoder or _Encoder()
-            parts.append(f"{name!a}={encoder.argument(name, value)}")
-    return salted(salt, ",".join(parts)), tuple(encoder.opaque) if encoder else ()
+            text = encoder.argument(name, value)
+        hasher.update(f",{name!a}={text}".encode(errors="surrogatepass"))
+    return hasher.hexdigest(), tuple(encoder.opaque) if encoder else ()
+
+
+@lru_cache(maxsize=1024)
+def _hasher_for(salt: bytes, place: tuple[str, ...]) -> blake2b:
+    return blake2b(ascii(place).encode(), digest_size=16, key=salt)
 
 
 def salted(salt: bytes, text: str) -> str:
@@ -71,20 +77,25 @@ def same_objects(ours: Sequence[object], theirs: Sequence[object]) -> bool:
 
 
 def captured(function: Callable[..., Any] | None) -> tuple[object, ...]:
-    """The code of a closure and what it has captured: `lambda: send(to)` has no arguments, and yet its calls differ."""
-    cells = getattr(function, "__closure__", None)
-    if not cells:
-        return ()
+    """The shape of a function, then what it holds: `lambda: send(to)` has no arguments, and yet its calls differ."""
+    if type(function) is not FunctionType:
+        return ("built in", function.__self__) if isinstance(function, BuiltinMethodType) else ()
+    code = function.__code__
     try:
-        return (function.__code__, *[cell.cell_contents for cell in cells])  # type: ignore[union-attr]
+        cells = [cell.cell_contents for cell in function.__closure__] if function.__closure__ else ()
     except ValueError:  # A variable that has no value yet.
         return ()
+    if code.co_name != "<lambda>":
+        return code.co_name, function.__module__, *cells
+    return (code.co_code, code.co_names), code.co_consts, *map(function.__globals__.get, code.co_names), *cells
 
 
 def closures_differ(ours: tuple[object, ...], theirs: tuple[object, ...]) -> bool:
-    """Functions with different code are left to the name of the tool, which says that they do the same."""
-    if not ours or not theirs or ours[0] is not theirs[0]:
+    """Functions of different shapes are left to the name of the tool, which says that they do the same."""
+    if not ours or not theirs or ours[0] != theirs[0]:
         return False
+    if len(ours) != len(theirs):
+        return True
     for a, b in zip(ours, theirs, strict=True):
         if a is not b:
             (first, first_opaque), (second, second_opaque) = (identify(b"", (), {"": value}) for value in (a, b))
@@ -100,7 +111,7 @@ class _Encoder:
         self._seen: dict[int, tuple[object, str]] = {}
 
     def argument(self, name: str, value: object) -> str:
-        if name in ("self", "cls") and type(value) not in _SCALARS | _CONTAINERS:
+        if name in ("self", "cls") and type(value) not in _SCALARS and type(value) not in _CONTAINERS:
             return self._by_type(value)  # Its fields are state, which the first call may have changed.
         return self._encode(value, 0)
 

@@ -25,7 +25,7 @@ class Policy(Struct, frozen=True):
     """Lengths are seconds; a budget that is off is infinite."""
 
     budget: float = 15.0
-    max_budget: float = 0.0  # Raised to `budget` by `merge`.
+    max_budget: float = 0.0  # Never below `budget`: see `merge`.
     effect: Effect | Callable[..., str] = Effect.WRITE
     grace: float | None = None  # None: it depends on the effect and the runner.
     key_arg: str | None = None
@@ -118,5 +118,8 @@ def merge(*layers: Mapping[str, Any]) -> Policy:
     for layer in reversed(layers):
         merged.update(layer)
     merged["secret_args"] = tuple(dict.fromkeys(name for layer in layers for name in layer.get("secret_args", ())))
-    merged["max_budget"] = max(merged.get("max_budget", 0.0), merged.get("budget", Policy().budget))
+    budget = merged.get("budget", Policy().budget)
+    if merged.setdefault("max_budget", budget) < budget:  # They come from different layers, and the stronger wins.
+        strongest = next(layer for layer in layers if "budget" in layer or "max_budget" in layer)
+        merged["budget"] = merged["max_budget"] = strongest.get("budget", merged["max_budget"])
     return Policy(**merged)

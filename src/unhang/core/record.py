@@ -10,7 +10,7 @@ from unhang.core.status import Effect, Reason, Status
 Resolution = Literal["done", "not_done"]
 
 
-class Record(Struct, frozen=True, omit_defaults=True, kw_only=True):
+class Record(Struct, frozen=True, omit_defaults=True, gc=False):
     """All text is redacted. Moments are seconds since 1970 by the journal's clock.
 
     Records are stored as JSON and must load for ever: never rename a field, and give a new one a default.

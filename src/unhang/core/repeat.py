@@ -22,6 +22,7 @@ class Action(Enum):
     REFUSE = auto()
     REFUSE_ONCE = auto()
     VERIFY = auto()
+    WAIT = auto()  # It runs in another process, whose caller may have left or died without the journal knowing yet.
     RUN_WITH_KEY = auto()  # The same key makes it safe.
     RUN_INSTEAD = auto()  # The earlier call did not happen, and this one takes its place.
     RUN = auto()  # It is no repeat.
@@ -34,7 +35,8 @@ class Earlier(Struct, frozen=True):
     alive: bool | None  # Its owner. None if that cannot be seen.
     joinable: bool = False  # It runs in this process and has not been told to stop.
     value_at_hand: bool = False
-    same_objects: bool = True  # Arguments that counted by their type are the very same.
+    same_objects: bool | None = True  # Whether arguments that counted by their type are the very same, if known.
+    elsewhere: bool = False  # In another process.
 
 
 class Repeat(Struct, frozen=True):
@@ -48,6 +50,7 @@ class Repeat(Struct, frozen=True):
     takes_key: bool = False  # It was given none, so the guard may pass an earlier one.
     can_verify: bool = False
     verified: Mapping[str, bool | None] = {}  # What `verify` said, by the id of the earlier call.
+    trusts: frozenset[str] = frozenset()  # Calls elsewhere whose callers are taken to be waiting, as their records say.
 
 
 class Ruling(Struct, frozen=True):
@@ -70,16 +73,19 @@ def rule(repeat: Repeat, earlier: Sequence[Earlier]) -> Ruling:
 def _judge(repeat: Repeat, earlier: Earlier) -> Action:
     record = as_seen(earlier.record, repeat.now, earlier.alive)
     same_run = record.run_key == repeat.run_key
-    ours = same_run and earlier.same_objects
+    ours = same_run and earlier.same_objects is True
     verified = repeat.verified.get(record.id)
     waited_for = record.status is Status.RUNNING and (record.deadline is None or repeat.now < record.deadline)
 
     # Equal calls whose callers both wait are two calls. Not so if the first is itself a repeat: then this is one too.
     if waited_for and record.repeat_of is None:
-        return Action.RUN
+        in_doubt = earlier.elsewhere and record.id not in repeat.trusts and repeat.effect is Effect.WRITE
+        return Action.WAIT if in_doubt and not _has_same_key(record, repeat) else Action.RUN
     if not (waited_for or earlier.joinable or (same_run and record.named_run)) and _has_lapsed(record, repeat):
         return Action.RUN
-    if record.key_digest and (record.key_digest == repeat.key_digest or (repeat.takes_key and record.key)):
+    # Whoever has its key can fetch its result, so a key that we made stays with its own run.
+    inherits_key = repeat.takes_key and record.key is not None and same_run and earlier.same_objects is not False
+    if inherits_key or _has_same_key(record, repeat):
         return Action.RUN_WITH_KEY
     if repeat.effect is not Effect.WRITE:
         return Action.RUN
@@ -101,14 +107,19 @@ def _judge(repeat: Repeat, earlier: Earlier) -> Action:
     return Action.REFUSE_ONCE if record.blocks_once and same_run else Action.REFUSE
 
 
+def _has_same_key(record: Record, repeat: Repeat) -> bool:
+    return record.key_digest is not None and record.key_digest == repeat.key_digest
+
+
 def _has_lapsed(record: Record, repeat: Repeat) -> bool:
     since = record.ended if record.late else record.left
     return repeat.now >= (since or record.deadline or record.started) + repeat.hold
 
 
 def has_stopped(record: Record, now: float, alive: bool | None) -> bool:
-    """Whether "not done" can be believed: the tool has ended, its owner is dead, or its grace is over."""
-    return record.ended is not None or alive is False or (record.stops_by is not None and now >= record.stops_by)
+    """Whether "not done" can be believed: the tool has answered, its owner is dead, or its grace is over."""
+    has_answered = record.status in (Status.OK, Status.FAILED)
+    return has_answered or alive is False or (record.stops_by is not None and now >= record.stops_by)
 
 
 def as_seen(record: Record, now: float, alive: bool | None) -> Record:

@@ -214,7 +214,7 @@ class Guard:
         else:
             policy = self.engine.policies.resolve(name, keywords, declared=declaration.settings)
             work = declaration.work_for(policy, fn, args, kwargs)
-        if policy.key_arg or policy.identity:
+        if keywords and (policy.key_arg or policy.identity or policy.secret_args):
             check_names(name, keywords, work.parameters)
         return name, work, policy
 

@@ -13,7 +13,7 @@ from unhang.core.identity import captured, closures_differ, identify, identifyin
 from unhang.core.problems import JournalError
 from unhang.core.record import Record
 from unhang.core.redaction import describe_error, describe_value, printable
-from unhang.core.repeat import Action, Earlier, Repeat, Ruling, rule
+from unhang.core.repeat import Action, Earlier, Repeat, Ruling, as_seen, has_stopped, rule
 from unhang.core.status import Effect, Reason, Status
 from unhang.guard.verifying import ask_verify
 from unhang.journal import Store
@@ -26,9 +26,12 @@ if TYPE_CHECKING:
     from unhang.guard.flight import Flight
 
 SHORT_WAIT = 0.5  # For the journal, by a call that can run without it, or while it is known to be down.
+NEWS_TRAVELS_WITHIN = 1.0
+LONGEST_TURN = 3600.0
 _RUNS = (Action.RUN, Action.RUN_INSTEAD, Action.RUN_WITH_KEY)
 _SALT_WITHOUT_JOURNAL = os.urandom(16)
 _JOURNAL_IS_SLOW = Ending(Status.REFUSED, reason=Reason.JOURNAL_DOWN, detail="It did not answer within the budget")
+_OTHER_IS_SLOW = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="An equal call is still running elsewhere")
 _VERIFY_IS_SLOW = Ending(Status.REFUSED, reason=Reason.UNSAFE_REPEAT, detail="Its check gave no answer in time")
 
 log = logging.getLogger("unhang")
@@ -37,35 +40,42 @@ log = logging.getLogger("unhang")
 class Admission:
     """For one flight. If it does not admit it, the caller has been answered or has joined an earlier flight."""
 
+    hindrance: Ending | None = None  # Why it may not run, even if it repeats nothing.
     _journal_failed = False
 
     def __init__(self, flight: "Flight", call: "Call") -> None:
         self.flight, self.call, self.engine = flight, call, flight.engine
-        self.effect = _effect_of(call)
+        is_plain = call.policy.effect is flight.record.effect and not call.policy.safe_commands
+        self.effect = flight.record.effect if is_plain else _effect_of(call)
         key_arg, parameters = call.policy.key_arg, call.work.parameters
         self.key_arg = key_arg if parameters is None or key_arg in parameters else None
         self.blocks = self.effect is Effect.WRITE or self.key_arg is not None
-        self.needs_journal = self.blocks and self.effect is not Effect.READ and self.engine.refuses_when_down
-        self.hindrance: Ending | None = None
         if call.policy.breaker or self.engine.gates.abandoned:
             with self.engine.lock:
                 self.hindrance = self.engine.gates.refusal(flight.gate, call.policy)
 
+    @property
+    def needs_journal(self) -> bool:
+        return self.blocks and self.effect is not Effect.READ and self.engine.refuses_when_down
+
     def try_usual_way(self) -> bool:
         """One statement admits a call that repeats nothing. With an instant journal this never waits."""
         try:
-            record = self._prepare()
-            if self.hindrance or self.engine.recorder.down or self._journal_failed:
+            record, journal = self._prepare(), self.engine.journal
+            self.flight.hindrance = _JOURNAL_IS_SLOW
+            if self.hindrance or self._journal_failed or self.engine.recorder.may_lack(record.identity):
                 return False
-            return self.engine.journal.start(record, self._patience())
+            return journal.start(record, 0 if journal.instant else self._patience())
         except JournalError as error:
             self._do_without_journal(error)
             return False
 
     def go_the_long_way(self) -> bool:
-        verified: dict[str, bool | None] = {}
+        self._verified: dict[str, bool | None] = {}
+        self._trusted: set[str] = set()
+        self._waiting_since: float | None = None
         while self.flight.ending is None:
-            ruling = self._rule(verified)
+            ruling = self._rule()
             if ruling is None:
                 return False
             if ruling.action in _RUNS:
@@ -75,47 +85,60 @@ class Admission:
                 return self.hindrance is None
             assert ruling.earlier is not None
             if ruling.action is Action.VERIFY:
-                self._update(repeat_of=ruling.earlier.id)
-                self.flight.hindrance = _VERIFY_IS_SLOW
-                verified[ruling.earlier.id] = ask_verify(self.call, self.flight.gate)
+                self._verify(ruling.earlier)
+            elif ruling.action is Action.WAIT:
+                self._wait_for(ruling.earlier)
             elif ruling.action in (Action.JOIN, Action.HAND_OVER):
                 self._serve_from(ruling.earlier.id, ruling.action)  # If that flight has moved on, we rule again.
             else:
                 self._refuse(ruling.action, ruling.earlier)
         return False
 
+    def _verify(self, earlier: Record) -> None:
+        self._update(repeat_of=earlier.id)
+        self.flight.hindrance = _VERIFY_IS_SLOW
+        # Judged before asking: a call that stops while we ask may have acted just after the check said "no".
+        no_counts = has_stopped(earlier, self.engine.journal.now(), is_alive(earlier.owner))
+        answer = ask_verify(self.call, self.flight.gate)
+        self._verified[earlier.id] = answer if answer or no_counts else None
+
+    def _wait_for(self, other: Record) -> None:
+        """Takes turns with an equal write elsewhere. A live owner would soon have told us if its caller had left."""
+        now = time.monotonic()
+        since = self._waiting_since = self._waiting_since or now
+        waited, remaining = now - since, self.call.deadline() - now
+        self.flight.hindrance = _OTHER_IS_SLOW
+        if is_alive(other.owner) and waited >= min(NEWS_TRAVELS_WITHIN, remaining):
+            self._trusted.add(other.id)
+        elif waited >= min(3 * remaining, LONGEST_TURN):
+            self.flight.refuse(_OTHER_IS_SLOW)
+        else:
+            time.sleep(min(0.001 + waited / 4, 0.1))
+
     def _prepare(self) -> Record:
         flight, call = self.flight, self.call
-        identity, self.salt = "", b""
-        if self.blocks:
-            self.salt = self._salt()
-            arguments = identifying(call.work.arguments, call.policy.identity, self.key_arg, call.work.parameters)
-            identity, flight.opaque = identify(self.salt, (*flight.gate, *call.labels.scopes), arguments)
-            flight.opaque += call.work.bound_to
-            flight.closure = captured(call.work.function)
-        flight.hindrance = _JOURNAL_IS_SLOW
-        record = self._update(
-            effect=self.effect,
-            identity=identity,
-            opaque=bool(flight.opaque),
-            open=True,
-            deadline=flight.in_journal_time(call.deadline()),
-            stops_by=flight.in_journal_time(call.cap + flight.grace(self.effect)),
-        )
+        if self.effect is not flight.record.effect:
+            self._update(effect=self.effect, stops_by=flight.in_journal_time(call.cap + flight.grace(self.effect)))
+        if not self.blocks:
+            return flight.record
+        self.salt = self._salt()
+        arguments = call.work.arguments
+        if self.key_arg is not None or call.policy.identity is not None:
+            arguments = identifying(arguments, call.policy.identity, self.key_arg, call.work.parameters)
+        identity, opaque = identify(self.salt, flight.gate + call.labels.scopes, arguments)
+        flight.opaque, flight.closure = opaque + call.work.bound_to, captured(call.work.function)
+        record = self._update(identity=identity, opaque=bool(flight.opaque))
         return record if self.key_arg is None else self._choose_key()
 
     def _salt(self) -> bytes:
-        journal = self.engine.journal
-        if journal.instant:
-            return journal.salt()
-        self.flight.hindrance = _JOURNAL_IS_SLOW
-        try:
-            return journal.salt(self._patience())
-        except JournalError as error:
-            self._do_without_journal(error)
-            return _SALT_WITHOUT_JOURNAL
-        finally:
-            del self.flight.hindrance
+        if not self.engine.salt:
+            self.flight.hindrance = _JOURNAL_IS_SLOW
+            try:
+                self.engine.salt = self.engine.journal.salt(self._patience())
+            except JournalError as error:
+                self._do_without_journal(error)
+                return _SALT_WITHOUT_JOURNAL
+        return self.engine.salt
 
     def _choose_key(self, earlier_key: str | None = None) -> Record:
         """A key that was given is never replaced. Ours is stored, to be passed again; theirs only as a hash."""
@@ -153,7 +176,7 @@ class Admission:
         if self.needs_journal:
             self.flight.refuse(Ending(Status.REFUSED, reason=Reason.JOURNAL_DOWN, detail=str(error)))
 
-    def _rule(self, verified: dict[str, bool | None]) -> Ruling | None:
+    def _rule(self) -> Ruling | None:
         """The check and the start record are one transaction. None if the call was refused for want of a journal."""
         if self.blocks and not self._journal_failed:
             unsaved, journal = self._unsaved(), self.engine.journal
@@ -161,17 +184,15 @@ class Admission:
             in_order = self.engine.lock if journal.instant else nullcontext()
             try:
                 with in_order, journal.transaction(self.flight.record.identity, self._patience()) as store:
-                    return self._rule_in(store, unsaved, verified)
+                    return self._rule_in(store, unsaved)
             except JournalError as error:
                 self._do_without_journal(error)
-        return None if self.flight.ending is not None else self._rule_in(None, self._unsaved(), verified)
+        return None if self.flight.ending is not None else self._rule_in(None, self._unsaved())
 
     def _unsaved(self) -> tuple[list[Record], set[str]]:
         return self.engine.recorder.unsaved(self.flight.record.identity) if self.blocks else ([], set())
 
-    def _rule_in(
-        self, store: Store | None, unsaved: tuple[list[Record], set[str]], verified: dict[str, bool | None]
-    ) -> Ruling:
+    def _rule_in(self, store: Store | None, unsaved: tuple[list[Record], set[str]]) -> Ruling:
         record, policy = self.flight.record, self.call.policy
         has_key = self.key_arg is not None and self._given_key() is not None
         repeat = Repeat(
@@ -182,10 +203,11 @@ class Admission:
             key_digest=record.key_digest if has_key else None,
             takes_key=self.key_arg is not None and not has_key,
             can_verify=policy.verify is not None,
-            verified=verified,
+            verified=self._verified,
+            trusts=frozenset(self._trusted),
         )
         is_checked = self.blocks and not self.call.work.continues
-        ruling = rule(repeat, self._earlier(store, unsaved, verified) if is_checked else ())
+        ruling = rule(repeat, self._earlier(store, unsaved) if is_checked else ())
         if ruling.action not in _RUNS or self.hindrance or self.flight.ending is not None:
             return ruling
         if ruling.earlier is not None:
@@ -201,16 +223,14 @@ class Admission:
                 store.lift(call_id)
         return ruling
 
-    def _earlier(
-        self, store: Store | None, unsaved: tuple[list[Record], set[str]], verified: dict[str, bool | None]
-    ) -> list[Earlier]:
+    def _earlier(self, store: Store | None, unsaved: tuple[list[Record], set[str]]) -> list[Earlier]:
         """The journal's open calls, brought up to date with what only this process knows so far."""
         identity = self.flight.record.identity
         flights = {f.id: f for f in self.engine.flights_at_hand() if f.record.identity == identity}
         ours = [*unsaved[0], *(flight.record for flight in flights.values())]
         records = {record.id: record for record in (store.open_calls(identity) if store else ())}
         if store is not None:
-            missing = {*verified, *(record.id for record in ours)} - records.keys()
+            missing = {*self._verified, *(record.id for record in ours)} - records.keys()
             records |= {record.id: record for record in filter(None, map(store.call, missing))}
         for record in ours:
             stored = records.get(record.id, record)
@@ -221,18 +241,22 @@ class Admission:
                 )
         records.pop(self.flight.id, None)
         return [
-            self._describe(record, flights.get(record.id))
+            self._describe(record, flights.get(record.id), store)
             for record in records.values()
-            if (record.open and record.id not in unsaved[1]) or record.id in verified
+            if (record.open and record.id not in unsaved[1]) or record.id in self._verified
         ]
 
-    def _describe(self, record: Record, flight: "Flight | None") -> Earlier:
-        if flight is None:
-            return Earlier(record, is_alive(record.owner), same_objects=not record.opaque)
+    def _describe(self, record: Record, flight: "Flight | None", store: Store | None) -> Earlier:
         ours = self.flight
-        same = same_objects(ours.opaque, flight.opaque) and not closures_differ(ours.closure, flight.closure)
-        joinable = flight.running and not flight.stopped
-        return Earlier(record, True, joinable, flight.id in self.engine.unclaimed, same)
+        if flight is not None:
+            same = same_objects(ours.opaque, flight.opaque) and not closures_differ(ours.closure, flight.closure)
+            return Earlier(record, True, flight.running and not flight.stopped, not flight.running, same)
+        alive = is_alive(record.owner)
+        seen = as_seen(record, self.engine.journal.now(), alive)
+        if store is not None and seen is not record:
+            store.save(seen)  # With no deadline to go by, its hold runs from when the crash was first noticed.
+        elsewhere = record.owner != ours.record.owner
+        return Earlier(seen, alive, same_objects=None if record.opaque else True, elsewhere=elsewhere)
 
     def _serve_from(self, call_id: str, action: Action) -> None:
         engine = self.engine

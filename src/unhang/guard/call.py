@@ -18,7 +18,7 @@ from unhang.core.targets import Target
 from unhang.guard import launch
 from unhang.guard.context import FlightContext
 from unhang.guard.flight import Flight
-from unhang.guard.sampling import Sampler
+from unhang.guard.sampling import FIRST_STEP, Sampler
 from unhang.runners.context import CallContext, current_context
 from unhang.runners.watchdog import watchdog
 from unhang.runners.work import Ending, Work
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 5.0
 SHORTEST_RETRY = 0.05  # With less time than this, a retry would only replace a true error with a timeout.
 _NO_RUN = Labels()
+_ABOUT_EARLIER = (Reason.ALREADY_DONE, Reason.UNSAFE_REPEAT)
 _PASSING = (Reason.OVERLOADED, Reason.JOURNAL_DOWN, Reason.SERVER_DOWN)
 
 
@@ -94,7 +95,8 @@ class Call:
     @property
     def target(self) -> Target | None:
         """Where its work runs, for a diagnosis."""
-        return self.flight.work.target() or self.flight.target
+        work = self.flight.work
+        return (work.target() or self.flight.target) if work.is_sampled else None
 
     def deadline(self) -> float:
         return self._deadline if self.parent is None else min(self._deadline, self.parent.deadline())
@@ -108,7 +110,8 @@ class Call:
             self.parent.adopt(self)
         refusal = self.run.before_call(self) if self.run else None
         if refusal is None:
-            self.plan()
+            self.due = self.started + (self.deadline() - self.started) * FIRST_STEP
+            watchdog.watch(self)
             launch.start(self.flight)
         else:
             self.flight.refuse(refusal)
@@ -121,11 +124,16 @@ class Call:
         """The caller is being told, now. Only from here on may a block be lifted."""
         assert self.outcome is not None
         flight = self.flight
-        if self.loop and self.outcome.reason is Reason.DEADLINE and (result := flight.late_outcome(self)):
+        if (
+            flight.overdue
+            and self.loop
+            and self.outcome.reason is Reason.DEADLINE
+            and (result := flight.late_outcome(self))
+        ):
             # A tool that blocked its caller's event loop has its result before the caller can hear of the deadline.
             self.outcome, self.ending = replace(result, diagnosis=self.outcome.diagnosis), flight.ending
             self.lifts += (flight.id,)
-        if self.lifts and self.outcome.status in (Status.OK, Status.REFUSED):
+        if self.lifts and (self.outcome.status is Status.OK or self.outcome.reason in _ABOUT_EARLIER):
             self.engine.lift(self.lifts)
         return self._close(self.outcome)
 

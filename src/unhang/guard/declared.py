@@ -76,9 +76,11 @@ def decorate(guard: "Guard", fn: Any, name: str | None, settings: Mapping[str, A
     signature = take_apart(fn).signature
     name = name or _name_of(fn)
     check_names(name, checked(name, settings), signature.names)
-    declaration = Declaration(guard, name, settings, fn)
+    declaration, may_be_awaited = Declaration(guard, name, settings, fn), signature.wraps_async
 
     def guarded(*args: Any, **kwargs: Any) -> Any:
+        if may_be_awaited and _is_on_event_loop():
+            return declaration.acall(args, kwargs)
         return declaration.call(args, kwargs)
 
     async def aguarded(*args: Any, **kwargs: Any) -> Any:
@@ -99,6 +101,15 @@ def function_work(
     from unhang.runners.process import ProcessWork
 
     return ProcessWork(fn, args, kwargs)
+
+
+def _is_on_event_loop() -> bool:
+    import asyncio
+
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
 
 
 def _name_of(fn: object) -> str:

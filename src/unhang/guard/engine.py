@@ -9,8 +9,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from unhang.agents.run import AgentRun, current_run
@@ -21,7 +20,7 @@ from unhang.core.outcome import CallRefused, Outcome, OutcomeUnknown
 from unhang.core.policy import Policy
 from unhang.core.problems import JournalError
 from unhang.core.record import Record
-from unhang.core.redaction import describe_error, printable, redact_text
+from unhang.core.redaction import describe_error, printable
 from unhang.core.status import Reason, Status
 from unhang.guard import shutdown
 from unhang.guard.bus import Bus
@@ -36,6 +35,7 @@ from unhang.runners.work import Ending, Work
 from unhang.system.clock import Clock
 from unhang.system.courier import Courier
 from unhang.system.forks import reset_after_fork
+from unhang.system.loops import call_on_loop
 from unhang.system.workers import workers
 
 if TYPE_CHECKING:
@@ -45,8 +45,8 @@ if TYPE_CHECKING:
 
 MOST_UNCLAIMED = 1000
 MOST_TIMEOUTS_WAITING = 10_000
-LONGEST_NAME = 200
 LONGEST_WAIT = 3600.0
+SIGNAL_CHECK = 0.1  # Ctrl-C wakes no waiting thread if it comes just before the wait, or goes to another thread.
 WATCHDOG_FIRST = 0.02  # A waiting thread keeps its own deadline this much later, should the watchdog not.
 
 # Told of each call on its caller's thread, before it starts. What it returns is given the outcome.
@@ -61,6 +61,7 @@ class Engine:
     def __init__(self, config: Config, journal: Journal, clock: Clock) -> None:
         self.config, self.journal, self.clock = config, journal, clock
         self.refuses_when_down = config.journal.when_down == "refuse"
+        self.salt = b""  # The journal's, once a call has needed it.
         self.policies = Policies(config)
         self.recorder = Recorder(journal, config.journal.keep)
         self.bus = Bus()
@@ -76,7 +77,7 @@ class Engine:
         self.lock = threading.RLock()
         self.gates = Gates(self.clock)
         self.flying: dict[str, Flight] = {}
-        self.unclaimed: dict[str, Flight] = {}  # Ended late, with a result that no caller has had.
+        self.unclaimed: dict[str, Flight] = {}  # Ended, and holding what a repeat will need, such as a late result.
         self.errands: set[object] = set()
         self.exit_is_arranged = False
 
@@ -87,12 +88,14 @@ class Engine:
         call = self._new_call(tool, work, policy, run)
         answered = threading.Lock()
         answered.acquire()
+        wait = SIGNAL_CHECK
         try:
             call.begin(answered.release)
-            wait = policy.budget
-            while not answered.acquire(timeout=min(wait, LONGEST_WAIT) + WATCHDOG_FIRST):
-                call.on_due()
-                wait = max(call.deadline() - time.monotonic(), 0.0)
+            while not answered.acquire(timeout=wait):
+                if (left := call.deadline() + WATCHDOG_FIRST - time.monotonic()) <= 0:
+                    call.on_due()
+                longest = SIGNAL_CHECK if threading.current_thread() is threading.main_thread() else LONGEST_WAIT
+                wait = min(max(left, WATCHDOG_FIRST), longest)
         except BaseException:
             call.walk_away()
             raise
@@ -171,12 +174,12 @@ class Engine:
         finishers = (_logging_faults(observer, call) for observer in self.observers)
         return tuple(partial(_logging_faults, finish) for finish in finishers if finish)
 
-    def in_background(self, errand: Callable[[], object]) -> None:
+    def in_background(self, errand: Callable[[], object], secrets: tuple[str, ...] = ()) -> None:
         """Runs it on a thread of its own. `close` and the exit wait a moment for it."""
         token = object()
 
         def run() -> None:
-            _logging_faults(errand)
+            _logging_faults(errand, secrets=secrets)
             self.errands.discard(token)
 
         self.errands.add(token)
@@ -200,18 +203,6 @@ class Engine:
             self.recorder.lift_later(call_id)
             if (flight := self.unclaimed.pop(call_id, None)) is not None:
                 watchdog.forget(flight)
-
-    @staticmethod
-    @lru_cache(maxsize=1024)
-    def shown(name: str) -> str:
-        return redact_text(name, LONGEST_NAME)
-
-    def shown_scope(self, policy_scope: str, work_scope: str, run_scopes: tuple[str, ...]) -> str:
-        if not work_scope and not run_scopes:
-            return self.shown(policy_scope)
-        return self.shown(
-            "/".join(scope for scope in (policy_scope, work_scope, *run_scopes) if scope != "default" and scope)
-        )
 
     # Alerts
 
@@ -259,8 +250,7 @@ def _wake_task(answered: "asyncio.Future[None]", loop_thread: int) -> None:
     if threading.get_ident() == loop_thread:
         _set_done(answered)
     else:
-        with suppress(RuntimeError):  # The loop is closed.
-            answered.get_loop().call_soon_threadsafe(_set_done, answered)
+        call_on_loop(answered.get_loop(), partial(_set_done, answered))
 
 
 def _set_done(answered: "asyncio.Future[None]") -> None:
@@ -268,10 +258,10 @@ def _set_done(answered: "asyncio.Future[None]") -> None:
         answered.set_result(None)
 
 
-def _logging_faults(fn: Callable[..., Any], *args: object) -> Any:
+def _logging_faults(fn: Callable[..., Any], *args: object, secrets: tuple[str, ...] = ()) -> Any:
     """Runs a hook, whose fault is no reason for a call to fail."""
     try:
         return fn(*args)
     except BaseException as error:
-        log.error("A callback raised %s", printable(describe_error(error)))
+        log.error("A callback raised %s", printable(describe_error(error, secrets)))
         return None

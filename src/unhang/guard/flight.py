@@ -7,11 +7,10 @@ admitting ──take_off──▶ running ──settle──▶ ended
   ended                  overdue ──settle──▶ ended
 """
 
-import math
-import os
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -24,14 +23,19 @@ from unhang.core.redaction import describe_error, describe_value, redact_text
 from unhang.core.status import TIMEOUTS, Effect, Reason, Status, is_safe_to_retry
 from unhang.core.targets import Target
 from unhang.runners.watchdog import watchdog
-from unhang.runners.work import Ending
+from unhang.runners.work import Ending, Work
+from unhang.system.ids import new_id
 from unhang.system.owner import this_process
 from unhang.system.workers import run_safely
 
 if TYPE_CHECKING:
     from unhang.guard.call import Call
+    from unhang.guard.engine import Engine
 
+LONGEST_NAME = 200
 MOST_CANCEL_CALLBACKS = 1000
+# Reaching a member through its enum costs as much as a function call, and every call comes this way.
+_RUNNING, _OK, _UNKNOWN = Status.RUNNING, Status.OK, Status.UNKNOWN
 _EVENTS: dict[Status, EventKind] = {
     Status.OK: "ok",
     Status.FAILED: "failed",
@@ -59,32 +63,41 @@ class Flight:
     partial: Any = None
     last_note: str | None = None
     pauses = 0
-    due = math.inf
+    due = inf
     _last_deadline = 0.0
     _on_cancel: tuple[Callable[[], object], ...] = ()
 
     def __init__(self, call: "Call") -> None:
-        self.engine, self.work, self.policy, self.parent = call.engine, call.work, call.policy, call.parent
-        self.tool, self.run, self.labels, self.secrets = call.tool, call.run, call.labels, call.secrets
-        self.id = os.urandom(8).hex()
-        self.started = time.monotonic()
+        engine, work, policy = call.engine, call.work, call.policy
+        self.engine: Engine = engine
+        self.work: Work = work
+        self.policy = policy
+        self.tool, self.parent, self.run, self.secrets = call.tool, call.parent, call.run, call.secrets
+        self.labels = labels = call.labels
+        self.id = new_id()
+        self.started, started = time.monotonic(), engine.journal.now()
         self.callers = [call]
         self.children: dict[Call, None] = {}
-        self.gate = call.tool, call.policy.scope, call.work.scope
-        labels, effect = call.labels, call.policy.effect
+        self.gate = call.tool, policy.scope, work.scope
+        tool, scope = _shown(self.gate, labels.scopes)
+        effect = policy.effect if type(policy.effect) is Effect else Effect.WRITE  # Admission may know better.
+        deadline, stops_by = call.deadline() - self.started, call.cap + self.grace(effect) - self.started
         self.record = Record(
-            id=self.id,
-            tool=self.engine.shown(call.tool),
-            status=Status.RUNNING,
-            started=self.engine.journal.now(),
-            owner=this_process(),
-            effect=effect if type(effect) is Effect else Effect.WRITE,
-            scope=self.engine.shown_scope(call.policy.scope, call.work.scope, labels.scopes),
+            self.id,
+            tool,
+            _RUNNING,
+            started,
+            this_process(),
+            effect=effect,
+            scope=scope,
             args=call.shown_args,
             agent=labels.agent,
             run=labels.run,
             step=call.step,
-            budget=_finite(call.policy.budget),
+            budget=None if policy.budget == inf else policy.budget,
+            deadline=None if deadline == inf else started + deadline,
+            stops_by=None if stops_by == inf else started + stops_by,
+            open=True,
             run_key=labels.key,
             named_run=labels.named,
         )
@@ -105,7 +118,7 @@ class Flight:
         return _finite(self.record.started + moment - self.started)
 
     def revise(self, **changes: Any) -> Record:
-        self.record = replace(self.record, revision=self.record.revision + 1, **changes)
+        self.record = replace(self.engine.journal.corrected(self.record), revision=self.record.revision + 1, **changes)
         return self.record
 
     # Starting
@@ -117,6 +130,7 @@ class Flight:
                 return False
             if time.monotonic() < self.callers[0].deadline():
                 self.running, self.target = True, target
+                self.record = self.engine.journal.corrected(self.record)
                 self.engine.flying[self.id] = self
                 self.engine.bus.publish("started", self.record)
                 return True
@@ -129,7 +143,9 @@ class Flight:
                 return
             [call] = self.callers
             call.lifts = lifts
-            self._end(ending, repeat_of=repeat_of or self.record.repeat_of)
+            if repeat_of:
+                self.revise(repeat_of=repeat_of)
+            self._end(ending, *self._describe(ending))
             self.engine.recorder.save_later(self.record)
         call.wake()
 
@@ -157,7 +173,8 @@ class Flight:
         if never_began or not self.running:
             cancelled = replace(_OUT_OF_TIME, detail="It was cancelled") if reason is Reason.CANCELLED else None
             call.lifts = ()
-            self._end(never_began or cancelled or self.hindrance)
+            ending = never_began or cancelled or self.hindrance
+            self._end(ending, *self._describe(ending))
             self.engine.recorder.save_later(self.record)
             return
         now = time.monotonic()
@@ -182,7 +199,7 @@ class Flight:
             status=Status.UNKNOWN,
             reason=reason,
             error=redact_text(" ".join(filter(None, details)), secrets=self.secrets) or None,
-            diagnosis=(call.sampler and call.sampler.diagnosis()) or self.record.diagnosis,
+            diagnosis=(call.sampler and call.sampler.diagnosis(self.secrets)) or self.record.diagnosis,
             elapsed=now - self.started,
             left=self.engine.journal.now(),
             stops_by=_finite(self.engine.journal.now() + latest - now + self.grace(self.record.effect)),
@@ -230,16 +247,16 @@ class Flight:
             return
         self.stopped = True
         callbacks, self._on_cancel = self._on_cancel, ()
-        self.heard_stop = bool(callbacks)
+        self.heard_stop = bool(callbacks or self.children)
         for callback in callbacks:
-            self.engine.in_background(callback)
+            self.engine.in_background(callback, self.secrets)
         run_safely(self.interrupt)
 
     def on_cancel(self, callback: Callable[[], object]) -> None:
         with self.engine.lock:
             if self.stopped:
                 self.heard_stop = True
-                self.engine.in_background(callback)
+                self.engine.in_background(callback, self.secrets)
             elif self.ending is None:
                 self._on_cancel = (*self._on_cancel[1 - MOST_CANCEL_CALLBACKS :], callback)
 
@@ -256,7 +273,7 @@ class Flight:
                 return None
             callers = self.callers
             if callers:
-                self._end(ending, result=result, error=error)
+                self._end(ending, result, error)
             else:
                 self._end_late(ending, result, error)
         return callers
@@ -282,28 +299,31 @@ class Flight:
             self.engine.gates.release(self.gate)
             watchdog.forget(self)
 
-    def _end(self, ending: Ending, **changes: Any) -> None:
+    def _end(self, ending: Ending, result: str | None, error: str | None) -> None:
         """Under the lock, with callers to tell."""
-        callers = self.callers
+        callers, record, now = self.callers, self.engine.journal.corrected(self.record), self.engine.journal.now()
         if self.children:
             self._last_deadline = self.deadline()
         self._land(ending)
-        unknown = ending.status is Status.UNKNOWN
-        now = self.engine.journal.now()
-        if not changes.get("error"):
-            changes["error"] = ending.detail and redact_text(ending.detail, secrets=self.secrets)
-        record = self.revise(
+        self.record = replace(
+            record,
             status=ending.status,
             reason=ending.reason,
-            late=self.overdue and not unknown,
+            result=result,
+            error=error,
             elapsed=time.monotonic() - self.started,
             ended=now,
-            left=now if unknown else self.record.left,
-            open=unknown and bool(self.record.identity),
-            blocks_once=ending.blocks_once,
-            **changes,
+            revision=record.revision + 1,
+            open=False,
         )
-        self._announce(record)
+        if ending.status is _UNKNOWN:
+            # The tool has ended, so "not done" is believed at once, unless its policy asks for a grace.
+            stops_by = now + (self.policy.grace or 0.0)
+            self.revise(left=now, stops_by=stops_by, open=bool(record.identity), blocks_once=ending.blocks_once)
+            self._stay_open()
+        elif self.overdue:
+            self.revise(late=True)
+        self._announce(self.record)
         for call in callers:
             call.conclude(self.outcome_for(call, ending), ending)
 
@@ -313,27 +333,35 @@ class Flight:
         if succeeded:
             believed = ending.value is not None or not self.heard_stop
         else:
-            believed = ending.status is not Status.UNKNOWN and not self.stopped
+            # A caller who cancels also tends to close what the tool was using.
+            provoked = self.heard_stop or (self.stopped and self.record.reason is Reason.CANCELLED)
+            believed = ending.status is not Status.UNKNOWN and not provoked
         self._land(ending)
         now = self.engine.journal.now()
         if not believed:
-            self.revise(ended=now, blocks_once=ending.blocks_once and not self.stopped)
+            stops_by = now if self.work.killable and self.stopped else self.record.stops_by
+            self.revise(ended=now, stops_by=stops_by, blocks_once=ending.blocks_once and not self.stopped)
+            self._stay_open()
             return
         status, elapsed = Status.OK if succeeded else Status.FAILED, time.monotonic() - self.started
         self.revise(status=status, reason=None, late=True, result=result, error=error, elapsed=elapsed, ended=now)
         self.engine.bus.publish("late", self.record)
-        if succeeded:
-            self._keep_for_repeat()
+        self._stay_open()
 
     def untell(self, outcome: Outcome) -> None:
         """Its caller was interrupted just as the result came, so the result is late after all."""
         with self.engine.lock:
             if outcome.status is Status.OK and outcome.id == self.id and self.record.identity and not self.record.open:
-                self.engine.recorder.save_later(self.revise(open=True, late=True, left=self.engine.journal.now()))
-                self._keep_for_repeat()
+                self.revise(open=True, late=True, left=self.engine.journal.now())
+                self._stay_open()
 
-    def _keep_for_repeat(self) -> None:
-        if self.record.identity:
+    def _stay_open(self) -> None:
+        """It has ended and still blocks its repeat, which may come before the journal has heard so."""
+        if not self.record.identity:
+            return
+        self.engine.recorder.save_later(self.record)
+        # No journal can hold a late value, nor the objects that say whether a repeat may have our key.
+        if self.record.status is _OK or self.record.key:
             self.due = time.monotonic() + self.policy.hold
             self.engine.keep_unclaimed(self)
 
@@ -355,24 +383,35 @@ class Flight:
             return self.outcome_for(call, self.ending) if undisturbed else None
 
     def outcome_for(self, call: "Call", ending: Ending | None) -> Outcome:
-        record = self.record
+        record, elapsed = self.record, time.monotonic() - call.started
         status, reason = record.status, record.reason
+        value, error = (ending.value, ending.error) if ending else (None, None)
+        if status is _OK and not record.late:
+            return Outcome(self.id, call.tool, status, None, value, error, None, elapsed, repeat_of=record.repeat_of)
         return Outcome(
             self.id,
             call.tool,
             status,
             reason,
-            ending.value if ending else None,
-            ending.error if ending else None,
-            self._so_far() if status is Status.UNKNOWN else None,
-            time.monotonic() - call.started,
-            status is not Status.OK and is_safe_to_retry(status, reason, repeatable=self.repeatable),
-            record.diagnosis if status is Status.UNKNOWN else None,
-            record.late,
-            max(self.engine.journal.now() - (record.ended or 0), 0.0) if record.late else None,
-            record.repeat_of,
-            record.error,
+            value,
+            error,
+            partial=self._so_far() if status is _UNKNOWN else None,
+            elapsed=elapsed,
+            safe_to_retry=is_safe_to_retry(status, reason, repeatable=self.repeatable),
+            diagnosis=record.diagnosis if status is _UNKNOWN else None,
+            late=record.late,
+            age=max(self.engine.journal.now() - (record.ended or 0), 0.0) if record.late else None,
+            repeat_of=record.repeat_of,
+            detail=record.error,
         )
+
+
+@lru_cache(maxsize=1024)
+def _shown(gate: tuple[str, str, str], run_scopes: tuple[str, ...]) -> tuple[str, str]:
+    """The tool and its scope, as the journal has them."""
+    tool, *scopes = gate
+    scope = "/".join(part for part in (*scopes, *run_scopes) if part not in ("", "default")) or "default"
+    return redact_text(tool, LONGEST_NAME), redact_text(scope, LONGEST_NAME)
 
 
 def _wake(callers: "Sequence[Call]") -> None:
@@ -381,4 +420,4 @@ def _wake(callers: "Sequence[Call]") -> None:
 
 
 def _finite(seconds: float) -> float | None:
-    return None if seconds == math.inf else seconds
+    return None if seconds == inf else seconds

@@ -1,7 +1,7 @@
 """Takes a flight through admission, and starts its work where its style and isolation say."""
 
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from unhang.runners.context import CallContext, current_context
 from unhang.runners.function import StillToAwait
 from unhang.runners.pinned import PinnedThread, pinned_threads
 from unhang.runners.work import Ending
+from unhang.system.loops import call_on_loop
 from unhang.system.workers import Job, run_safely, workers
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
     from unhang.guard.call import Call
     from unhang.guard.flight import Flight
+
+FEW, SMALL = 100, 100_000
 
 AsyncRun = Callable[[CallContext], Awaitable[Ending]]
 LastStep = Callable[[], object] | None
@@ -38,12 +41,20 @@ _here = _ThisThread()
 def start(flight: "Flight") -> None:
     """On the caller's thread, so nothing here may wait."""
     launch = Launch(flight)
-    if launch.on_callers_loop and flight.engine.journal.instant:
+    if launch.on_callers_loop and flight.engine.journal.instant and _are_few_and_small(flight.work.arguments):
         launch.begin_on_loop()
     elif flight.policy.isolation == "pinned" and launch.is_nested_in_its_pinned_thread():
         run_safely(launch.admit_and_run())  # It would wait for ever for the thread that is waiting for it.
     else:
         launch.submit(launch.admit_and_run)
+
+
+def _are_few_and_small(arguments: Mapping[str, object]) -> bool:
+    """So that working out the identity of the call cannot hold up an event loop."""
+    for value in arguments.values():
+        if not (len(value) <= SMALL if type(value) is str else value is None or type(value) in (int, float, bool)):
+            return False
+    return len(arguments) <= FEW
 
 
 def start_on_worker(flight: "Flight") -> None:
@@ -157,9 +168,7 @@ class Launch:
         assert self.call.loop is not None
         if not self.flight.running:
             self.flight.hindrance = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its event loop was busy")
-        try:
-            self.call.loop.call_soon_threadsafe(self._create_task, arun)
-        except RuntimeError:
+        if not call_on_loop(self.call.loop, partial(self._create_task, arun)):
             self._lose_loop()
 
     def _create_task(self, arun: AsyncRun) -> None:
@@ -180,32 +189,28 @@ class Launch:
 
         flight, task = self.flight, asyncio.current_task()
         assert task is not None
-        target = TaskTarget(task, _here.target)
-        with flight.engine.lock:
-            flight.interrupt = partial(self._cancel_task, task)
-            if flight.running:
-                flight.target = target
-                if flight.stopped:
-                    task.cancel()
-        if not flight.running and not flight.take_off(target):
+        target, flight.interrupt = TaskTarget(task, _here.target), partial(self._cancel_task, task)
+        if flight.running:  # It began as a plain function.
+            flight.target = target
+            if flight.stopped:
+                self._cancel_task(task)
+        elif not flight.take_off(target):
             return
         try:
             ending = await arun(context)
         except BaseException as error:
             ending = flight.engine.ending_for(error)
-        answer = partial(flight.save_and_answer, flight.settle(ending))
+        callers = flight.settle(ending)
         if flight.engine.journal.instant:
-            answer()()
+            flight.save_and_answer(callers)()
         else:
-            flight.engine.in_background(lambda: answer()())
+            flight.engine.in_background(lambda: flight.save_and_answer(callers)())
 
     def _cancel_task(self, task: "asyncio.Task[object]") -> None:
         def cancel() -> None:
             self.flight.heard_stop |= task.cancel()
 
-        try:
-            task.get_loop().call_soon_threadsafe(cancel)
-        except RuntimeError:
+        if not call_on_loop(task.get_loop(), cancel):
             self.flight.engine.in_background(self._lose_loop)
 
     def _lose_loop(self) -> None:

@@ -1,5 +1,6 @@
 """Works out the policy of a call from its layers, once for each combination."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,7 +27,8 @@ class Policies:
         hints: Mapping[str, Any] = NOTHING,
     ) -> Policy:
         """Strongest first: keywords at the call, the config's entries, the decorator, annotations, `[defaults]`."""
-        key = (tool, *keywords.items(), None, *declared.items(), None, *hints.items())
+        is_bare = not (keywords or declared or hints)
+        key = tool if is_bare else (tool, *keywords.items(), None, *declared.items(), None, *hints.items())
         try:
             return self._cache[key]
         except KeyError:
@@ -54,9 +56,12 @@ def check_names(tool: str, layer: Mapping[str, Any], parameters: frozenset[str] 
     """A misspelt argument would quietly switch a protection off."""
     if parameters is None:
         return
-    for key in ("key_arg", "identity"):
+    for key in ("key_arg", "identity", "secret_args"):
         names = layer.get(key) or ()
-        for name in [names] if isinstance(names, str) else names:
-            if name not in parameters:
-                remedy = did_you_mean(name, sorted(parameters)) if parameters else "It takes none."
-                raise ConfigError(f'{tool}: {key} names "{name}", which is not one of its arguments. {remedy}')
+        for name in {names} - parameters if isinstance(names, str) else set(names) - parameters:
+            remedy = did_you_mean(name, sorted(parameters)) if parameters else "It takes none."
+            problem = f'{tool}: {key} names "{name}", which is not one of its arguments. {remedy}'
+            if key != "secret_args":
+                raise ConfigError(problem)
+            if remedy.startswith("Did you mean"):  # Otherwise it names a key inside an argument, as it may.
+                warnings.warn(problem, stacklevel=4)

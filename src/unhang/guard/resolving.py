@@ -10,6 +10,8 @@ from unhang.journal.base import TIMEOUT
 if TYPE_CHECKING:
     from unhang.guard.engine import Engine
 
+SHORTEST_ID = 8
+
 
 def resolve(engine: "Engine", call_id: str, *, done: bool, force: bool = False) -> None:
     if not isinstance(done, bool):
@@ -30,7 +32,7 @@ def resolve_for_model(engine: "Engine", run: AgentRun | None, call_id: object, d
         record = None
     except JournalError:
         return "Nothing was changed: the journal is down. Try again later."
-    if record is None or record.run_key != labels.key:
+    if record is None or len(str(call_id)) < SHORTEST_ID or record.run_key != labels.key:
         return "Nothing was changed: this run made no call with that id. Give the whole id, as you were told it."
     try:
         resolve(engine, record.id, done=done)

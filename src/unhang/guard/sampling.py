@@ -3,9 +3,13 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from unhang.core.diagnosis import Diagnosis
+from unhang.core.redaction import redact_text
 from unhang.core.targets import Target
 from unhang.system.workers import run_safely, workers
 
@@ -15,6 +19,7 @@ if TYPE_CHECKING:
 
 # The share of the budget that is left at each step: loading the code that samples, three samples, the deadline.
 STEPS = (0.9, 0.4, 0.25, 0.1, 0.0)
+FIRST_STEP = 1 - STEPS[0]
 
 
 class Sampler:
@@ -47,12 +52,24 @@ class Sampler:
             self._probe, self._target = Probe(target), target
         self._probe.sample()
 
-    def diagnosis(self) -> Diagnosis | None:
-        return self._probe.diagnosis() if self._probe else None
+    def diagnosis(self, secrets: tuple[str, ...]) -> Diagnosis | None:
+        """It quotes command lines, into which a tool may have put a secret argument."""
+        if self._probe is None:
+            return None
+        diagnosis = self._probe.diagnosis()
+        return _without(secrets, diagnosis) if secrets else diagnosis
 
     def drop(self) -> None:
         if self._probe:
             self._probe.drop()
+
+
+def _without(secrets: tuple[str, ...], value: Any) -> Any:
+    if isinstance(value, Struct):
+        return type(value)(*(_without(secrets, field) for field in astuple(value)))
+    if isinstance(value, tuple):
+        return tuple(_without(secrets, item) for item in value)
+    return redact_text(value, secrets=secrets) if type(value) is str else value
 
 
 def _is_loaded() -> bool:

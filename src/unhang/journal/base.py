@@ -57,6 +57,10 @@ class Store(ABC):
     def calls(self, query: Query) -> list[Record]: ...
 
     @abstractmethod
+    def tools(self, limit: int) -> list[str]:
+        """The first `limit` names, in order, of all tools that have calls."""
+
+    @abstractmethod
     def open_calls(self, identity: str) -> list[Record]:
         """The newest `MOST_OPEN` open calls with this identity."""
 
@@ -106,6 +110,10 @@ class Journal(ABC):
     @abstractmethod
     def now(self) -> float:
         """The time that all users of this journal agree on. Never waits."""
+
+    def corrected(self, record: Record) -> Record:
+        """The record with true moments, if it began before first contact, when `now` could only guess. Never waits."""
+        return record
 
     @abstractmethod
     def start(self, record: Record, timeout: float = TIMEOUT) -> bool:

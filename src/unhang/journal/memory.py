@@ -33,6 +33,9 @@ class MemoryStore(Store):
     def calls(self, query: Query) -> list[Record]:
         return list(islice(filter(query.matches, reversed(self._calls.values())), query.limit))
 
+    def tools(self, limit: int) -> list[str]:
+        return sorted({record.tool for record in self._calls.values()})[:limit]
+
     def open_calls(self, identity: str) -> list[Record]:
         newest_first = reversed(self.open_by_identity.get(identity, {}))
         return [self._calls[call_id] for call_id in islice(newest_first, MOST_OPEN)]

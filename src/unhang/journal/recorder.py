@@ -10,6 +10,7 @@ from unhang.core.problems import JournalError
 from unhang.core.record import Record
 from unhang.core.redaction import printable
 from unhang.journal.base import Journal
+from unhang.system.courier import let_burst_pass
 from unhang.system.forks import reset_after_fork
 from unhang.system.workers import workers
 
@@ -18,7 +19,7 @@ BRIEFLY = 0.25
 BATCH = 200
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
 WARN_EVERY = 60.0
-PRUNE_EVERY = 3600.0
+PRUNE_EVERY, PRUNE_PATIENCE = 3600.0, 1.0
 
 log = logging.getLogger("unhang")
 
@@ -74,6 +75,12 @@ class Recorder:
                 self._lifts[call_id] = None
         self._write_soon()
 
+    def may_lack(self, identity: str) -> bool:
+        """Whether the journal alone cannot say if a call with this identity is a repeat."""
+        if not self._records:
+            return self.down
+        return self.down or (identity != "" and any(record.open for record in self.unsaved(identity)[0]))
+
     def unsaved(self, identity: str) -> tuple[list[Record], set[str]]:
         """Records and lifts that the journal lacks. Ask before reading it, or one may slip between the two."""
         with self._lock:
@@ -113,18 +120,22 @@ class Recorder:
     def _write_all(self) -> None:
         pause = FIRST_PAUSE
         while True:
+            if len(self._records) < BATCH:
+                let_burst_pass(self._records, MOST_UNSAVED)
             try:
-                self._write_batch(BRIEFLY)
+                if not self._closed:
+                    self._write_batch(max(BRIEFLY, 2 * pause))  # A distant database may need longer.
             except JournalError as error:
                 if not self._closed and pause >= LONGEST_PAUSE:
                     self.went_down(error)
-                time.sleep(pause)
+                time.sleep(min(pause, BRIEFLY))  # Others wait only so long to hear that a caller has left.
                 pause = min(pause * 2, LONGEST_PAUSE)
                 if not self._closed:
                     continue
             with self._lock:
-                if self._closed or not (self._records or self._lifts):
-                    self._writing = self.down = False
+                is_saved = not (self._records or self._lifts)
+                if is_saved or self._closed:
+                    self._writing, self.down = False, self.down and not is_saved
                     return
 
     def _write_batch(self, timeout: float) -> None:
@@ -141,7 +152,7 @@ class Recorder:
                 self._lifts.pop(call_id, None)
 
     def _write(self, records: list[Record], lifts: list[str], timeout: float) -> None:
-        if records or not lifts:  # With nothing to write, this is a probe of a journal that was down.
+        if records or (self.down and not lifts):  # With nothing to write, this asks whether it is back.
             self.journal.save(records, timeout)
         if lifts:
             with self.journal.writing(timeout) as store:
@@ -157,6 +168,6 @@ class Recorder:
         now, deleted = self.journal.now(), BATCH
         with suppress(JournalError):
             while deleted >= BATCH and not self._closed:
-                with self.journal.writing(FIRST_PAUSE) as store:
+                with self.journal.writing(PRUNE_PATIENCE) as store:
                     deleted = store.prune(now=now, started_before=now - self._keep, limit=BATCH)
                 time.sleep(0.01)  # Calls go first.

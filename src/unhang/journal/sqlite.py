@@ -18,6 +18,8 @@ from unhang.system.clock import Clock
 
 APPLICATION_ID = 0x756E6867  # "unhg"
 _FIRST_NAP, _LONGEST_NAP = 0.0002, 0.005
+# A commit writes whole pages, and a checkpoint waits for the disk. Small pages make the first cheap, the second rare.
+_PAGE = 1024
 _LARGEST_LOG = 16 * 1024 * 1024
 _DAMAGED = "is damaged or is not a journal, and was left as it is. Move it away to start a new one."
 _TROUBLES = {
@@ -161,7 +163,9 @@ class SqliteJournal(Journal):
 
     def _prepare(self) -> None:
         version = self._version()  # Before anything is written: the file may not be ours to change.
+        self._run(f"PRAGMA page_size = {_PAGE}")
         self._run("PRAGMA journal_mode = WAL")
+        self._run(f"PRAGMA wal_autocheckpoint = {_LARGEST_LOG // 2 // _PAGE}")
         self._run(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
         self._run(f"PRAGMA journal_size_limit = {_LARGEST_LOG}")
         if version < len(SQLITE):

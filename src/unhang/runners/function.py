@@ -2,15 +2,16 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from inspect import isawaitable
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from unhang.core.identity import without_context
-from unhang.core.signatures import take_apart
+from unhang.core.signatures import generator_error, take_apart
 from unhang.core.status import Status
 from unhang.runners.context import CallContext
 from unhang.runners.work import Ending, Work
 
-_NEVER_AWAITABLE = frozenset({type(None), str, int, float, bool, dict, list, tuple})
+_PLAIN_VALUES = frozenset({type(None), str, int, float, bool, dict, list, tuple})
 
 
 class FunctionWork(Work):
@@ -23,14 +24,18 @@ class FunctionWork(Work):
         self._callee = callee = take_apart(fn)
         self.function = callee.function
         self.parameters = callee.signature.names
-        self.arguments = without_context(callee.signature.bind(callee.args + args, {**callee.kwargs, **kwargs}))
+        named = {**callee.kwargs, **kwargs} if callee.kwargs else kwargs
+        self.arguments = without_context(callee.signature.bind(callee.args + args, named))
         if callee.signature.is_async:
             self.style = "async"
 
     def run(self, context: CallContext) -> Ending:
         value = self.fn(*self.args, **self.kwargs)
-        if type(value) not in _NEVER_AWAITABLE and isawaitable(value):
-            raise StillToAwait(value)
+        if type(value) not in _PLAIN_VALUES:
+            if isawaitable(value):
+                raise StillToAwait(value)
+            if self._callee.signature.wraps_generator and isinstance(value, GeneratorType | AsyncGeneratorType):
+                raise generator_error(self.fn)
         return Ending(Status.OK, value)
 
     async def arun(self, context: CallContext) -> Ending:

@@ -54,6 +54,8 @@ class Work:
     default_grace: float | None = None
     # Whether `isolation` may move async work off its caller's event loop.
     movable = False
+    # Whether diagnosis looks at it. Not if all there is to see is our own wait for a remote reply.
+    is_sampled = True
     # Whether it really ends when told to stop, so that an exiting program should wait a moment for that.
     killable = False
     # Where above 0, progress after the deadline restarts the grace, until this many seconds after the start.

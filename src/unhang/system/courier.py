@@ -1,14 +1,27 @@
 """Hands items to one function, in order, off the sender's thread."""
 
 import threading
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Generic, TypeVar
 
 from unhang.system.forks import reset_after_fork
 from unhang.system.workers import workers
 
 T = TypeVar("T")
+
+BURST = 8
+LULL = 0.02
+LONGEST_BURST = 0.5
+
+
+def let_burst_pass(waiting: Sized, capacity: int) -> None:
+    """Sleeps while `waiting` keeps growing. When many deadlines pass together, their callers need the GIL first."""
+    give_up, seen = time.monotonic() + LONGEST_BURST, BURST
+    while seen < len(waiting) < capacity // 2 and time.monotonic() < give_up:
+        seen = len(waiting)
+        time.sleep(LULL)
 
 
 class Courier(Generic[T]):
@@ -41,7 +54,11 @@ class Courier(Generic[T]):
             return self._idle.wait_for(lambda: not self.busy, max(timeout, 0))
 
     def _drain(self) -> None:
+        has_paused = False
         while True:
+            if not has_paused and len(self.waiting) > BURST:
+                has_paused = True  # Once only, or a steady stream would keep us from ever catching up.
+                let_burst_pass(self.waiting, self._capacity)
             with self._idle:
                 if not self.waiting:
                     self.busy = False

@@ -1,7 +1,7 @@
 """Who runs a call, and whether that process still lives.
 
-An owner is the text "host|boot|pid namespace|pid|start time". A pid alone is not enough: pids are reused, and each
-container has its own.
+An owner is the text "host|machine:boot|pid namespace|pid|start time". A pid alone is not enough: pids are reused,
+and each container has its own.
 """
 
 import os
@@ -25,18 +25,33 @@ def local_pid(owner: str) -> int | None:
 
 
 def is_alive(owner: str) -> bool | None:
-    """None if that cannot be seen from here: it is on another host, boot or container."""
+    """None if that cannot be seen from here: it is on another host or in another container."""
     if owner == this_process():
         return True
     pid = local_pid(owner)
     if pid is None:
-        return None
+        return False if _is_from_earlier_boot(owner) else None
     try:
         return owner.endswith(f"|{_start_time(pid)}")
     except ProcessLookupError:
         return False
     except OSError:
         return None
+
+
+def _is_from_earlier_boot(owner: str) -> bool:
+    """Two hosts may have one name, so it takes the machine's id to say that it was this one."""
+    theirs, ours = (place.partition("|")[2].partition("|")[0].partition(":") for place in (owner, _place()))
+    same_machine = host_of(owner) == host_of(_place()) and theirs[0] == ours[0] != ""
+    return same_machine and bool(theirs[2] and ours[2]) and theirs[2] != ours[2]
+
+
+def _first_of(path: str, count: int) -> str:
+    try:
+        with open(path) as file:
+            return file.read(count).strip()
+    except (OSError, ValueError):
+        return ""
 
 
 def _has_proc() -> bool:
@@ -49,11 +64,7 @@ def _place() -> str:
         import platform
 
         return f"{platform.node()}||"  # There a start time is a date, so it tells boots apart too.
-    try:
-        with open("/proc/sys/kernel/random/boot_id") as file:
-            boot = file.read(13)
-    except OSError:
-        boot = ""
+    boot = f"{_first_of('/etc/machine-id', 8)}:{_first_of('/proc/sys/kernel/random/boot_id', 13)}"
     return f"{os.uname().nodename}|{boot}|{os.stat('/proc/self/ns/pid').st_ino}"
 
 

@@ -1,0 +1,47 @@
+"""Gets a callback onto an event loop from another thread."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from unhang.system.workers import run_safely
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+
+class _Inbox:
+    def __init__(self) -> None:
+        self.callbacks: deque[Callable[[], object]] = deque()
+        self.is_announced = False
+
+    def serve(self) -> None:
+        self.is_announced = False  # Before the last look, so that a callback is either seen here or announced anew.
+        for _ in range(len(self.callbacks)):
+            run_safely(self.callbacks.popleft())
+
+
+_inboxes: "WeakKeyDictionary[AbstractEventLoop, _Inbox]" = WeakKeyDictionary()
+
+
+def call_on_loop(loop: "AbstractEventLoop", callback: Callable[[], object]) -> bool:
+    """False if the loop is closed.
+
+    `call_soon_threadsafe` makes a system call each time, and gives up the GIL for it. This makes one for a whole burst.
+    """
+    inbox = _inboxes.get(loop)
+    if inbox is None:
+        for other in (reference() for reference in _inboxes.keyrefs()):
+            if other is not None and other.is_closed():
+                _inboxes.pop(other, None)  # A callback that it never ran may be what keeps it alive.
+        inbox = _inboxes.setdefault(loop, _Inbox())
+    inbox.callbacks.append(callback)
+    try:
+        if not inbox.is_announced or loop.is_closed():
+            inbox.is_announced = True
+            loop.call_soon_threadsafe(inbox.serve)
+    except RuntimeError:
+        inbox.callbacks.clear()
+        return False
+    return True
