@@ -1,7 +1,6 @@
 """The ASGI application behind `--listen`: who may ask, and whose request it is."""
 
 import asyncio
-import hmac
 import secrets
 from collections.abc import Hashable
 
@@ -11,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from unhang.core.problems import UnhangError
 from unhang.mcp import wire
-from unhang.mcp.http import clients, events
+from unhang.mcp.http import clients, events, serving
 from unhang.mcp.http.endpoint import host_in, is_loopback
 from unhang.mcp.http.mirror import HEADER_MISMATCH, SESSION, VERSION, Mirror
 from unhang.mcp.http.replies import INVALID_PARAMS, Reply, relay
@@ -52,17 +51,11 @@ class App:
             pass
 
     def _check_access(self, request: Request) -> None:
-        # A web page can reach loopback under a name of its own (DNS rebinding). Elsewhere we cannot know our names,
-        # and the token, which such a page lacks, keeps it out.
-        host = host_in(f"//{request.headers.get('Host', '')}")
-        if not host or (self._local and not is_loopback(host)):
+        if not serving.is_own_host(request.headers, self._local):
             raise Refusal(403, "This proxy answers only to localhost.")
         if "Origin" in request.headers and not is_loopback(host_in(request.headers["Origin"])):
             raise Refusal(403, "Web pages of other origins may not use this proxy.")
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if self._token and not (
-            scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode(), self._token.encode())
-        ):
+        if self._token and not serving.is_token(serving.bearer(request.headers), self._token):
             raise Refusal(401, "Send the proxy's token in the header Authorization: Bearer TOKEN.")
         if request.scope["path"].rstrip("/") != PATH:
             raise Refusal(404, f"The MCP endpoint is at {PATH}.")
