@@ -79,6 +79,37 @@ POSTGRES: list[list[str]] = [
         "CREATE INDEX documents_by_update ON unhang.documents (kind, updated)",
         "CREATE INDEX documents_by_expiry ON unhang.documents (expires)",
         "CREATE INDEX documents_due ON unhang.documents (due) WHERE due IS NOT NULL",
+        # The two writes of every call, `sql.START` and `sql.SAVE`, cost more to plan than to run. A function keeps its
+        # plans and, unlike a prepared statement, works behind a pooler. Each takes a row, and returns the time.
+        """CREATE FUNCTION unhang.start_call(
+            text, text, text, text, text, boolean, float8, integer, text, patience text, waits text, lock bigint
+        ) RETURNS float8 LANGUAGE plpgsql AS $$
+        DECLARE unused text := set_config('lock_timeout', patience, true);
+        BEGIN
+            IF waits IS NOT NULL THEN unused := set_config('synchronous_commit', waits, true); END IF;
+            IF lock IS NOT NULL THEN unused := pg_advisory_xact_lock(lock); END IF;
+            INSERT INTO unhang.calls (id, tool, status, run, identity, open, started, revision, body)
+                SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9
+                WHERE NOT EXISTS (SELECT FROM unhang.calls WHERE open AND identity = $5)
+                ON CONFLICT (id) DO NOTHING;
+            RETURN CASE WHEN FOUND THEN date_part('epoch', clock_timestamp()) END;  -- NULL if it was declined.
+        END $$""",
+        """CREATE FUNCTION unhang.save_call(
+            text, text, text, text, text, boolean, float8, integer, text, patience text, waits text
+        ) RETURNS float8 LANGUAGE plpgsql AS $$
+        DECLARE unused text := set_config('lock_timeout', patience, true);
+        BEGIN
+            IF waits IS NOT NULL THEN unused := set_config('synchronous_commit', waits, true); END IF;
+            UPDATE unhang.calls SET status = $3, open = $6 AND NOT lifted, revision = $8, body = $9
+                WHERE id = $1 AND revision <= $8;
+            IF NOT FOUND THEN  -- It is new or stale, or its start is being committed just now.
+                INSERT INTO unhang.calls (id, tool, status, run, identity, open, started, revision, body)
+                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+                    ON CONFLICT (id) DO UPDATE SET status = $3, open = $6 AND NOT calls.lifted, revision = $8, body = $9
+                    WHERE calls.revision <= $8;
+            END IF;
+            RETURN date_part('epoch', clock_timestamp());
+        END $$""",
     ],
 ]
 

@@ -17,19 +17,20 @@ from unhang.journal.postgres.clock import DatabaseClock
 from unhang.journal.postgres.connection import Connection, Lost, Rejected, Statement, Unanswered, rows_of
 from unhang.journal.postgres.pool import Pool
 from unhang.journal.postgres.schema import Schema
-from unhang.journal.postgres.statements import BEGIN, COMMIT, translated
+from unhang.journal.postgres.statements import BEGIN, COMMIT, SAVE_CALL, START_CALL, translated
 from unhang.journal.postgres.url import parse_url, public_name
 from unhang.system.clock import Clock
 
 PREPARE_WITHIN = 30.0  # For a new connection to check the schema, or to build it. No caller waits that long.
 
 _FAULTS = (Lost, Rejected, Unanswered)
-_START, _SAVE, _PUT = translated(sql.START), translated(sql.SAVE), translated(sql.PUT)
+_LOCKED = "It is locked or overloaded: look at pg_stat_activity."
 _REMEDIES = {  # By SQLSTATE.
     "25006": "Give the URL of the primary server.",
     "42501": 'Let its user create the schema "unhang", or use the tables in it.',
     "53100": "Free some space on its server.",
-    "57014": "It is locked or overloaded: look at pg_stat_activity.",
+    "55P03": _LOCKED,
+    "57014": _LOCKED,
 }
 
 
@@ -55,6 +56,8 @@ class PostgresJournal(Journal):
         self._durable = durable
         self._pool = Pool(self._connect)
         self._salt = b""
+        self._reads_committed = False  # Whether a transaction does so without being told.
+        self._waits: str | None = None  # Our `synchronous_commit`. None is the database's own.
 
     def salt(self, timeout: float = TIMEOUT) -> bytes:
         self._make_contact(timeout)
@@ -68,17 +71,19 @@ class PostgresJournal(Journal):
 
     def start(self, record: Record, timeout: float = TIMEOUT) -> bool:
         give_up = self._make_contact(timeout)
-        start = _START, (*self._row(record), record.identity or None)
         # The lock is the one that a repeat is ruled on under. Without it, two starts would not see each other.
-        batch = [statements.lock(record.identity), start] if record.identity else [start]
-        return self._commit(batch, give_up).command_tuples == 1
+        lock = statements.lock_number(record.identity) if record.identity else None
+        values = *self._row(record), statements.patience(give_up), self._waits_for([record]), lock
+        return self._call_functions([(START_CALL, values)], give_up).get_value(0, 0) is not None
 
     def save(self, records: Sequence[Record], timeout: float = TIMEOUT) -> None:
         give_up = self._make_contact(timeout)
-        self._commit([(_SAVE, self._row(record)) for record in records], give_up)
+        how = statements.patience(give_up), self._waits_for(records)
+        saves = [(SAVE_CALL, (*self._row(record), *how)) for record in records]
+        self._call_functions(saves or [statements.TIME], give_up)
 
     def put(self, documents: Sequence[Document], timeout: float = TIMEOUT) -> None:
-        self._commit([(_PUT, astuple(document)) for document in documents], self._make_contact(timeout))
+        self._commit([(translated(sql.PUT), astuple(each)) for each in documents], self._make_contact(timeout))
 
     def writing(self, timeout: float = TIMEOUT) -> AbstractContextManager[Store]:
         return self.reading(timeout)
@@ -92,7 +97,7 @@ class PostgresJournal(Journal):
     @contextmanager
     def transaction(self, lock: str, timeout: float = TIMEOUT) -> Iterator[Store]:
         give_up = self._make_contact(timeout)
-        connection, _ = self._begin([statements.lock(lock)], give_up)
+        connection, _ = self._begin([BEGIN, statements.settings(give_up, self._waits), statements.lock(lock)], give_up)
 
         def run(statement: Statement) -> PGresult:
             try:
@@ -118,6 +123,10 @@ class PostgresJournal(Journal):
         except UnicodeError:
             raise JournalError(f"The journal {self.name} cannot hold a text that is not Unicode.") from None
 
+    def _waits_for(self, records: Sequence[Record]) -> str | None:
+        """A call with no identity is always safe to repeat, so losing its record in a crash can double nothing."""
+        return self._waits if self._durable or any(record.identity for record in records) else "off"
+
     def _make_contact(self, timeout: float) -> float:
         """Sees to it that the salt and the database's time are known. Returns the moment at which to give up."""
         give_up = time.monotonic() + timeout
@@ -131,9 +140,17 @@ class PostgresJournal(Journal):
         except _FAULTS as fault:
             raise self._explain(fault) from None
 
+    def _call_functions(self, calls: Sequence[Statement], give_up: float) -> PGresult:
+        """Every call comes through here twice, so it sends no statement that it can do without."""
+        if not self._reads_committed:
+            return self._commit(calls, give_up)
+        connection, results = self._begin(calls, give_up)
+        self._pool.give_back(connection)
+        return results[-1]
+
     def _commit(self, batch: Sequence[Statement], give_up: float) -> PGresult:
         """One transaction in one round trip. Returns the result of its last statement."""
-        connection, results = self._begin([*batch, COMMIT], give_up)
+        connection, results = self._begin([BEGIN, statements.settings(give_up, self._waits), *batch, COMMIT], give_up)
         self._pool.give_back(connection)
         return results[-2]
 
@@ -155,9 +172,11 @@ class PostgresJournal(Journal):
         return self._begin(batch, give_up, retry=False)
 
     def _send(self, connection: Connection, batch: Sequence[Statement], give_up: float) -> list[PGresult]:
+        """The first statement, or the one after BEGIN, tells the time."""
         sent = time.monotonic()
-        results = connection.exchange([BEGIN, statements.settings(give_up, durable=self._durable), *batch], give_up)
-        self._clock.observe(float(results[1].get_value(0, 0) or b""), sent, time.monotonic())
+        results = connection.exchange(batch, give_up)
+        if reading := results[batch[0] is BEGIN].get_value(0, 0):
+            self._clock.observe(float(reading), sent, time.monotonic())
         return results
 
     def _connect(self) -> Connection:
@@ -165,11 +184,13 @@ class PostgresJournal(Journal):
         try:
             give_up = time.monotonic() + PREPARE_WITHIN
             salt = Schema(self.name, connection, give_up).prepare()
-            self._send(connection, [COMMIT], give_up)  # For the time.
+            [(_, isolation, waits)] = rows_of(self._send(connection, [statements.DEFAULTS], give_up)[0])
         except BaseException:
             connection.close()
             raise
-        self._salt = salt
+        self._reads_committed = isolation == "read committed"
+        self._waits = "on" if self._durable and waits == "off" else None
+        self._salt = salt  # Last: it is the sign that the rest is known.
         return connection
 
     def _explain(self, fault: Exception) -> JournalError:

@@ -20,7 +20,7 @@ class Schema:
 
     def prepare(self) -> bytes:
         """Returns the salt. A schema that is up to date is only read, so that takes no right to create anything."""
-        self._run(statements.BEGIN, statements.settings(self._give_up, durable=False))
+        self._run(statements.BEGIN, statements.settings(self._give_up))
         missing, meta = self._missing_steps()
         if missing:
             self._run(statements.lock("migration"))
@@ -46,7 +46,8 @@ class Schema:
         return first + [step for migration in POSTGRES[version:] for step in migration], meta
 
     def _meta(self) -> dict[str, str]:
-        meta = dict(self._run((b"SELECT name::text, value::text FROM unhang.meta", ())))
+        # By way of JSON, which takes a table with any columns.
+        meta = dict(self._run((b"SELECT to_json(meta) ->> 'name', to_json(meta) ->> 'value' FROM unhang.meta", ())))
         if not (meta.get("salt") and (meta.get("version") or "").isdecimal()):
             raise self._not_ours()
         return meta

@@ -11,24 +11,37 @@ from unhang.journal.postgres.connection import Statement
 # Whatever the database's default: each statement must see what the last holder of its lock wrote.
 BEGIN: Statement = (b"BEGIN ISOLATION LEVEL READ COMMITTED", ())
 COMMIT: Statement = (b"COMMIT", ())
+TIME: Statement = (b"SELECT date_part('epoch', clock_timestamp())", ())
+DEFAULTS: Statement = (
+    TIME[0] + b", current_setting('default_transaction_isolation'), current_setting('synchronous_commit')",
+    (),
+)
+START_CALL = b"SELECT unhang.start_call($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)"
+SAVE_CALL = b"SELECT unhang.save_call($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"
 
 _SETTINGS = b"""SELECT date_part('epoch', clock_timestamp()),
-    set_config('statement_timeout', $1, true), set_config('idle_in_transaction_session_timeout', $2, true)"""
-_DURABLY = b", set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)"
+    set_config('statement_timeout', $1, true),
+    set_config('idle_in_transaction_session_timeout', $2, true),
+    set_config('synchronous_commit', coalesce($3, current_setting('synchronous_commit')), true)"""
 
 
-def settings(give_up: float, *, durable: bool) -> Statement:
-    """Reads the server's clock, and tells it when we give up.
+def settings(give_up: float, waits: str | None = None) -> Statement:
+    """Reads the server's clock, and tells it when we give up, so that it frees our locks if we have frozen."""
+    return _SETTINGS, (patience(give_up), 2 * patience(give_up) + 1000, waits)
 
-    It then stops waiting for a lock just before we stop waiting for it, and frees our locks if we have frozen.
-    """
-    milliseconds = max(give_up - time.monotonic(), 0.0) * 1000
-    return _SETTINGS + _DURABLY if durable else _SETTINGS, (int(milliseconds * 0.9) + 1, int(milliseconds) + 1000)
+
+def patience(give_up: float) -> int:
+    """Milliseconds for the server: a little less than we have, so that it can tell us why. Never 0, which is off."""
+    return int(max(give_up - time.monotonic(), 0.0) * 900) + 1
 
 
 def lock(name: str) -> Statement:
+    return b"SELECT pg_advisory_xact_lock($1)", (lock_number(name),)
+
+
+def lock_number(name: str) -> int:
     digest = hashlib.blake2b(name.encode(errors="replace"), digest_size=8, person=b"unhang").digest()
-    return b"SELECT pg_advisory_xact_lock($1)", (int.from_bytes(digest, signed=True),)
+    return int.from_bytes(digest, signed=True)
 
 
 @lru_cache(maxsize=256)
