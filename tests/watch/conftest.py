@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.cli import UNHANG, json_lines, unhang
+from tests.support.journals import new_location
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 from unhang.agents.record import live_runs
@@ -19,10 +20,10 @@ PRELUDE = "import ctypes, os, signal, sys, threading, time, unhang\nguard = unha
 class Site:
     """A journal and an alert server, and the real processes that use them."""
 
-    def __init__(self, directory, receiver):
-        self.directory, self.receiver = directory, receiver
-        self.journal = open_journal(str(directory / "journal.db"))
-        self.env = os.environ | receiver.env | {"UNHANG_JOURNAL": str(directory / "journal.db")}
+    def __init__(self, directory, receiver, location):
+        self.directory, self.receiver, self.location = directory, receiver, location
+        self.journal = open_journal(location)
+        self.env = os.environ | receiver.env | {"UNHANG_JOURNAL": location}
         self.processes = []
 
     def spawn(self, command):
@@ -70,9 +71,10 @@ class Site:
 
 
 @pytest.fixture
-def site(tmp_path):
+def site(request, tmp_path):
+    """On SQLite, unless it is parametrized with another kind of journal."""
     with Receiver() as receiver:
-        site = Site(tmp_path, receiver)
+        site = Site(tmp_path, receiver, new_location(request, getattr(request, "param", "sqlite")))
         with closing(site.journal):
             yield site
         for process in site.processes:

@@ -3,6 +3,9 @@
 import signal
 import socket
 
+import pytest
+
+from tests.support.journals import SHARED
 from tests.support.waiting import eventually
 
 HUNG_TOOL = """
@@ -31,6 +34,7 @@ HEALTHY = """
 """
 
 
+@pytest.mark.parametrize("site", SHARED, indirect=True)
 def test_each_kind_of_stuck_raises_its_own_alert_and_no_other(site):
     with socket.socket() as nobody_listens:
         nobody_listens.bind(("127.0.0.1", 0))

@@ -6,8 +6,12 @@ import psutil
 import pytest
 
 from tests.support.cli import unhang
+from tests.support.journals import SHARED
+from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 from unhang.agents.record import list_runs
+
+on_every_journal = pytest.mark.parametrize("site", SHARED, indirect=True)
 
 
 def stop(process):
@@ -20,6 +24,7 @@ def kill(process):
     process.wait()
 
 
+@on_every_journal
 def test_a_kill_is_reported_once_across_restarts_and_so_is_the_comeback(site):
     victim = site.agent("bot")
     kill(victim)
@@ -46,6 +51,7 @@ def test_a_kill_in_a_call_outside_any_run_is_reported_although_someone_looked_fi
     )
 
 
+@on_every_journal
 def test_two_watchers_report_a_stop_and_its_end_once(site):
     victim = site.agent("bot")
     stop(victim)
@@ -170,7 +176,7 @@ def test_with_no_channel_it_prints_each_alert_once_and_uses_up_nobody_elses(site
     assert site.watch_once() == ["Agent bot was killed"]
 
 
-def test_it_delivers_what_a_dead_process_left_in_the_outbox(site):
+def stuck_with_an_alert(site):
     site.receiver.reply = 500
     victim = site.program("""
         for _ in range(3):
@@ -178,10 +184,27 @@ def test_it_delivers_what_a_dead_process_left_in_the_outbox(site):
         time.sleep(600)
     """)
     eventually(lambda: any(each["attempts"] for alert in site.json("alerts") for each in alert["deliveries"]), 60)
-    kill(victim)
+    return victim
+
+
+@on_every_journal
+def test_it_delivers_what_a_dead_process_left_in_the_outbox(site):
+    kill(stuck_with_an_alert(site))
     site.receiver.reply = 200
     site.watcher()
     assert site.receiver.wait(1, 60)[0].title.startswith("Tool search is hanging")
+
+
+def test_what_a_dead_process_left_for_another_channel_goes_to_the_watchers_own_once(site):
+    victim = stuck_with_an_alert(site)
+    with Receiver() as other:
+        site.receiver, site.env = other, site.env | other.env
+        assert site.watch_once() == []
+        kill(victim)
+        assert site.watch_once() == ["Tool search is hanging (3 timeouts)"]
+        assert site.watch_once() == []
+    [alert] = site.json("alerts")
+    assert [delivery["state"] for delivery in alert["deliveries"]] == ["waiting", "sent"]
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,8 @@ log = logging.getLogger("unhang")
 class Kept(Protocol):
     stored: bool  # It may be in the journal. The keeper sets this.
 
+    def correct_times(self) -> None: ...
+
     def record(self) -> RunRecord: ...
 
 
@@ -92,8 +94,7 @@ class Keeper:
         failing = True
         self._changed.release()
         try:
-            # Not in a transaction: a tool that took the GIL halfway would leave the journal locked for everyone.
-            self._journal.put([to_document(run.record(), self._journal.now()) for run in batch], timeout)
+            self._write(batch, timeout)
             failing = False
         except JournalError as error:
             log.debug("Runs could not be written, and will be tried again: %s", error)
@@ -104,3 +105,12 @@ class Keeper:
                 self._pending.update(dict.fromkeys(batch))
             self._changed.notify_all()
         return not failing
+
+    def _write(self, batch: list[Kept], timeout: float) -> None:
+        give_up = time.monotonic() + timeout
+        self._journal.salt(timeout)  # Until first contact the journal's time is a guess, and a promise must not be.
+        for run in batch:
+            run.correct_times()
+        documents = [to_document(run.record(), self._journal.now()) for run in batch]
+        # Not in a transaction: a tool that took the GIL halfway would leave the journal locked for everyone.
+        self._journal.put(documents, give_up - time.monotonic())

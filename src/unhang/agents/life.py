@@ -48,8 +48,9 @@ class Life:
     """Only a run whose end can be seen is watched. Any other is just recorded: idle and over look the same there."""
 
     def __init__(self, services: Services, agent: str | None, run: str | None, run_key: str) -> None:
-        self._runs, self._now = services.runs, services.journal.now
-        now = self._now()
+        self._runs, self._journal, self._clock = services.runs, services.journal, services.clock
+        now = self._journal.now()
+        self._guessed_offset: float | None = now - self._clock.monotonic()
         self._first = RunRecord(
             id=os.urandom(8).hex(), agent=agent, run=run, run_key=run_key, owner=this_process(), started=now, beat=now
         )
@@ -108,6 +109,18 @@ class Life:
                 watchdog.forget(self)
                 self._note(time.monotonic())
 
+    def correct_times(self) -> None:
+        """Called once the journal has been reached. Before that, its time was only this host's guess."""
+        with self._runs.lock:
+            if self._guessed_offset is None:
+                return
+            error = self._journal.now() - self._now()
+            self._guessed_offset = None
+            self._first = replace(self._first, started=self._first.started + error)
+            self._steps = deque((Step(step.name, step.started + error) for step in self._steps), MOST_STEPS)
+            self._beat += error
+            self._ended = self._ended and (self._ended[0] + error, self._ended[1])
+
     def record(self) -> RunRecord:
         with self._runs.lock:
             record = replace(self._first, beat=self._beat, steps=tuple(self._steps), step_count=self._step_count)
@@ -128,6 +141,10 @@ class Life:
             self._on_stall()
         if over_limit:
             self._on_limit()
+
+    def _now(self) -> float:
+        """The guess is kept until it is corrected, so that all moments so far are wrong by the same amount."""
+        return self._journal.now() if self._guessed_offset is None else self._guessed_offset + self._clock.monotonic()
 
     def _note(self, now: float) -> None:
         self._noted = now

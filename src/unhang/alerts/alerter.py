@@ -53,7 +53,7 @@ class Alerter:
 
     def timeout(self, record: Record) -> None:
         """Counts a call that timed out."""
-        self._note(self._timeouts, (self._journal.now(), record))
+        self._note(self._timeouts, (self._clock.monotonic(), record))  # The journal's time may yet be a guess.
 
     def send(self, alert: Alert) -> None:
         self._note(self._alerts, alert)
@@ -62,6 +62,13 @@ class Alerter:
         """Delivers what any process left in the outbox, and the rolled-up alerts that are due."""
         for chore in (self._clerk, *self._couriers):
             chore.wake()
+
+    def adopt_stranded(self) -> None:
+        """Takes on what dead processes left for other channels than ours. It waits for the journal, and may raise."""
+        entries = reversed(outbox.list_alerts(self._journal, outbox.MOST_WAITING))
+        if stranded := [each.id for each in entries if outbox.is_stranded(each, self._channels, self._journal.now())]:
+            self._state.transact(lambda papers: outbox.adopt(papers, stranded, self._channels))
+            self.resume()
 
     def flush(self, timeout: float) -> bool:
         """Waits for whatever can be delivered within `timeout` seconds. False if the time ran out."""
@@ -102,8 +109,9 @@ class Alerter:
         def work(papers: Papers) -> tuple[list[Alert], float | None]:
             counting = Counting(papers, self._settings, self._audience)
             counting.add_alerts(others)
+            offset = papers.now - self._clock.monotonic()
             for timeouts in by_tool.values():
-                counting.add_timeouts(timeouts)
+                counting.add_timeouts([(min(moment + offset, papers.now), record) for moment, record in timeouts])
             due = counting.finish(hurry=self._hurry.is_set())
             alerts = [text.clean(alert) for alert in counting.alerts]
             outbox.add(papers, alerts, self._channels)

@@ -39,6 +39,7 @@ class Entry(Struct, frozen=True):
     created: float
     alert: Alert
     deliveries: dict[str, Delivery] = {}  # By the channel's key.
+    owner: str | None = None  # The process that raised it.
 
     @property
     def state(self) -> State:

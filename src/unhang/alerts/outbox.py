@@ -21,6 +21,7 @@ CLAIM_FOR = 60.0  # Well over the longest attempt.
 LOOK_AGAIN = 0.25  # While another process is sending, which may end before it gets to our alert.
 FIRST_BACKOFF, LONGEST_BACKOFF = 1.0, 60.0
 LONGEST_RETRY_AFTER = 3600.0
+PRESUMED_GONE_AFTER = 300.0  # For an alert's process on another host, which we cannot see.
 TURN = 5  # Attempts after which an alert lets those behind it try.
 
 _TOO_OLD = "It was not delivered within a day."
@@ -37,17 +38,43 @@ class _Place(Struct, frozen=True, omit_defaults=True):
 
 
 def new_entry(alert: Alert, now: float, channels: Sequence[Channel]) -> Entry:
-    return Entry(os.urandom(8).hex(), now, alert, {channel.key: Delivery(channel.label) for channel in channels})
+    return Entry(os.urandom(8).hex(), now, alert, _deliveries(channels), this_process())
+
+
+def _deliveries(channels: Sequence[Channel]) -> dict[str, Delivery]:
+    return {channel.key: Delivery(channel.label) for channel in channels}
 
 
 def add(papers: Papers, alerts: Sequence[Alert], channels: Sequence[Channel]) -> None:
     for number, alert in enumerate(alerts):
-        entry = new_entry(alert, papers.now, channels)
-        papers.put(ENTRIES, entry.id, entry, expires=entry.created + KEPT_FOR)
-        for channel in channels:
-            Queue(papers, channel).place(entry, _Place((papers.now, number)), papers.now)
+        _enqueue(papers, new_entry(alert, papers.now, channels), number, channels)
     for channel in channels if alerts else ():
         Queue(papers, channel).trim()
+
+
+def adopt(papers: Papers, entry_ids: Sequence[str], channels: Sequence[Channel]) -> None:
+    """Adds our channels to stranded alerts. Their own stay, for a process that has them too."""
+    for number, entry_id in enumerate(entry_ids):
+        entry = papers.get(ENTRIES, entry_id, Entry)
+        if entry and is_stranded(entry, channels, papers.now):  # Another watcher may have been quicker.
+            _enqueue(papers, replace(entry, deliveries=entry.deliveries | _deliveries(channels)), number, channels)
+
+
+def is_stranded(entry: Entry, channels: Sequence[Channel], now: float) -> bool:
+    """It has reached nobody, its process has gone, and it waits for channels whose addresses we do not have."""
+    states = {delivery.state for delivery in entry.deliveries.values()}
+    if State.SENT in states or State.WAITING not in states or now >= entry.created + GIVE_UP_AFTER:
+        return False
+    if not channels or any(channel.key in entry.deliveries for channel in channels):
+        return False
+    alive = is_alive(entry.owner) if entry.owner else None
+    return now >= entry.created + PRESUMED_GONE_AFTER if alive is None else not alive
+
+
+def _enqueue(papers: Papers, entry: Entry, number: int, channels: Sequence[Channel]) -> None:
+    papers.put(ENTRIES, entry.id, entry, expires=entry.created + KEPT_FOR)
+    for channel in channels:
+        Queue(papers, channel).place(entry, _Place((entry.created, number)), papers.now)
 
 
 def list_alerts(journal: Journal, limit: int = 100) -> list[Entry]:

@@ -15,6 +15,7 @@ from unhang.core.problems import ConfigError
 from unhang.core.redaction import printable
 
 _COLOURS = {State.SENT: "green", State.WAITING: "yellow", State.REJECTED: "red", State.EXPIRED: "red"}
+_UNTRIED = "No try has ended yet. If its process has gone, run: unhang watch --once"
 _TEST = Alert("test", "Test alert from unhang", "This channel works. Alerts about hanging tools will arrive here.")
 
 
@@ -64,6 +65,7 @@ def _show(entry: Entry) -> None:
     click.echo(f"{when}  {state}  {printable(entry.alert.title)}")
     for delivery in entry.deliveries.values():
         tries = f" after {delivery.attempts} tries" if delivery.attempts > 1 else ""
-        click.echo(printable(f"    {delivery.channel}: {delivery.state}{tries}. {delivery.detail or ''}".rstrip()))
+        why = delivery.detail or (_UNTRIED if delivery.state is State.WAITING else "")
+        click.echo(printable(f"    {delivery.channel}: {delivery.state}{tries}. {why}".rstrip()))
     if not entry.deliveries:
         click.echo("    No channel was set, so it went only to the log.")

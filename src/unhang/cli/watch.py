@@ -16,6 +16,7 @@ from unhang.journal import open_journal
 from unhang.watch.watcher import Watcher
 
 SHORTEST_INTERVAL = 0.01
+NO_CHANNEL = "No alert channel is set up, so alerts appear only here and in `unhang alerts`, and none is delivered."
 
 
 @click.command()
@@ -35,7 +36,7 @@ def watch(interval: float | None, once: bool, config_file: str | None, location:
     if location and location.lower() == "memory":
         raise UnhangError('No other process can write to a "memory" journal. Give --journal a path or a URL.')
     if not config.alerts.channels:
-        click.echo("No alert channel is set up, so alerts appear only here and in `unhang alerts`.", err=True)
+        click.echo(NO_CHANNEL, err=True)
     _log_problems()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (

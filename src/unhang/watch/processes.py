@@ -38,7 +38,6 @@ class ProcessWatch:
 
     def check(self) -> list[Alert]:
         """One round. Gives the alerts of all recent incidents, whether or not they were sent before."""
-        self._notice_clock_jump()
         try:
             incidents = self._update()
         except JournalError:
@@ -51,6 +50,7 @@ class ProcessWatch:
     def _update(self) -> dict[str, Incident]:
         with self._journal.reading() as store:
             stored = load_incidents(store)
+        self._notice_clock_jump()  # Not before contact: the step from a guess to the journal's time is no jump.
         incidents = stored | self._unsaved
         suspects, now = find_suspects(self._journal), self._journal.now()
         new = [suspect for suspect in suspects.values() if _is_news(suspect, incidents.get(suspect.owner), now)]

@@ -50,10 +50,10 @@ class Suspect(Struct, frozen=True):
 
 
 def find_suspects(journal: Journal) -> dict[str, Suspect]:
-    now = journal.now()
     runs: dict[str, list[RunRecord]] = defaultdict(list)
     calls: dict[str, list[Record]] = defaultdict(list)
     with journal.reading() as store:
+        now = journal.now()  # After contact, or it is a guess; and before the reads, or a report in time may look late.
         for run in live_runs(store):
             runs[run.owner].append(run)
         running = store.calls(Query(status=Status.RUNNING, limit=MOST_CALLS))

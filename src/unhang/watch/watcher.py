@@ -15,7 +15,7 @@ from unhang.system.workers import run_safely
 from unhang.watch.processes import ProcessWatch
 
 INTERVAL = 10.0
-FLUSH = 15.0
+FLUSH_ONCE, FLUSH_ON_STOP = 12.0, 3.0
 
 log = logging.getLogger("unhang")
 
@@ -33,6 +33,7 @@ class Watcher:
         """Raises `JournalError` if the journal cannot be read."""
         self.check()
         health.HealthWatch(self._journal, self._alerter.send, 0).check(self._servers)
+        self._alerter.flush(FLUSH_ONCE)
 
     def run(self, interval: float | None) -> None:
         """Never returns."""
@@ -50,6 +51,7 @@ class Watcher:
             if alert.once not in self._sent:
                 self._alerter.send(alert)
         self._sent = {alert.once for alert in alerts}
+        self._alerter.adopt_stranded()
 
     def check_or_report(self) -> None:
         try:
@@ -63,7 +65,7 @@ class Watcher:
 
     def close(self) -> None:
         """What cannot be delivered in time stays in the outbox."""
-        self._alerter.flush(FLUSH)
+        self._alerter.flush(FLUSH_ON_STOP)
         self._alerter.close()
 
 
