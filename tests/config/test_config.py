@@ -95,10 +95,12 @@ def test_a_file_as_people_save_it_works_like_a_clean_one(tmp_path, save):
         ("[tools]\ndb_query = 5", "tools.db_query must be a table"),
         ('[[alerts.channels]]\ntype = "ntfy"', "alerts.channels.1.url is missing"),
         ("[defaults]\nbudget = 5s", "line 2"),
+        ("[defaults]\nbudget =\u00a05", "no-break space"),
+        ("[defaults]\neffect = \u201cread\u201d", "left double quotation mark"),
         ("a = " + "[" * 5000, "not valid TOML"),
         ("#" * 2_000_000, "larger than 1 MB"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_a_mistake_is_one_line_that_names_the_file_the_key_and_the_remedy(tmp_path, text, message):
     path = tmp_path / "unhang.toml"

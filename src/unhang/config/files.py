@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import stat
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,9 @@ from unhang.core.problems import ConfigError
 from unhang.system.directories import config_directory
 
 LARGEST_FILE = 1024 * 1024
+# tomllib takes time and memory that grow with the square of a dotted key's length: gigabytes for a file of 50 KB.
+MOST_KEY_PARTS = 32
+_LONG_KEY = rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MOST_KEY_PARTS}}}"""
 
 
 def find_file(*, search_cwd: bool) -> str | None:
@@ -23,19 +27,42 @@ def find_file(*, search_cwd: bool) -> str | None:
 
 def read_file(path: str) -> tuple[Any, str | None]:
     """Our table, and its name if the file holds more than that."""
-    import tomllib
-
-    try:
-        data = tomllib.loads(_read_text(path))
-    except (ValueError, RecursionError) as error:
-        if isinstance(error, ConfigError):
-            raise
-        problem = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        raise ConfigError(f'is not valid TOML: {problem}. Mend that line; text needs "plain quotes".') from None
+    data = _parse(_read_text(path))
     tool = data.get("tool")
     if isinstance(tool, dict) and "unhang" in tool:
         return tool["unhang"], "tool.unhang"
     return ({} if os.path.basename(path).lower() == "pyproject.toml" else data), None
+
+
+def find_long_key(text: str) -> int | None:
+    """Where TOML text has a key of too many parts to be given to tomllib."""
+    found = re.search(_LONG_KEY, text)
+    return found.start() if found else None
+
+
+def _parse(text: str) -> dict[str, Any]:
+    import tomllib
+
+    if (at := find_long_key(text)) is not None:
+        line = text.count("\n", 0, at) + 1
+        raise ConfigError(f"has a key of more than {MOST_KEY_PARTS} parts at line {line}. Shorten it.")
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ConfigError("is not valid TOML: it is nested too deeply. Check that it is the right file.") from None
+    except ValueError as error:
+        raise ConfigError(f"is not valid TOML: {error}. {_remedy(text, str(error))}") from None
+
+
+def _remedy(text: str, complaint: str) -> str:
+    """Text that is pasted from a page or a word processor may hold a character that looks like the right one."""
+    import unicodedata
+
+    place = re.search(r"at line (\d+), column (\d+)", complaint)
+    culprit = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if culprit.isascii():
+        return 'Mend that line; text needs "plain quotes".'
+    return f"There is a {unicodedata.name(culprit, 'stray character').lower()} there. Type that line again."
 
 
 def _upward() -> Iterator[str]:

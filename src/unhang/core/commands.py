@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 # Quotes are no excuse for these: sh -c, ssh and docker exec hand their arguments to another shell.
 _COMPOUND = re.compile(r"[;&|<>`\n\r]|\$[({\[']")
 _MERGED_STREAMS = " 2>&1"
+LONGEST_MATCHED = 32_768  # shlex takes time that grows with the square of a word's length.
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +29,7 @@ def is_safe(command: str | Sequence[str], patterns: Iterable[str]) -> bool:
     """
     text = command.strip() if isinstance(command, str) else shlex.join(command)
     simple = text.removesuffix(_MERGED_STREAMS)
-    words = [] if _COMPOUND.search(simple) else _words(simple)
+    words = [] if len(simple) > LONGEST_MATCHED or _COMPOUND.search(simple) else _words(simple)
     return any(text == pattern.strip() or _covers(_words(pattern), words) for pattern in patterns)
 
 
