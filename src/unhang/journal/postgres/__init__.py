@@ -79,7 +79,7 @@ class PostgresJournal(Journal):
     def save(self, records: Sequence[Record], timeout: float = TIMEOUT) -> None:
         give_up = self._make_contact(timeout)
         how = statements.patience(give_up), self._waits_for(records)
-        saves = [(SAVE_CALL, (*self._row(record), *how)) for record in records]
+        saves: list[Statement] = [(SAVE_CALL, (*self._row(record), *how)) for record in records]
         self._call_functions(saves or [statements.TIME], give_up)
 
     def put(self, documents: Sequence[Document], timeout: float = TIMEOUT) -> None:
@@ -103,7 +103,7 @@ class PostgresJournal(Journal):
             try:
                 return connection.exchange([statement], give_up)[0]
             except _FAULTS as fault:
-                connection.close()  # So that a caller who catches this cannot go on to commit.
+                self._pool.discard(connection)  # So that a caller who catches this cannot go on to commit.
                 raise self._explain(fault) from None
 
         try:

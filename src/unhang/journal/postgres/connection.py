@@ -88,7 +88,8 @@ class Connection:
             os.close(self._socket)
 
     def _results(self, give_up: float) -> list[PGresult]:
-        libpq, results = self._libpq, []
+        libpq = self._libpq
+        results: list[PGresult] = []
         while True:
             while libpq.is_busy():
                 self._wait(give_up)
