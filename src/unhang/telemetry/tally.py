@@ -1,0 +1,141 @@
+"""Counts each call in a journal once, however the journal is pruned and however often the count is interrupted.
+
+Counting rows would not do: the number would fall with each pruning, and Prometheus takes a fall for a restart and all
+that is left for new calls. So the tally follows the calls by their numbers, and keeps its place in the journal.
+"""
+
+import threading
+import time
+from contextlib import suppress
+from copy import deepcopy
+
+import msgspec
+from msgspec import Struct, field
+
+from unhang.core.problems import JournalError
+from unhang.core.record import Record
+from unhang.core.status import Status
+from unhang.journal import Document, Journal, Store
+from unhang.journal.sql import SqlStore
+from unhang.telemetry.state import MOST_OPEN, Onlooker
+from unhang.telemetry.totals import Totals
+
+COUNT_EVERY = 2.0
+SAVE_EVERY = 60.0
+BATCH = 1000
+KIND, KEY = "metrics", "tally"
+KEEP = 365 * 86400.0
+
+_decode = msgspec.json.Decoder(Record).decode
+
+
+class Place(Struct):
+    """All that a count needs to go on. Any saved one leads to the same totals, so the last writer may win."""
+
+    totals: Totals = field(default_factory=Totals)
+    number: int = 0  # Of the last call that was read,
+    call_id: str = ""  # and its id.
+    newest: float = 0.0  # The latest start among the calls that were read.
+    floor: float = 0.0  # Calls that started by then were read under an earlier numbering.
+    running: list[str] = []  # Read, and to be counted when they end.
+
+
+class Tally:
+    """One thread advances it, and any may ask for its totals."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._place: Place | None = None
+        self._horizon: int | None = None
+        self._saved, self._save_at = b"", 0.0
+        self.totals = Totals()  # Empty until it has caught up: the climb would look like a burst of calls.
+        self.has_caught_up = threading.Event()
+
+    def follow(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            with suppress(JournalError):  # /metrics says so, and the next round goes on from the same place.
+                self.advance()
+            stop.wait(COUNT_EVERY)
+
+    def advance(self) -> None:
+        place = self._place = self._place or self._load()
+        with self._journal.reading() as store:
+            last = _last_number(store)
+            if place.call_id and store.call(place.call_id) is None:
+                # All that we had read is pruned, and SQLite gives such numbers out again.
+                place.number, place.call_id, place.floor = 0, "", place.newest
+        # On PostgreSQL a call may be committed after one with a higher number, so we stay one round behind.
+        horizon, self._horizon = last if self._horizon is None else self._horizon, last
+        self._count_those_that_ended(place)
+        while self._count_batch(place, horizon) == BATCH:
+            pass
+        self.totals = deepcopy(place.totals)
+        if time.monotonic() >= self._save_at:
+            self._save(place)
+        self.has_caught_up.set()
+
+    def _count_those_that_ended(self, place: Place) -> None:
+        records = [record for record in map(self._read, place.running) if record]
+        place.running = []
+        self._count(place, records)
+
+    def _read(self, call_id: str) -> Record | None:
+        with self._journal.reading() as store:  # One at a time, since the time limit is on the whole block.
+            return store.call(call_id)
+
+    def _count_batch(self, place: Place, horizon: int) -> int:
+        with self._journal.reading() as store:
+            batch = _calls_between(store, place.number, horizon, BATCH)
+        if batch:
+            records = [record for _, record in batch]
+            self._count(place, [record for record in records if record.started > place.floor])
+            place.number, place.call_id = batch[-1][0], records[-1].id
+            place.newest = max(place.newest, *(record.started for record in records))
+        return len(batch)
+
+    def _count(self, place: Place, records: list[Record]) -> None:
+        for record in map(Onlooker(self._journal).sees, records):
+            if record.status is not Status.RUNNING:
+                place.totals.add(record.tool, *_as_first_told(record))
+            elif len(place.running) < MOST_OPEN:
+                place.totals.label(record.tool)
+                place.running.append(record.id)
+
+    def _load(self) -> Place:
+        with self._journal.reading() as store:
+            document = store.get(KIND, KEY)
+        with suppress(msgspec.MsgspecError):
+            if document:
+                self._saved = document.body.encode()
+                return msgspec.json.decode(document.body, type=Place)
+        return Place()
+
+    def _save(self, place: Place) -> None:
+        body, now = msgspec.json.encode(place), self._journal.now()
+        if body != self._saved and place.totals.tools:
+            self._save_at = time.monotonic() + SAVE_EVERY
+            self._journal.put([Document(KIND, KEY, body.decode(), now, now + KEEP)])
+            self._saved = body
+
+
+def _last_number(store: Store) -> int:
+    assert isinstance(store, SqlStore)
+    return store.execute("SELECT max(seq) FROM calls")[0][0] or 0
+
+
+def _calls_between(store: Store, after: int, up_to: int, limit: int) -> list[tuple[int, Record]]:
+    assert isinstance(store, SqlStore)
+    rows = store.execute(
+        "SELECT seq, body FROM calls WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?", [after, up_to, limit]
+    )
+    try:
+        return [(number, _decode(body)) for number, body in rows]
+    except msgspec.MsgspecError:
+        raise JournalError(f"The journal {store.name} holds a damaged call. Restore it from a backup.") from None
+
+
+def _as_first_told(record: Record) -> tuple[Status, float]:
+    """The status that its caller got, and after how long. A late result must not move a call to another counter."""
+    if record.left is None:
+        return record.status, record.elapsed or 0.0
+    return Status.UNKNOWN, max(record.left - record.started, 0.0)

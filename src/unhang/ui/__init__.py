@@ -1,0 +1,1 @@
+"""`unhang ui`: one live page over the journal, and its metrics."""
