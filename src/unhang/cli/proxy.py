@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 import click
@@ -18,6 +19,7 @@ from unhang.mcp.proxy.settings import Settings, with_proxy_defaults
 from unhang.mcp.proxy.stdio_host import StdioHost
 from unhang.mcp.stdio import StdioUpstream
 from unhang.mcp.transport import Connect
+from unhang.telemetry.otlp import sending_spans
 
 # What the server and we log waits for a slow reader up to this size. More is dropped, so that neither is held up.
 MAX_UNREAD_LOG = 8 * 1024 * 1024
@@ -43,6 +45,7 @@ LOG_PATIENCE = 0.5
     help="Serve Streamable HTTP at /mcp instead of stdio. Off loopback, a bearer token in UNHANG_TOKEN is required.",
 )
 @click.option("--resolve-tool", is_flag=True, help="Add a tool with which the model can settle an unknown call.")
+@click.option("--otel", is_flag=True, help="Send a span for each call by OTLP, as the OTEL_* variables say.")
 @click.option("--was", hidden=True, multiple=True, expose_value=False)  # A note from `wrap` to `unwrap`.
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def proxy(
@@ -54,6 +57,7 @@ def proxy(
     headers: tuple[str, ...],
     listen: str | None,
     resolve_tool: bool,
+    otel: bool,
     command: tuple[str, ...],
 ) -> None:
     """Guard an MCP server, for any host.
@@ -68,15 +72,18 @@ def proxy(
     # Hosts start us inside other people's repositories, whose config must not steer us.
     config = with_proxy_defaults(load_config(config_file, search_cwd=False), _budgets(budget, max_budget))
     stderr = _log_without_blocking()
-    name, scope, connect = _child(name, command, stderr.put) if url is None else _remote(name, url, headers)
+    env = {key: value for key, value in os.environ.items() if key != "UNHANG_TOKEN"}  # That is the listener's secret.
+    name, scope, connect = _child(name, command, env, stderr.put) if url is None else _remote(name, url, headers)
+    run_key = naming.run_key(scope, env if command else None) if listen is None else None
     guard = Guard(config)
-    settings = Settings.of(config, name, scope, resolve_tool=resolve_tool)
-    open_session = partial(Session, guard, settings, connect, resumes=listen is None)
+    settings = Settings.of(config, name, scope, resolve_tool=resolve_tool, run_key=run_key)
+    open_session = partial(Session, guard, settings, connect)
     try:
-        if listen is None:
-            StdioHost(open_session).serve()
-        else:
-            _listen(listen, command, open_session)
+        with sending_spans(guard) if otel else nullcontext():
+            if listen is None:
+                StdioHost(open_session).serve()
+            else:
+                _listen(listen, command, open_session)
     finally:
         guard.close(wait=0)
         stderr.flush(LOG_PATIENCE)
@@ -90,9 +97,10 @@ def _budgets(budget: float | str | None, max_budget: float | str | None) -> dict
     return flags
 
 
-def _child(name: str | None, command: tuple[str, ...], stderr: Callable[[bytes], object]) -> tuple[str, str, Connect]:
+def _child(
+    name: str | None, command: tuple[str, ...], env: dict[str, str], stderr: Callable[[bytes], object]
+) -> tuple[str, str, Connect]:
     name = name or naming.command_name(command)
-    env = {key: value for key, value in os.environ.items() if key != "UNHANG_TOKEN"}  # That is the listener's secret.
     return name, naming.command_scope(name, command, env), partial(StdioUpstream, command, env=env, stderr=stderr)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import TYPE_CHECKING, Literal
 
+from unhang.core.status import Reason
 from unhang.core.wording import late_notice
 from unhang.mcp.wire import Json, member
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from unhang.core.outcome import Outcome
 
 OUTCOME_KEY = "unhang/outcome"
-# Characters at each end of an error's text that are searched for a timeout.
+# Characters at each end of an error's text that are searched for the phrases below.
 SEARCHED = 2000
 
 STATE_LOST = (
@@ -36,6 +37,11 @@ _TIMEOUT_PHRASES = (
     r"\w*timeout(?:error|exception)|readtimeout",
 )
 _TIMEOUT = rf"(?i)\b(?:{'|'.join(_TIMEOUT_PHRASES)})\b"
+# A connection that broke after the request was sent. One that was refused is an ordinary error.
+_LOST = (
+    r"(?i)\b(?:econnreset|socket hang up|connection reset by peer|server disconnected|remote end closed connection"
+    r"|mcp error -32000: connection closed)\b"
+)
 # A quoted name, such as a column's, says nothing about what happened.
 _QUOTED_NAME = r"""(?i)\b(?:column|field|table|key|property|argument|parameter) (["'`]).{0,80}?\1"""
 
@@ -61,22 +67,32 @@ def effect_of(annotations: object) -> Literal["read", "idempotent", "write"] | N
 
 def error_timed_out(code: object, message: object) -> bool:
     """Whether a JSON-RPC error speaks of a timeout, after which the work may still have been done."""
-    return code in _TIMEOUT_CODES or _speaks_of_timeout(str(message))
+    return code in _TIMEOUT_CODES or _speaks_of(_TIMEOUT, str(message))
 
 
-def error_lost_connection(code: object, message: object) -> bool:
-    """Whether it is a gateway's word that the connection behind it closed. The code alone is used for any error."""
-    return code == -32000 and "connection closed" in str(message)[:SEARCHED].lower()
+def doubt_about_error(code: object, message: object) -> Reason | None:
+    """Why a JSON-RPC error leaves open whether the work was done, if it does."""
+    text = str(message)
+    if error_timed_out(code, text):
+        return Reason.TOOL_TIMEOUT
+    # The SDKs give that code to a closed connection, but servers use it for any error.
+    is_lost = _speaks_of(_LOST, text) or (code == -32000 and _speaks_of("(?i)connection closed", text))
+    return Reason.CONNECTION_LOST if is_lost else None
 
 
-def result_timed_out(result: Json) -> bool:
+def doubt_about_result(result: Json) -> Reason | None:
     """The same for a tool's result."""
     if result.get("isError") is not True:
-        return False
+        return None
     # An unhang further down knows better than any phrase.
     if below := member(member(result, "_meta"), OUTCOME_KEY):
-        return below.get("status") == "unknown"
-    return _speaks_of_timeout(text_of(result))
+        doubt = Reason.CONNECTION_LOST if below.get("reason") == Reason.CONNECTION_LOST else Reason.TOOL_TIMEOUT
+        return doubt if below.get("status") == "unknown" else None
+    return doubt_about_error(None, text_of(result))
+
+
+def asks_for_input(result: Json) -> bool:
+    return result.get("resultType") == "input_required"
 
 
 def text_of(result: Json) -> str:
@@ -115,10 +131,10 @@ def with_note(result: Json, note: str) -> Json:
     return {**result, "content": [*_content(result), _text(note)]}
 
 
-def _speaks_of_timeout(text: str) -> bool:
+def _speaks_of(phrases: str, text: str) -> bool:
     if len(text) > 2 * SEARCHED:
         text = f"{text[:SEARCHED]}\n{text[-SEARCHED:]}"
-    return re.search(_TIMEOUT, re.sub(_QUOTED_NAME, "", text)) is not None
+    return re.search(phrases, re.sub(_QUOTED_NAME, "", text)) is not None
 
 
 def _content(result: Json) -> list[object]:

@@ -14,6 +14,7 @@ import msgspec
 
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 256
+MAX_BATCH = 4096
 # How much of each end of a refused message is searched for its id.
 EDGE_BYTES = 4096
 
@@ -117,6 +118,8 @@ def parse(data: bytes) -> Message | Invalid | list[Message | Invalid]:
     if b"\n" in raw or b"\r" in raw:
         # In valid JSON these are only ever white space, and stdio allows none.
         raw = raw.translate(None, b"\r\n")
+    if isinstance(body, list) and len(body) > MAX_BATCH:
+        return Invalid(TOO_LARGE, f"is a batch of more than {MAX_BATCH} messages", raw[:EDGE_BYTES])
     if isinstance(body, list) and body:
         return [_classify(part, item) for part, item in zip(_batch_parts(raw, body), body, strict=True)]
     return _classify(raw, body)

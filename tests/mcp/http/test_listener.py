@@ -204,6 +204,15 @@ def test_a_dropped_stateless_stream_is_a_cancel(shared):
     eventually(lambda: count(shared.stub.cancels, "cancelled"))
 
 
+@pytest.mark.parametrize("header", ["Authorization", "X-Forwarded-For", "X-Forwarded-User"])
+def test_two_users_of_one_stateless_program_are_two_hosts(shared, header):
+    ann, bob = (Host(shared.url, **{header: value}) for value in ("192.0.2.1", "192.0.2.2"))
+    request = call("fail", meta=stateless(), text=f"{header} timed out")
+    ann.result(request)
+    assert "another run" in bob.result(request)["content"][0]["text"]
+    assert "only this once" in ann.result(request)["content"][0]["text"]
+
+
 def test_stateless_requests_with_the_same_id_and_token_get_their_own_progress(shared):
     def messages(steps):
         request = call("progress", id="same", meta=stateless(progressToken="same"), steps=steps, seconds=0.05)

@@ -41,6 +41,7 @@ def test_the_working_directorys_config_is_never_read_and_nothing_heavy_is_import
         ("npx -y @scope/server-git@1.2 /home/ann", "server-git"),
         ("/usr/bin/python3.12 -m mail_server", "mail_server"),
         ("docker run -i --rm ghcr.io/acme/notes", "notes"),
+        ("docker run -i -e GITHUB_TOKEN -v /srv:/data ghcr.io/acme/notes:latest", "notes"),
         ("node", "node"),
     ],
 )
@@ -54,5 +55,15 @@ def test_the_scope_follows_the_command_its_directory_and_credentials_but_not_the
 
     assert scope(SSH_AUTH_SOCK="a", VSCODE_PID="1", PWD="x", SHLVL="2") == scope()
     scopes = [scope(), scope(["other"]), scope(GITHUB_PAT="a"), scope(GITHUB_PAT="b"), scope(DATABASE_URL="a")]
+    scopes += [scope(SSH_HOST="a"), scope(NPM_TOKEN="a"), scope(WHERE="https://a.example"), scope(TIER="staging")]
     monkeypatch.chdir(tmp_path)
-    assert len({*scopes, scope()}) == 6
+    assert len({*scopes, scope()}) == 10
+
+
+def test_a_file_that_the_server_has_made_meanwhile_does_not_change_the_scope(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = naming.command_scope("db", ["db-server", "--file", "notes.db"], {})
+    (tmp_path / "notes.db").touch()
+    assert naming.command_scope("db", ["db-server", "--file", "notes.db"], {}) == before
+    monkeypatch.chdir(tmp_path.parent)
+    assert naming.command_scope("db", ["db-server", "--file", "notes.db"], {}) != before

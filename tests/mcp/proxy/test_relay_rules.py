@@ -36,7 +36,7 @@ class World:
         self.time, self._timers, self._order = 0.0, [], itertools.count()
         self.host, self.alerts, self.starts = [], [], []
         self.server, self.starts_fail = None, False
-        self.relay = Relay(self, Guarding(Guard(Config(), "memory"), SETTINGS, resumes=False), SETTINGS)
+        self.relay = Relay(self, Guarding(Guard(Config(), "memory"), SETTINGS), SETTINGS)
         self._start()
 
     def to_host(self, message, related=None):
@@ -54,6 +54,9 @@ class World:
 
     def disconnect(self, upstream):
         self.server = None
+
+    def now(self):
+        return self.time
 
     def later(self, seconds, step):
         entry = [self.time + seconds, next(self._order), step]
@@ -135,6 +138,11 @@ def test_whatever_happens_each_request_gets_one_reply_its_own_or_none_once_cance
 def test_the_defaults_are_under_the_shortest_host_limit_with_a_short_hold():
     assert with_proxy_defaults(Config(), {}).defaults == {"budget": 50, "hold": 600}
     assert with_proxy_defaults(Config(), {"max_budget": 20}).defaults["budget"] == 20
+
+
+def test_asking_for_progress_never_shortens_a_long_budget():
+    config = with_proxy_defaults(Config(), {"budget": 1200})
+    assert Settings.of(config, "mail", "mail:1", resolve_tool=False, run_key=None).max_budget == 1200
 
 
 def test_restarts_back_off_and_while_the_wait_is_long_requests_are_refused_at_once():

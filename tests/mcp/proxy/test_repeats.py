@@ -94,6 +94,55 @@ def test_the_next_proxy_is_told_that_a_late_write_was_done(stage):
     assert "receipt 42" in words(reply)
 
 
+@pytest.mark.parametrize("difference", ["variable", "directory"])
+def test_a_server_that_may_be_another_is_never_told_the_result(stage, tmp_path, difference):
+    _, server = stage.start("--budget", 1, env={"FLAVOUR": "a"})
+    server.reply(stage.hang()[0], text("receipt 42"))
+    stage.settled(lambda record: record.late)
+    changed = {"env": {"FLAVOUR": "b"}} if difference == "variable" else {"env": {"FLAVOUR": "a"}, "cwd": tmp_path}
+    host, _ = stage.start(**changed)
+    stage.call()
+    reply = host.read()
+    assert verdict(reply) == ("refused", "unsafe_repeat")
+    assert "receipt 42" not in words(reply)
+
+
+def test_a_continuation_that_is_sent_again_is_a_repeat(stage):
+    host, _ = stage.launch(), stage.accept()
+    continuation = {"_meta": modern(), "requestState": "s", "inputResponses": {}}
+    leave_unresolved(stage, **continuation)
+    stage.call(**continuation)
+    assert verdict(host.read()) == ("refused", "unsafe_repeat")
+
+
+def test_the_persons_no_holds_even_where_only_one_repeat_would_be_refused(stage):
+    host, server = stage.start(capabilities={"elicitation": {}})
+    stage.call()
+    server.reply(server.expect("tools/call"), text("timed out", isError=True))
+    host.read()
+    for answer in ({"action": "decline"}, {"action": "accept", "content": {"run_again": False}}, {"action": "cancel"}):
+        stage.call()
+        host.reply(host.read(), answer)
+        assert verdict(host.read()) == ("refused", "unsafe_repeat")
+    stage.call()  # The last question got no answer, so the rule holds: one refusal.
+    server.expect("tools/call")
+
+
+def test_a_result_that_comes_while_the_person_is_asked_is_given_in_place_of_a_second_effect(stage):
+    host, server = stage.start(capabilities={"elicitation": {}})
+    id = stage.call()
+    call = server.expect("tools/call")
+    host.send(method="notifications/cancelled", params={"requestId": id})
+    server.expect("notifications/cancelled")
+    stage.call()
+    question = host.read()
+    server.reply(call, text("sent"))
+    stage.settled(lambda record: record.late)
+    host.reply(question, YES)
+    assert outcome(host.read())["late"]
+    stage.assert_quiet()
+
+
 def test_the_person_is_asked_and_only_a_clear_yes_runs_the_repeat(stage):
     host, server = stage.start(capabilities={"elicitation": {}})
     arguments = {"to": "ann", "password": "hunter2"}
@@ -140,7 +189,7 @@ def test_a_stateless_host_is_asked_by_a_result_and_the_server_never_sees_the_ans
 
 
 def test_with_resolve_tool_the_model_can_settle_a_call(stage):
-    host, server = stage.start("--resolve-tool")
+    host, server = stage.start("--resolve-tool", config="[defaults]\ngrace = 0")
     host.ask("tools/list")
     server.reply(server.expect("tools/list"), {"tools": TOOLS, "ttlMs": 5})
     listing = host.read()["result"]

@@ -22,9 +22,9 @@ def error(text):
     ],
 )
 def test_an_error_that_speaks_of_a_timeout_is_recognised(text):
-    assert results.result_timed_out(error(text))
+    assert results.doubt_about_result(error(text)) == "tool_timeout"
     assert results.error_timed_out(-32603, text)
-    assert not results.result_timed_out({**error(text), "isError": False})
+    assert not results.doubt_about_result({**error(text), "isError": False})
 
 
 @pytest.mark.parametrize(
@@ -39,13 +39,19 @@ def test_an_error_that_speaks_of_a_timeout_is_recognised(text):
     ],
 )
 def test_an_error_that_only_names_a_timeout_is_ordinary(text):
-    assert not results.result_timed_out(error(text))
+    assert not results.doubt_about_result(error(text))
+
+
+@pytest.mark.parametrize("text", ["MCP error -32000: Connection closed", "read ECONNRESET", "Error: socket hang up"])
+def test_a_connection_that_broke_behind_the_server_proves_nothing_but_a_refused_one_does(text):
+    assert results.doubt_about_result(error(text)) == results.doubt_about_error(-32603, text) == "connection_lost"
+    assert not results.doubt_about_result(error("connect ECONNREFUSED 127.0.0.1:5432"))
 
 
 @pytest.mark.parametrize("content", [None, "text", [None, {"text": 1}], {}])
 def test_a_malformed_result_is_read_without_a_fault(content):
     result = {"content": content, "isError": True, "_meta": content}
-    assert not results.result_timed_out(result)
+    assert not results.doubt_about_result(result)
     assert results.text_of(results.with_note(result, "note")) == "note"
 
 

@@ -6,10 +6,11 @@ from functools import partial
 
 import pytest
 
-from tests.mcp.proxy.stage import verdict, words
+from tests.mcp.proxy.stage import outcome, verdict, words
 from tests.support.waiting import eventually
 from unhang.config import Config
 from unhang.guard import Guard
+from unhang.journal import Query
 from unhang.mcp import wire
 from unhang.mcp.proxy import consent
 from unhang.mcp.proxy.session import Session
@@ -23,7 +24,7 @@ class Client:
         self._inbox = queue.Queue()
         connect = partial(StdioUpstream, [stub.command, *stub.args])
         settings = Settings("stub", "stub:1", budget)
-        self.session = Session(guard, settings, connect, lambda message, _: self._inbox.put(message), resumes=False)
+        self.session = Session(guard, settings, connect, lambda message, _: self._inbox.put(message))
 
     def greet(self, **capabilities):
         self.session.feed(wire.request(0, "initialize", {"capabilities": capabilities}))
@@ -72,6 +73,27 @@ def test_a_host_that_went_away_sends_no_cancel_and_only_its_own_repeat_gets_the_
     ann.call(3, "late")
     assert words(ann.read()).startswith("done")
     assert ([effect["tool"] for effect in stub.effects], stub.cancels) == (["late", "release"], [])
+
+
+def test_a_yes_runs_the_call_and_leaves_another_hosts_call_as_it_was(connect, stub):
+    ann, bob = connect(), connect(elicitation={})
+    ann.call(1, "crash")
+    assert verdict(ann.read()) == ("unknown", "connection_lost")
+    bob.call(1, "crash")
+    bob.session.feed(wire.response(bob.read()["id"], {"action": "accept", "content": {"run_again": True}}))
+    assert verdict(bob.read()) == ("unknown", "connection_lost")
+    with connect.guard.engine.journal.reading() as store:
+        assert [(call.open, call.resolution) for call in store.calls(Query(status="unknown"))] == [(True, None)] * 2
+
+
+def test_a_host_that_hangs_up_as_its_reply_is_sent_gets_it_on_its_repeat(connect, stub):
+    ann = connect()
+    ann.call(1, "write")
+    ann.read()
+    ann.session.abandon(1)
+    ann.call(2, "write")
+    assert outcome(ann.read())["late"]
+    assert len(stub.effects) == 1
 
 
 def test_a_question_that_nobody_answers_is_taken_back_and_the_repeat_refused(connect, monkeypatch):

@@ -9,16 +9,18 @@ from unhang.core.errors import Kind, classify
 from unhang.core.status import Reason, Status
 from unhang.mcp.client.connection import Connection
 from unhang.mcp.client.sdk import lost_in_transit, rpc_error, to_wire
-from unhang.mcp.results import Health, error_timed_out, result_timed_out, text_of
+from unhang.mcp.results import Health, doubt_about_error, doubt_about_result, text_of
 from unhang.mcp.wire import Json
 from unhang.runners.context import CallContext
 from unhang.runners.work import Ending, Work
+from unhang.telemetry.carrier import McpWork
 
 ProgressCallback = Callable[[float, float | None, str | None], Awaitable[None]]
 
 
-class SessionCall(Work):
+class SessionCall(McpWork):
     style = "async"
+    is_sampled = False
 
     def __init__(
         self,
@@ -30,13 +32,16 @@ class SessionCall(Work):
         options: Mapping[str, Any],
     ) -> None:
         self.arguments = arguments or {}
-        self.continues = bool(options.get("request_state") or options.get("input_responses"))
+        self.meta = options.get("meta") or {}
         self.on_progress = on_progress
         self._connection, self._client, self._tool, self._options = connection, client, tool, options
         self._listener = self  # Whose caller hears of progress.
         self._has_arguments = arguments is not None
         self._loop = asyncio.get_running_loop()
         self._probe: asyncio.Task[Health] | None = None
+
+    def add_meta(self, fields: Mapping[str, str]) -> None:
+        self._options = {**self._options, "meta": {**self.meta, **fields}}
 
     async def arun(self, context: CallContext) -> Ending:
         sdk = self._connection.sdk
@@ -85,8 +90,8 @@ class SessionCall(Work):
         if lost_in_transit(code, message):
             detail = Health.GONE if message == "Connection closed" else message
             return Ending(Status.UNKNOWN, reason=Reason.CONNECTION_LOST, detail=detail)
-        if error_timed_out(code, message):
-            return Ending(Status.UNKNOWN, reason=Reason.TOOL_TIMEOUT, detail=message, blocks_once=True)
+        if doubt := doubt_about_error(code, message):
+            return Ending(Status.UNKNOWN, reason=doubt, detail=message, blocks_once=True)
         return Ending(Status.FAILED, error=error, control_flow=classify(error) is Kind.control_flow)
 
 
@@ -94,8 +99,8 @@ def _ending_of_result(result: Any) -> Ending:
     wire = to_wire(result)
     # A result with no text is described whole, so that two different ones are not taken for a loop.
     text = text_of(wire) or None
-    if result_timed_out(wire):
-        return Ending(Status.UNKNOWN, result, Reason.TOOL_TIMEOUT, detail=text, text=text, blocks_once=True)
+    if doubt := doubt_about_result(wire):
+        return Ending(Status.UNKNOWN, result, doubt, detail=text, text=text, blocks_once=True)
     if wire.get("isError"):
         return Ending(Status.FAILED, result, detail=text, text=text)
     return Ending(Status.OK, result, text=text, interim=not hasattr(result, "content"))

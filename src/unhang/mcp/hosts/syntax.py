@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
+from unhang.config.files import MOST_KEY_PARTS, find_long_key
 from unhang.mcp.hosts.tree import MAX_DEPTH, Node, Tree, Unparsable
 
 
@@ -22,6 +23,8 @@ def parse_json(text: str) -> Tree:
 
 
 def parse_toml(text: str) -> Tree:
+    if (at := find_long_key(text)) is not None:  # tomllib would take gigabytes over it.
+        raise Unparsable(f"a key has more than {MOST_KEY_PARTS} parts", text, at)
     # tomllib judges the text, so the parser below only has to find its way through a valid one.
     try:
         tomllib.loads(text.removeprefix("\ufeff"))
@@ -174,7 +177,7 @@ class _Toml(_Parser):
 
     def descend(self, node: Node) -> Node:
         """Follows a dotted key, making the tables on the way."""
-        for _ in range(MAX_DEPTH):
+        while True:
             start = self.skip()
             key = self.token(self.KEY, "a name")
             node.members = node.members or {}
@@ -182,4 +185,3 @@ class _Toml(_Parser):
             node.keys.append((start, self.at))
             if not self.take("."):
                 return node
-        raise self.problem(f"it is nested more than {MAX_DEPTH} deep")

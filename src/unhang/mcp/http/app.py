@@ -1,6 +1,7 @@
 """The ASGI application behind `--listen`: who may ask, and whose request it is."""
 
 import asyncio
+import hashlib
 import secrets
 from collections.abc import Hashable
 
@@ -21,6 +22,8 @@ PATH = "/mcp"
 BODY_SECONDS = 60.0
 
 _SESSION_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+# Behind a reverse proxy all hosts have one address, and only these tell its users apart.
+_TELLING_HEADERS = ("Authorization", "X-Forwarded-For", "X-Forwarded-User")
 
 
 class Refusal(Exception):
@@ -107,9 +110,7 @@ class App:
                 raise Refusal(400, text, INVALID_PARAMS, message.id)
             if header := self._mirror.mismatch(message, request.headers):
                 raise Refusal(400, f"The header {header} does not match the body.", HEADER_MISMATCH, message.id)
-        # This revision has no sessions, so a host's address and its name for itself are all that set it apart.
-        info = wire.member(message.meta, wire.CLIENT_KEY)
-        key = (request.client and request.client.host, str(info.get("name"))[:200], str(info.get("version"))[:200])
+        key = _host_behind(request, message)
         client: Client | None = self.clients.get(key, StatelessClient)
         if client or message.kind == "request":
             await relay(request, send, client or await self._open(key, message), [message])
@@ -142,6 +143,13 @@ class App:
         if request.headers.get(VERSION) not in (None, client.version, *_SESSION_VERSIONS):
             raise Refusal(400, f"The header {VERSION} names a version that this session does not speak.")
         return client
+
+
+def _host_behind(request: Request, message: wire.Message) -> Hashable:
+    """The stateless revision has no sessions, so this is all that sets one host apart from another."""
+    info = wire.member(message.meta, wire.CLIENT_KEY)
+    headers = [request.headers.get(name) for name in _TELLING_HEADERS]
+    return hashlib.sha256(wire.encode([request.client and request.client.host, info, headers])).digest()
 
 
 async def _read_messages(request: Request) -> tuple[list[wire.Message], bool]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from unhang.core.outcome import OutcomeUnknown
@@ -21,6 +21,7 @@ from unhang.mcp.transport import Failure
 from unhang.mcp.wire import Message
 from unhang.runners.context import CallContext
 from unhang.runners.work import Ending, Work
+from unhang.telemetry.carrier import McpWork
 
 # A server may ignore a cancel, and its result then settles the call. We listen for that so many seconds, and for so
 # many calls at once: each counts against its tool's `max_abandoned`.
@@ -37,21 +38,21 @@ class Line:
         self.cancelled: dict[Attempt, None] = {}
 
 
-class ToolWork(Work):
+class ToolWork(McpWork):
     """The guard calls these methods from its own threads, so each enters the relay by a step."""
 
     style = "callback"
+    may_go_unheard = True
     grace_follows_progress = DEFAULT_MAX_BUDGET
 
     def __init__(self, line: Line, ticket: Ticket, request: Message) -> None:
         self.line = line
         self.arguments = wire.member(request.params, "arguments")
+        self.meta = request.meta
         self.scope = line.scope
-        self.continues = "requestState" in request.params or "inputResponses" in request.params
         self.tickets = [ticket]  # Its own, and those of the repeats that have joined it.
         self.joined: ToolWork | None = None  # The earlier work that runs in its place.
         self.cancellation: Message | None = None  # The host's own, to be passed on.
-        self.left = False  # Whether the host has stopped waiting.
         self._request = request
         self.attempt: Attempt | None = None  # The latest, until it ends.
         self._tried = False
@@ -60,6 +61,10 @@ class ToolWork(Work):
     def set_argument(self, name: str, value: str) -> None:
         super().set_argument(name, value)
         self._request = wire.patch(self._request, ["params", "arguments", name], value)
+
+    def add_meta(self, fields: Mapping[str, str]) -> None:
+        for name, value in fields.items():
+            self._request = wire.patch(self._request, ["params", "_meta", name], value)
 
     def start(self, context: CallContext, finish: Callable[[Ending], None]) -> None:
         request = wire.readdress(self._request, own_name()) if self._tried else self._request

@@ -1,20 +1,27 @@
 """The host's side of a `tools/call`: it takes the guard's path, and the outcome becomes the reply."""
 
 import math
+from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
+from unhang.core.identity import identifying
 from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy
-from unhang.core.status import Reason, Status
+from unhang.core.status import Effect, Reason, Status
 from unhang.mcp import results, wire
 from unhang.mcp.proxy import resolve_tool
 from unhang.mcp.proxy.attempt import Line, ToolWork
 from unhang.mcp.proxy.catalog import Catalog
-from unhang.mcp.proxy.consent import Consent
+from unhang.mcp.proxy.consent import Answer, Consent
 from unhang.mcp.proxy.guarding import Guarding
+from unhang.mcp.proxy.receipts import Receipt, Receipts
 from unhang.mcp.proxy.settings import Settings
 from unhang.mcp.proxy.tickets import Ticket
+from unhang.mcp.proxy.world import World
 from unhang.mcp.wire import Message
 
 if TYPE_CHECKING:
@@ -31,6 +38,18 @@ def is_tool_call(request: Message) -> bool:
     )
 
 
+class Submission:
+    """A request as the guard has it. It is submitted outside the relay, and may be answered or left meanwhile."""
+
+    def __init__(self, world: World, request: Message, work: ToolWork, policy: Policy) -> None:
+        self.request, self.work, self.policy = request, work, policy
+        self.call: Future[Call] = Future()
+        self._world = world
+
+    def with_call(self, action: Callable[["Call"], object]) -> None:
+        self._world.afterwards(self.call.add_done_callback, lambda call: action(call.result()))
+
+
 class ToolCalls:
     def __init__(self, line: Line, guarding: Guarding, catalog: Catalog, consent: Consent, settings: Settings) -> None:
         self._line = line
@@ -39,13 +58,14 @@ class ToolCalls:
         self._catalog = catalog
         self._consent = consent
         self._settings = settings
+        self.receipts = Receipts(line.world)
 
     def begin(self, ticket: Ticket) -> None:
         tool = ticket.request.params["name"]
         if self._settings.resolve_tool and tool == resolve_tool.NAME:
             self._guarding.in_background(partial(resolve_tool.serve, self._world, self._guarding, ticket))
         elif self._consent.takes(ticket):
-            self._consent.go_on(ticket, self._run_again, self._reply)
+            self._consent.go_on(ticket)
         elif self._catalog.is_ready_for(tool):
             self._submit(ticket, ticket.request)
         else:
@@ -62,52 +82,68 @@ class ToolCalls:
             hints["max_budget"] = "off" if self._settings.max_budget == math.inf else self._settings.max_budget
         return self._guarding.policy(tool, hints)
 
-    def _submit(self, ticket: Ticket, request: Message, *, started: float | None = None, may_ask: bool = True) -> None:
+    def _submit(
+        self,
+        ticket: Ticket,
+        request: Message,
+        *,
+        started: float | None = None,
+        may_ask: bool = True,
+        is_allowed: bool = False,
+    ) -> None:
         if not ticket.open:
             return
         work, policy = ToolWork(self._line, ticket, request), self._policy(ticket)
-        handles: list[Call] = []
+        work.continues = is_allowed
+        submission = Submission(self._world, request, work, policy)
 
         def submit() -> None:
-            answer = partial(self._world.step, self._answer, ticket, work, may_ask)
-            handles.append(self._guarding.submit(request.params["name"], work, policy, answer, started))
-            if work.left:  # The host left on another thread, and may have found no handle yet.
-                let_go()
+            answer = partial(self._world.step, self._answer, ticket, submission, may_ask)
+            submission.call.set_result(self._guarding.submit(request.params["name"], work, policy, answer, started))
 
         def leave(cancellation: Message | None) -> None:
             work.cancellation = (work.joined or work).cancellation = cancellation
-            work.left = True
             self._line.turns.leave(work)
-            self._world.afterwards(let_go)
-
-        def let_go() -> None:
-            try:
-                call = handles.pop()
-            except IndexError:
-                return
-            if work.cancellation:
-                call.walk_away()
-            else:
-                call.detach()
+            submission.with_call(lambda call: call.walk_away() if cancellation else call.detach())
 
         ticket.on_leave = leave
+        self.receipts.asked_again(partial(_identity, submission))
         self._line.turns.join(work)
         self._world.afterwards(submit)
 
-    def _answer(self, ticket: Ticket, work: ToolWork, may_ask: bool, outcome: Outcome) -> None:
-        self._line.turns.leave(work)
+    def _answer(self, ticket: Ticket, submission: Submission, may_ask: bool, outcome: Outcome) -> None:
+        self._line.turns.leave(submission.work)
         ticket.on_leave = None
         if ticket.open and may_ask and outcome.reason is Reason.UNSAFE_REPEAT and self._consent.is_possible(ticket):
-            self._consent.ask(ticket, outcome, self._run_again, self._reply)
+            self._consent.ask(ticket, outcome, partial(self._act_on_answer, submission, outcome))
         elif ticket.open:
+            self._expect_receipt(ticket, submission, outcome)
             self._reply(ticket, outcome)
 
-    def _run_again(self, ticket: Ticket, request: Message, earlier: str) -> None:
-        def resolve_and_submit() -> None:
-            self._guarding.note_not_done(earlier)
-            self._world.step(partial(self._submit, ticket, request, may_ask=False))
+    def _act_on_answer(
+        self, submission: Submission, refusal: Outcome, ticket: Ticket, request: Message, answer: Answer
+    ) -> None:
+        def run_again() -> None:
+            is_allowed = not self._guarding.clear_the_way(refusal.repeat_of or "")
+            self._world.step(partial(self._submit, ticket, request, may_ask=False, is_allowed=is_allowed))
 
-        self._guarding.in_background(resolve_and_submit)
+        if answer is Answer.YES:
+            self._guarding.in_background(run_again)
+        elif answer is Answer.NO:  # This lifts nothing, not even a block that was for one repeat only.
+            self._reply(ticket, replace(refusal, detail=None), "The user was asked, and does not want it run again.")
+        else:
+            self._expect_receipt(ticket, submission, refusal)
+            self._reply(ticket, refusal, "The user was asked whether to run it again, and gave no answer.")
+
+    def _expect_receipt(self, ticket: Ticket, submission: Submission, outcome: Outcome) -> None:
+        can_block = submission.policy.effect is Effect.WRITE or submission.policy.key_arg is not None
+        reply = outcome.value if isinstance(outcome.value, Message) else None
+        is_done = outcome.status is Status.OK and not (reply and results.asks_for_input(reply.result))
+        lifts = outcome.late or outcome.repeat_of is not None
+        if lifts or (can_block and is_done):
+            size = len(submission.request.raw) + (len(reply.raw) if reply else 0)
+            receipt = Receipt(submission.with_call, size, _identity(submission) if lifts else None)
+            self.receipts.add(ticket.request.key, receipt)
 
     def _reply(self, ticket: Ticket, outcome: Outcome, *notes: str) -> None:
         if isinstance(outcome.value, Message):
@@ -137,3 +173,8 @@ class ToolCalls:
             if result.get(name) is not reply.result.get(name):
                 reply = wire.patch(reply, ["result", name], result[name])
         return reply
+
+
+def _identity(submission: Submission) -> object:
+    params, policy = submission.request.params, submission.policy
+    return params["name"], identifying(wire.member(params, "arguments"), policy.identity, policy.key_arg, None)

@@ -1,6 +1,7 @@
 """Asks the person whether a repeat that would be refused may run."""
 
 from collections.abc import Callable
+from enum import Enum, auto
 
 from unhang.core.outcome import Outcome
 from unhang.core.redaction import describe_value, printable, redact_arguments
@@ -32,10 +33,15 @@ _SCHEMA = {
     "required": [_FIELD],
 }
 
-# Takes the request as it is to be sent, and the id of the earlier call.
-RunAgain = Callable[[Ticket, Message, str], None]
-# Takes the refusal, and a note for the model.
-Refuse = Callable[[Ticket, Outcome, str], None]
+
+class Answer(Enum):
+    YES = auto()
+    NO = auto()
+    NONE = auto()
+
+
+# Takes the ticket that is to get the reply, and the request as it would be sent.
+Then = Callable[[Ticket, Message, Answer], None]
 
 
 class Consent:
@@ -48,20 +54,20 @@ class Consent:
         self._guarding = guarding
         # The host's own clock runs on meanwhile, so the refusal must still beat it.
         self._patience = max(settings.budget, DEFAULT_BUDGET)
-        self._unanswered: dict[str, tuple[Message, Outcome]] = {}
+        self._unanswered: dict[str, tuple[Message, Then]] = {}
 
     def is_possible(self, ticket: Ticket) -> bool:
         return self._handshake.can_elicit(ticket.request)
 
-    def ask(self, ticket: Ticket, refusal: Outcome, run_again: RunAgain, refuse: Refuse) -> None:
+    def ask(self, ticket: Ticket, refusal: Outcome, then: Then) -> None:
         params = {"message": self._question(ticket.request, refusal), "requestedSchema": _SCHEMA}
         if ticket.request.modern:
-            self._ask_by_result(ticket, refusal, params)
+            self._ask_by_result(ticket, params, then)
             return
 
         def answered(answer: Json) -> None:
             stop_waiting(None)
-            _act(answer, ticket, ticket.request, refusal, run_again, refuse)
+            then(ticket, ticket.request, _read(answer))
 
         def stop_waiting(_: Message | None) -> None:
             timer.cancel()
@@ -75,23 +81,19 @@ class Consent:
         """Whether this is a stateless host coming back with the answer to our question."""
         return is_own(ticket.request.params.get("requestState"))
 
-    def go_on(self, ticket: Ticket, run_again: RunAgain, refuse: Refuse) -> None:
+    def go_on(self, ticket: Ticket) -> None:
         params = ticket.request.params
-        request, refusal = self._unanswered.pop(params["requestState"], (None, None))
-        if (
-            not request
-            or not refusal
-            or any(params.get(key) != request.params.get(key) for key in ("name", "arguments"))
-        ):
+        request, then = self._unanswered.pop(params["requestState"], (None, None))
+        if not request or not then or any(params.get(key) != request.params.get(key) for key in ("name", "arguments")):
             ticket.fail(wire.INVALID_PARAMS, "This requestState is not that of an open question. Make the call anew.")
             return
         answer = wire.member(wire.member(params, "inputResponses"), _FIELD)
         request = wire.patch(wire.readdress(request, ticket.request.id), ["params", "_meta"], ticket.request.meta)
-        _act(answer, ticket, request, refusal, run_again, refuse)
+        then(ticket, request, _read(answer))
 
-    def _ask_by_result(self, ticket: Ticket, refusal: Outcome, params: Json) -> None:
+    def _ask_by_result(self, ticket: Ticket, params: Json, then: Then) -> None:
         state = own_name()
-        self._unanswered[state] = ticket.request, refusal
+        self._unanswered[state] = ticket.request, then
         if len(self._unanswered) > MAX_UNANSWERED:
             del self._unanswered[next(iter(self._unanswered))]
         requests = {_FIELD: {"method": "elicitation/create", "params": {"mode": "form", **params}}}
@@ -103,16 +105,14 @@ class Consent:
         shown, secrets = redact_arguments(wire.member(request.params, "arguments"), secret_args)
         call = printable(f"{refusal.tool[:SHOWN_CHARACTERS]} {describe_value(shown, secrets, SHOWN_CHARACTERS)}")
         return (
-            f"An earlier call ({refusal.repeat_of}) gave no result, so it may or may not have been carried out. "
+            f"An earlier call ({refusal.repeat_of}) gave no result, so it may have been carried out, or may yet be. "
             f"The model wants to repeat it. Run it again? The call is: {call}"
         )
 
 
-def _act(answer: Json, ticket: Ticket, request: Message, refusal: Outcome, run_again: RunAgain, refuse: Refuse) -> None:
+def _read(answer: Json) -> Answer:
     # Only an explicit yes counts: some hosts accept a form without showing it.
-    if answer.get("action") == "accept" and wire.member(answer, "content").get(_FIELD) is True:
-        run_again(ticket, request, refusal.repeat_of or "")
-    elif answer.get("action") in ("accept", "decline"):
-        refuse(ticket, refusal, "The user was asked, and does not want it run again.")
-    else:
-        refuse(ticket, refusal, "The user was asked whether to run it again, and gave no answer.")
+    wish = wire.member(answer, "content").get(_FIELD) if answer.get("action") == "accept" else None
+    if wish is True:
+        return Answer.YES
+    return Answer.NO if wish is False or answer.get("action") == "decline" else Answer.NONE

@@ -11,13 +11,11 @@ def ending_of(reply: Message, *, awaited: bool) -> Ending:
     """The reply is the ending's value, so that whoever gets the outcome has it whole."""
     if (error := reply.error) is not None:
         code, text = error.get("code"), str(error.get("message"))
-        if results.error_timed_out(code, text):
-            return _in_doubt(reply, Reason.TOOL_TIMEOUT, text)
-        if results.error_lost_connection(code, text):
-            return _in_doubt(reply, Reason.CONNECTION_LOST, text)
+        if doubt := results.doubt_about_error(code, text):
+            return _in_doubt(reply, doubt, text)
         return Ending(Status.FAILED, reply, detail=text, text=text)
     result = reply.result
-    if result.get("resultType") == "input_required":
+    if results.asks_for_input(result):
         # Nothing is done until the host comes back with the input. If it has left, its repeat must start afresh.
         return Ending(Status.OK if awaited else Status.FAILED, reply, text="It asked for input.", interim=True)
     if result.get("resultType") == "task" or ("task" in result and "content" not in result):
@@ -25,8 +23,8 @@ def ending_of(reply: Message, *, awaited: bool) -> Ending:
     text = results.text_of(result) if results.is_all_text(result) else _json(result)
     if result.get("isError") is not True:
         return Ending(Status.OK, reply, text=text)
-    if results.result_timed_out(result):
-        return _in_doubt(reply, Reason.TOOL_TIMEOUT, text)
+    if doubt := results.doubt_about_result(result):
+        return _in_doubt(reply, doubt, text)
     return Ending(Status.FAILED, reply, detail=text, text=text)
 
 

@@ -53,19 +53,23 @@ class Relay:
             self.link.notify(message)
         elif ticket := self._tickets.find(id := message.params.get("requestId")):
             ticket.leave(message)
-        elif not self.link.exchanges.by_id(id):
-            # Otherwise it crossed our own reply. The call is in its grace, and a cancel would forfeit the late result.
+        elif not self._calls.receipts.missed(id) and not self.link.exchanges.by_id(id):
+            # Otherwise it crossed our own reply. If the call is in its grace, a cancel would forfeit the late result.
             self.link.notify(message)
 
     def abandon(self, id: Any) -> None:
         if ticket := self._tickets.find(id):
             ticket.leave(None)
+        else:
+            self._calls.receipts.missed(id)
 
     def close(self) -> None:
+        self._calls.receipts.close()
         self.link.close()
 
     def _begin(self, ticket: Ticket) -> None:
         self._handshake.asked(ticket.request)
+        self._calls.receipts.taken(ticket.request.key)  # A cancel that names this id is for this request from now on.
         if self._tickets.count > MAX_OPEN:
             ticket.fail(wire.OVERLOADED, f"{MAX_OPEN} requests are open already. Wait for some, or cancel them.")
         elif is_tool_call(ticket.request):

@@ -36,7 +36,7 @@ class Session:
     The guard may hold its lock when it asks for ours. So nothing calls the guard within a step: it uses `afterwards`.
     """
 
-    def __init__(self, guard: Guard, settings: Settings, connect: Connect, deliver: Deliver, *, resumes: bool) -> None:
+    def __init__(self, guard: Guard, settings: Settings, connect: Connect, deliver: Deliver) -> None:
         self._engine = guard.engine
         self._connect = connect
         self._deliver = deliver
@@ -47,7 +47,7 @@ class Session:
         self._is_closed = False
         self._server_gone = threading.Event()
         self._server_gone.set()
-        self.relay = Relay(self, Guarding(guard, settings, resumes=resumes), settings)
+        self.relay = Relay(self, Guarding(guard, settings), settings)
         self.connection: _Connection | None = None
         self._start_server()
 
@@ -57,7 +57,7 @@ class Session:
         self.step_and_work(self.relay.from_host, message)
 
     def abandon(self, id: Any) -> None:
-        self.step(self.relay.abandon, id)
+        self.step_and_work(self.relay.abandon, id)
 
     def close(self) -> None:
         self._is_closed = True

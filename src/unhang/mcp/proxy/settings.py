@@ -24,12 +24,15 @@ class Settings(Struct, frozen=True):
     max_budget: float = DEFAULT_MAX_BUDGET
     cooldown: float = 0.0
     resolve_tool: bool = False
+    # Which earlier proxies' results this one may be given.
+    run_key: str | None = None
 
     @classmethod
-    def of(cls, config: Config, name: str, scope: str, *, resolve_tool: bool = False) -> "Settings":
+    def of(cls, config: Config, name: str, scope: str, *, resolve_tool: bool, run_key: str | None) -> "Settings":
         """`config` has been through `with_proxy_defaults`."""
-        max_budget = config.defaults.get("max_budget", DEFAULT_MAX_BUDGET)
-        return cls(name, scope, config.defaults["budget"], max_budget, config.alerts.cooldown, resolve_tool)
+        budget = config.defaults["budget"]
+        max_budget = max(config.defaults.get("max_budget", DEFAULT_MAX_BUDGET), budget)
+        return cls(name, scope, budget, max_budget, config.alerts.cooldown, resolve_tool, run_key)
 
 
 def with_proxy_defaults(config: Config, flags: dict[str, float]) -> Config:

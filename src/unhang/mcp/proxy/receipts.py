@@ -1,0 +1,92 @@
+"""Replies to writes that the host may not have taken yet.
+
+A host that cancels a request ignores its reply, even one that is already on the way. It is then a caller who went away
+without a result, and its repeat must not run blind.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from unhang.mcp import wire
+from unhang.mcp.proxy.world import Alarm, World
+
+if TYPE_CHECKING:
+    from unhang.guard.call import Call
+
+# A reply counts as taken after so many seconds, or once so many others, or so many bytes of them, have followed it.
+CROSSING_SECONDS = 5.0
+MAX_RECEIPTS = 256
+MAX_RECEIPT_BYTES = 8 * 1024 * 1024
+
+
+class Receipt(Struct):
+    # Has something done to the guard's call, outside the relay.
+    with_call: Callable[[Callable[["Call"], object]], None]
+    # Of the request and the reply, which the call keeps in memory.
+    size: int
+    # The tool and the arguments that count, if the reply lifts a block once it is taken.
+    lifts: object = None
+    due: float = 0.0
+
+
+class Receipts:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._by_id: dict[Hashable, Receipt] = {}
+        self._lifting: dict[Hashable, Receipt] = {}
+        self._bytes = 0
+        self._sweep = Alarm(world)
+
+    def add(self, key: Hashable, receipt: Receipt) -> None:
+        self.taken(key)
+        self._bytes += receipt.size
+        while self._by_id and (len(self._by_id) >= MAX_RECEIPTS or self._bytes > MAX_RECEIPT_BYTES):
+            self.taken(next(iter(self._by_id)))
+        receipt.due = self._world.now() + CROSSING_SECONDS
+        self._by_id[key] = receipt
+        if receipt.lifts is not None:
+            self._lifting[key] = receipt
+        if not self._sweep.pending:
+            self._sweep.set(CROSSING_SECONDS, self._take_the_old)
+
+    def missed(self, id: Any) -> bool:
+        """The host has cancelled this request, or hung up on it. Returns whether we had just answered it."""
+        if receipt := self._pop(wire.id_key(id)):
+            receipt.with_call(_untell)
+        return receipt is not None
+
+    def taken(self, key: Hashable) -> None:
+        if (receipt := self._pop(key)) and receipt.lifts is not None:
+            receipt.with_call(lambda call: call.heard())
+
+    def asked_again(self, identity: Callable[[], object]) -> None:
+        """The same call comes, and no cancel came before it. So the host has the earlier reply, and wants more."""
+        if self._lifting:
+            wanted = identity()
+            for key in [key for key, receipt in self._lifting.items() if receipt.lifts == wanted]:
+                self.taken(key)
+
+    def close(self) -> None:
+        self._sweep.clear()
+        for key in list(self._by_id):
+            self.taken(key)
+
+    def _pop(self, key: Hashable) -> Receipt | None:
+        self._lifting.pop(key, None)
+        if receipt := self._by_id.pop(key, None):
+            self._bytes -= receipt.size
+        return receipt
+
+    def _take_the_old(self) -> None:
+        for key, receipt in list(self._by_id.items()):
+            if (left := receipt.due - self._world.now()) > 0:
+                self._sweep.set(left, self._take_the_old)
+                return
+            self.taken(key)
+
+
+def _untell(call: "Call") -> None:
+    assert call.outcome is not None
+    call.flight.untell(call.outcome)
