@@ -277,3 +277,8 @@ def test_a_command_line_quoted_by_an_error_is_clean():
 def test_an_error_that_cannot_be_printed_still_has_its_name():
     broken = type("Broken", (Exception,), {"__str__": lambda self: 1 / 0})
     assert describe_error(broken()) == "Broken: <unreadable>"
+
+
+@given(st.integers(4, len(S) - 1))
+def test_a_secret_that_an_earlier_cut_has_split_is_hidden(kept):
+    assert redact_text(f"in child (pay {S[:kept]}…), at a.py", secrets=[S]) == f"in child (pay {REDACTED}…), at a.py"

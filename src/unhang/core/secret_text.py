@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache, lru_cache
+from itertools import islice
 
 Span = tuple[int, int]
 
@@ -15,6 +16,7 @@ LOOKAHEAD = 512  # How far past a cut we read, to recognise a secret that the cu
 MIN_FOUND_IN_TEXT = 6  # "token: the" hides a word there, and must not hide it in the result too.
 # A literal shorter than this is hidden only as a whole word: a PIN of "12" must not eat every year and port.
 SHORT_LITERAL = 4
+MOST_CUTS = 4  # Earlier cuts of one text at which we look for half a secret.
 
 compiled = cache(re.compile)  # Compiled at first use, to keep `import unhang` fast.
 
@@ -60,7 +62,10 @@ _ENDINGS = (
 _LAST_WORDS = frozenset({"pass", "pwd", "auth", "sig", "otp", "cvv", "jwt", "bearer"})
 _FILLERS = frozenset({"value", "confirm", "confirmation", "hash", "base", "b", "str", "string", "header"})
 _CURSORS = ("pagetoken", "nexttoken", "continuationtoken", "paginationtoken", "progresstoken", "maxtoken")
-_NAME_HINTS = ("pass", "secret", "token", "credential", "auth", "cookie", "sig", "key", "pwd", "otp", "cvv", "jwt")
+_NAME_HINTS = (
+    *("pass", "secret", "token", "credential", "auth", "cookie"),
+    *("sig", "key", "pwd", "otp", "cvv", "jwt", "bearer"),
+)
 _HEADERS = ("authorization", "cookie")
 
 _NAME = r"""(?x) (?<![\w.-])
@@ -68,6 +73,8 @@ _NAME = r"""(?x) (?<![\w.-])
       | (?<=<) ([\w.-]++) >                                          # <name>
       | (--?[\w-]++) (?:["'],)? [ ] (?![ ]*["']?-)                   # --flag, also in a printed list
     ) [ \t]{0,8}"""
+_FLAG = r"-(?<![\w.-]-)[\w-]"
+_END_OF_NAME = rf"""[\w.-]{{0,{MAX_NAME}}}+[\\"'\] ]{{0,13}}+[=:%>]"""
 _VALUE = r"""(?sx) b?"((?:[^"\\]|\\.?)*) | b?'((?:[^'\\]|\\.?)*) | \\+"((?:[^\\]|\\+[^"\\])*)
     | ([\[{(][^\]})]*[\]})]?) | ((?:(?!</)[^\s&"'])+)"""
 _REST_OF_LINE = r"""(?![\\"'\[{])([^\r\n"']+)"""
@@ -100,7 +107,9 @@ def mask(text: str, limit: int, secrets: Collection[str], found: list[str] | Non
     spans = list(recognised(text[: limit + LOOKAHEAD]))
     if found is not None:
         found += [text[start:end] for start, end in spans if end - start >= MIN_FOUND_IN_TEXT]
-    spans += _literal(text, secrets, limit)
+    if secrets:
+        spans += _literal(text, secrets, limit)
+        spans += _cut_short(text[: limit + LOOKAHEAD], secrets)
     # Only characters before `limit` are ever shown, however much redaction shortens the text: those after it were
     # read without their own lookahead.
     pieces: list[str] = []
@@ -129,13 +138,31 @@ def _any_hint() -> re.Pattern[str]:
 def recognised(text: str) -> Iterator[Span]:
     """Where the secrets are that show by their shape, or by the name before them."""
     lower = text.lower()
+    hinted = [pattern for mark, rows in _hints_by_mark() if mark in lower for hint, pattern in rows if hint in lower]
+    for pattern in dict.fromkeys(hinted):
+        yield from (match.span(1) for match in compiled(pattern).finditer(text))
+    if _may_name_a_secret(lower):
+        yield from _named(text)
+
+
+@cache
+def _hints_by_mark() -> list[tuple[str, list[tuple[str, str]]]]:
+    """Hints and their patterns, by a rare character of the hint: a search for one character is far the quickest."""
+    groups: dict[str, list[tuple[str, str]]] = {}
     for hints, pattern in _SHAPES:
         for hint in hints:
-            if hint in lower:
-                yield from (match.span(1) for match in compiled(pattern).finditer(text))
-                break
-    if any(mark in text for mark in "=:->%") and any(hint in lower for hint in _NAME_HINTS):
-        yield from _named(text)
+            groups.setdefault(next((mark for mark in "_/=-jqxz" if mark in hint), ""), []).append((hint, pattern))
+    return list(groups.items())
+
+
+def _may_name_a_secret(lower: str) -> bool:
+    """Prose is full of words like "signed" and "passed", and looking at each of its names is slow."""
+    if not (":" in lower or "=" in lower or "-" in lower or ">" in lower or "%" in lower):
+        return False
+    hints = [hint for hint in _NAME_HINTS if hint in lower]
+    if hints and compiled(_FLAG).search(lower):
+        return True
+    return any(compiled(hint + _END_OF_NAME).search(lower) for hint in hints)
 
 
 def _named(text: str) -> Iterator[Span]:
@@ -168,6 +195,18 @@ def _literal(text: str, secrets: Iterable[str], before: int) -> Iterator[Span]:
                 start = text.find(form, stop, end)
 
 
+def _cut_short(text: str, secrets: Iterable[str]) -> Iterator[Span]:
+    """Where a secret begins and an earlier cut ends it: a diagnosis cuts a command line before it meets the secrets."""
+    cuts = [match.start() for match in islice(compiled(CUT).finditer(text), MOST_CUTS)]
+    for form in (form for secret in secrets for form in _forms(secret)) if cuts else ():
+        for cut in cuts:
+            start = text.find(form[:SHORT_LITERAL], max(cut - min(len(form), LOOKAHEAD), 0), cut)
+            while start >= 0 and not form.startswith(text[start:cut]):
+                start = text.find(form[:SHORT_LITERAL], start + 1, cut)
+            if start >= 0 and len(form) >= SHORT_LITERAL:
+                yield start, cut
+
+
 def _forms(secret: str) -> set[str]:
     if secret.isascii() and secret.isalnum():
         return {secret}
@@ -181,6 +220,7 @@ def _forms(secret: str) -> set[str]:
         repr(secret)[1:-1],
         repr(raw)[2:-1],
         json.dumps(secret)[1:-1],
+        secret.replace("'", "'\"'\"'"),  # As shlex quotes it.
         quote(raw),
         quote(raw, ""),
         quote_plus(raw),
