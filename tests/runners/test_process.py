@@ -175,6 +175,22 @@ def test_a_call_whose_worker_is_still_starting_never_runs_and_a_few_workers_are_
     assert not Path("effect").exists()
 
 
+def test_a_call_whose_budget_ends_while_it_is_pickled_never_runs(call, worker):
+    go = threading.Event()
+
+    class Slow:
+        def __reduce__(self):
+            go.wait(60)
+            return int, ()
+
+    outcome = call(lambda slow: Path("effect").touch(), {"slow": Slow()}, budget=0.5, grace=60)
+    assert (outcome.status, outcome.reason) == ("refused", "no_time_left")
+    idle_since = pool.pool._idle[-1].idle_since
+    go.set()
+    eventually(lambda: any(each.idle_since > idle_since for each in list(pool.pool._idle)))
+    assert not Path("effect").exists()
+
+
 def test_a_budget_shorter_than_the_tools_import_does_not_fail_for_ever(call, worker, tmp_path, monkeypatch):
     source = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\ndef pid(): return os.getpid()"
     (tmp_path / "heavy.py").write_text(source)

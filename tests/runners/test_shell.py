@@ -202,6 +202,7 @@ def test_memory_stays_small_while_a_command_prints_a_gigabyte(tmp_path):
     ("command", "cwd", "kind", "words"),
     [
         (["no-such-program"], None, FileNotFoundError, "The program no-such-program was not found"),
+        (["ls -l"], None, FileNotFoundError, "give each word by itself"),
         (["/etc/passwd"], None, PermissionError, "executable"),
         ("true", "nowhere", FileNotFoundError, "nowhere cannot be used"),
         ("true", "/etc/passwd", NotADirectoryError, "correct cwd"),

@@ -10,6 +10,7 @@ from tests.support.journals import SHARED
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 from unhang.agents.record import list_runs
+from unhang.journal import Query
 
 on_every_journal = pytest.mark.parametrize("site", SHARED, indirect=True)
 
@@ -138,6 +139,26 @@ def test_no_normal_way_to_end_raises_an_alert(site):
     with site.journal.reading() as store:
         assert len(list_runs(store)) == len(ENDINGS) + 1
     assert site.watch_once() == []
+
+
+def test_a_worker_that_its_own_caller_kills_raises_no_alert(site):
+    program = site.program("""
+        def tool():
+            with guard.agent("helper"):
+                guard.call("nested", lambda: time.sleep(600), budget=600)
+        with guard.agent("bot") as agent:
+            threading.Thread(target=lambda: (sys.stdin.readline(), agent.cancel())).start()
+            guard.call("outer", tool, isolation="process", budget=600)
+    """)
+
+    def is_nested():
+        with site.journal.reading() as store:
+            return len(list_runs(store)) == len(store.calls(Query())) == 2
+
+    eventually(is_nested, 60)
+    site.finish(program)
+    assert site.watch_once() == []
+    assert {call["tool"]: call["reason"] for call in site.json("calls")} == {"outer": "cancelled", "nested": "crashed"}
 
 
 def test_a_forked_child_that_leaves_the_block_does_not_end_its_parents_run(site):

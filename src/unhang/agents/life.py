@@ -17,7 +17,7 @@ from unhang.config.schema import web_url
 from unhang.core.durations import Duration, parse_duration
 from unhang.core.settings import under
 from unhang.runners.watchdog import watchdog
-from unhang.system.owner import this_process
+from unhang.system import owner
 
 MOST_STEPS = 100
 NOTE_BEATS_EVERY = 5.0
@@ -52,7 +52,13 @@ class Life:
         now = self._journal.now()
         self._guessed_offset: float | None = now - self._clock.monotonic()
         self._first = RunRecord(
-            id=os.urandom(8).hex(), agent=agent, run=run, run_key=run_key, owner=this_process(), started=now, beat=now
+            id=os.urandom(8).hex(),
+            agent=agent,
+            run=run,
+            run_key=run_key,
+            owner=owner.this_process(),
+            started=now,
+            beat=now,
         )
         self._steps: deque[Step] = deque(maxlen=MOST_STEPS)
         self._step_count = 0
@@ -77,7 +83,7 @@ class Life:
     @property
     def _is_over(self) -> bool:
         """The child of a fork inherits the block, but the run stays its parent's."""
-        return self._ended is not None or self._first.owner != this_process()
+        return self._ended is not None or self._first.owner != owner.this_process()
 
     def beat(self, step: str | None = None) -> None:
         now = time.monotonic()
@@ -126,7 +132,9 @@ class Life:
             record = replace(self._first, beat=self._beat, steps=tuple(self._steps), step_count=self._step_count)
             if self._ended:
                 return replace(record, ended=self._ended[0], end=self._ended[1])
-            return replace(record, reports_by=self._now() + self._silence + TIME_TO_WRITE) if self._pulse else record
+            if self._pulse is None or owner.is_worker:  # A worker's silence or death is for its caller to report.
+                return record
+            return replace(record, reports_by=self._now() + self._silence + TIME_TO_WRITE)
 
     def on_due(self) -> None:
         now = time.monotonic()

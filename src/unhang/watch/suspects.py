@@ -59,7 +59,8 @@ def find_suspects(journal: Journal) -> dict[str, Suspect]:
         running = store.calls(Query(status=Status.RUNNING, limit=MOST_CALLS))
         unknown = store.calls(Query(status=Status.UNKNOWN, limit=RECENT_UNKNOWN))
         for call in filter(is_unanswered, running + unknown):
-            calls[call.owner].append(call)
+            if not call.in_worker:  # The call that it is nested in reports on the worker, and may well have killed it.
+                calls[call.owner].append(call)
     judged = (_judge(owner, runs[owner], calls[owner], now) for owner in sorted({*runs, *calls}))
     return {suspect.owner: suspect for suspect in judged if suspect}
 

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from unhang.runners.context import CallContext
@@ -15,9 +16,10 @@ WITHDRAWN = ("withdrawn",)
 
 
 class Attempt:
-    def __init__(self, worker: Worker, context: CallContext) -> None:
-        self.worker = worker
+    def __init__(self, context: CallContext) -> None:
+        self.worker: Worker | None = None  # None while the call is being pickled.
         self.sent = False
+        self._context = context
         self._questions = Questions(context)
         # Taken by the sending of the call or by its withdrawal, so a call reported as not started never starts.
         self._unsent = threading.Lock()
@@ -26,11 +28,14 @@ class Attempt:
         self._running = threading.Lock()
         self._running.acquire()
 
-    def converse(self, call: bytes, modules: set[str]) -> tuple[Any, ...] | None:
+    def converse(self, worker: Worker, call: bytes, modules: set[str]) -> tuple[Any, ...] | None:
         """The call's last message, or None if the worker died. It is back in the pool, or gone, by then."""
-        message = None
+        self.worker, message = worker, None
         try:
-            message = self._exchange(call, modules)
+            if self._unsent.locked():  # Withdrawn before it had a worker, which `withdraw` could not see to.
+                self._let_start(worker)
+            self._context.on_cancel(partial(self._stop, worker))
+            message = self._exchange(worker, call, modules)
         except (EOFError, OSError):
             pass
         finally:
@@ -38,41 +43,45 @@ class Attempt:
             self._questions.close()
             self._running.release()
             if not self._undecided.acquire(blocking=False):
-                self.worker.end()
+                worker.end()
             elif message is None:
-                self.worker.end(EXIT_PATIENCE)  # Its own exit code says more than our SIGTERM would.
+                worker.end(EXIT_PATIENCE)  # Its own exit code says more than our SIGTERM would.
             else:
-                pool.give_back(self.worker)
+                pool.give_back(worker)
         return message
 
     def withdraw(self) -> bool:
-        """The worker is left to finish starting, or a budget shorter than a start would never find a warm one."""
         if not self._unsent.acquire(blocking=False):
             return False
-        if not pool.keep_starting(self.worker):
-            with suppress(RuntimeError):  # No thread is to be had, so it starts after all.
-                workers.submit(self.stop)
+        if self.worker:
+            self._let_start(self.worker)
         return True
 
-    def stop(self) -> None:
+    def _let_start(self, worker: Worker) -> None:
+        """The worker is left to finish starting, or a budget shorter than a start would never find a warm one."""
+        if not pool.keep_starting(worker):
+            with suppress(RuntimeError):  # No thread is to be had, so it starts after all.
+                workers.submit(partial(self._stop, worker))
+
+    def _stop(self, worker: Worker) -> None:
         if not self._undecided.acquire(blocking=False):
             return
         # Any other tool would only use the time to do what its caller has given up on.
         if self._questions.tool_heeds_cancel:
-            self.worker.ask_to_stop()
+            worker.ask_to_stop()
             if self._running.acquire(timeout=CANCEL_PATIENCE):
                 return
-        self.worker.tree.stop()
-        self.worker.hang_up()
+        worker.tree.stop()
+        worker.hang_up()
 
-    def _exchange(self, call: bytes, modules: set[str]) -> tuple[Any, ...]:
-        if (reply := self.worker.prepare(modules)) != READY:
+    def _exchange(self, worker: Worker, call: bytes, modules: set[str]) -> tuple[Any, ...]:
+        if (reply := worker.prepare(modules)) != READY:
             return reply
         if not self._unsent.acquire(blocking=False):
             return WITHDRAWN
         self.sent = True
-        self.worker.send_order(call)
-        channel = self.worker.channel
+        worker.send_order(call)
+        channel = worker.channel
         while (message := channel.receive())[0] in QUESTIONS:
             channel.send(*self._questions.answer(*message))
         return message

@@ -61,8 +61,12 @@ class CallPickler(Pickler):
             return NotImplemented  # These helpers are most of what a function that goes by value refers to.
         module = sys.modules.get(value.__module__)
         is_local = "<" in value.__qualname__
-        if module and not is_local and self._goes_by_name(module) and (depth := _depth_under_decorators(module, value)):
-            return _undecorated, (f"{value.__module__}:{value.__qualname__}", depth)
+        if module and not is_local and self._goes_by_name(module):
+            depth = _depth_under_decorators(module, value)
+            if depth == 0:
+                return NotImplemented  # By name, as cloudpickle would also find, at twice the cost.
+            if depth:
+                return _undecorated, (f"{value.__module__}:{value.__qualname__}", depth)
         reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented:
             self._classes[id(value)] = sent_classes[id(value)] = value
@@ -104,7 +108,7 @@ def _on_path(name: str, _path: tuple[str, ...]) -> bool:
     return any(finder.find_spec(name, places) for finder in sys.meta_path if hasattr(finder, "find_spec"))
 
 
-def _depth_under_decorators(module: ModuleType, function: FunctionType | type) -> int:
+def _depth_under_decorators(module: ModuleType, function: FunctionType | type) -> int | None:
     """The name of a decorated function leads to its wrapper. This counts the `__wrapped__` from there to it."""
     found: object = module
     for name in function.__qualname__.split("."):
@@ -113,7 +117,7 @@ def _depth_under_decorators(module: ModuleType, function: FunctionType | type) -
         if found is function:
             return depth
         found = getattr(found, "__wrapped__", None)
-    return 0
+    return None
 
 
 def _undecorated(name: str, depth: int) -> Callable[..., Any]:

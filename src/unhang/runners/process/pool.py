@@ -137,7 +137,7 @@ class Pool:
     def keep_starting(self, worker: Worker) -> bool:
         """Whether a worker whose caller has left may finish starting. Short calls in a row must not pile them up."""
         with self._lock:
-            self._unclaimed = [each for each in self._unclaimed if each.is_starting]
+            self._unclaimed = [each for each in self._unclaimed if each.is_starting and each is not worker]
             if len(self._unclaimed) >= MAX_UNCLAIMED:
                 return False
             self._unclaimed.append(worker)

@@ -17,6 +17,7 @@ from unhang.runners.tree import describe_exit
 from unhang.runners.work import Ending
 
 _STILL_STARTING = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its worker process was still starting.")
+_STILL_PICKLING = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="It was still being handed to a worker.")
 
 
 class ProcessWork(FunctionWork):
@@ -29,6 +30,7 @@ class ProcessWork(FunctionWork):
         self._attempt: Attempt | None = None
 
     def run(self, context: CallContext) -> Ending:
+        attempt = self._attempt = Attempt(context)  # First, so that a deadline during the pickling withdraws it.
         pickler, about = CallPickler(), (context.id, context.key, pickle.dumps(context._origin))
         try:
             call = pickler.dumps_call(self.fn, self.args, self.kwargs, about)
@@ -38,9 +40,7 @@ class ProcessWork(FunctionWork):
             worker = pool.take()
         except OSError as error:
             return _not_run(f"No worker process could be started: {error.strerror}.")
-        attempt = self._attempt = Attempt(worker, context)
-        context.on_cancel(attempt.stop)
-        if message := attempt.converse(call, pickler.modules):
+        if message := attempt.converse(worker, call, pickler.modules):
             return _STILL_STARTING if message is WITHDRAWN else _ending(*message)
         fate = f"The worker process {describe_exit(worker.tree.process.returncode or 0)}"
         if not attempt.sent:
@@ -48,12 +48,15 @@ class ProcessWork(FunctionWork):
         return Ending(Status.UNKNOWN, reason=Reason.CRASHED, detail=f"{fate}.")
 
     def withdraw(self) -> Ending | None:
-        return _STILL_STARTING if self._attempt and self._attempt.withdraw() else None
+        attempt = self._attempt
+        if attempt is None or not attempt.withdraw():
+            return None
+        return _STILL_STARTING if attempt.worker else _STILL_PICKLING
 
     def target(self) -> ProcessTarget | None:
-        if self._attempt is None:
+        worker = self._attempt.worker if self._attempt else None
+        if worker is None:
             return None
-        worker = self._attempt.worker
         return ProcessTarget(worker.tree.process.pid, partial(worker.stack, is_async=self._is_async))
 
     def _unpicklable(self, error: Exception) -> TypeError:

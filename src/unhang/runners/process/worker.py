@@ -17,6 +17,7 @@ from unhang.runners.process.channel import READY, Channel
 from unhang.runners.process.remote import Listener, RemoteContext
 from unhang.runners.process.results import dumps_result, received_classes
 from unhang.runners.process.surroundings import Surroundings
+from unhang.system import owner
 
 if TYPE_CHECKING:
     import asyncio
@@ -25,13 +26,14 @@ Message = tuple[object, ...]
 
 
 def main() -> None:
+    owner.is_worker = True
     main_line, side_line = _connect()
     channel, listener = Channel(main_line), Listener(side_line)
     stacks.answer_requests(side_line)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(line_buffering=True)  # A kill would lose what was still in the buffer.
     server = Server(channel, listener)
-    with main_line, side_line, suppress(EOFError, OSError):  # The caller's process has let us go.
+    with suppress(EOFError, OSError), main_line, side_line:  # The caller's process has let us go.
         while True:
             channel.send(*server.serve(*channel.receive()))
 

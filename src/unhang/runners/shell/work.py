@@ -144,6 +144,8 @@ class ShellWork(Work):
         program = "/bin/sh" if isinstance(self.command, str) else self.command[0]
         if self._cwd is not None and (error.filename == self._cwd or not os.path.isdir(self._cwd)):
             text = f"The working directory {self._cwd} cannot be used: {error.strerror}. Create it, or correct cwd."
+        elif isinstance(error, FileNotFoundError) and " " in program and not os.path.exists(program):
+            text = f"The program {program} was not found. No shell splits it: give each word by itself, or use sh -c."
         elif isinstance(error, FileNotFoundError):
             text = f"The program {program} was not found. Check its name, its #! line if it is a script, and PATH."
         elif isinstance(error, PermissionError):
