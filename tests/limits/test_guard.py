@@ -133,7 +133,12 @@ def test_the_257th_scope_gets_no_pinned_thread():
 
 def test_1000_calls_may_wait_for_a_pinned_thread(let_go):
     thread, busy = PinnedThread(), threading.Event()
-    thread.submit(lambda: (busy.set(), let_go.wait(60)) and None, lambda: True)
+
+    def occupy():
+        busy.set()
+        let_go.wait(60)
+
+    thread.submit(occupy, lambda: True)
     assert busy.wait(LONG)
     for _ in range(1000):
         thread.submit(lambda: None, lambda: True)
