@@ -349,3 +349,11 @@ def test_with_no_thread_to_be_had_a_call_is_refused(guard, monkeypatch):
     monkeypatch.setattr(workers, "_idle", {})
     monkeypatch.setattr(threading.Thread, "start", no_thread)  # A real limit on threads does not bind root.
     assert guard.call("tool", lambda: 1).reason == "overloaded"
+
+
+def test_a_cancel_just_before_the_tool_starts_is_a_refusal(guard):
+    ran = []
+    guard.engine.observers += (lambda call: call.cancel(),)
+    assert guard.call("tool", lambda: ran.append(1)).status == "refused"
+    guard.close()
+    assert ran == []

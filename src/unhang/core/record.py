@@ -41,6 +41,7 @@ class Record(Struct, frozen=True, omit_defaults=True, gc=False):
     left: float | None = None  # When its caller went away without a result.
     ended: float | None = None  # When the tool stopped running.
     revision: int = 0
+    in_worker: bool = False  # Its owner is a process worker, on which the enclosing call reports.
 
     # What the repeat rule needs.
     open: bool = False  # Running, or a write whose caller has not learnt how it ended.

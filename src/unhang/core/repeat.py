@@ -36,7 +36,7 @@ class Earlier(Struct, frozen=True):
     joinable: bool = False  # It runs in this process and has not been told to stop.
     value_at_hand: bool = False
     same_objects: bool | None = True  # Whether arguments that counted by their type are the very same, if known.
-    elsewhere: bool = False  # In another process.
+    elsewhere: bool = False  # Under another guard, as far as we can tell.
 
 
 class Repeat(Struct, frozen=True):

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from unhang.core.commands import is_safe
-from unhang.core.identity import captured, closures_differ, identify, identifying, salted, same_objects
+from unhang.core.identity import captured, identify, identifying, salted
 from unhang.core.problems import JournalError
 from unhang.core.record import Record
 from unhang.core.redaction import describe_error, describe_value, printable
-from unhang.core.repeat import Action, Earlier, Repeat, Ruling, as_seen, has_stopped, rule
+from unhang.core.repeat import Action, Repeat, Ruling, has_stopped, rule
 from unhang.core.status import Effect, Reason, Status
+from unhang.guard.earlier import EarlierCalls
+from unhang.guard.records import outcome_of
 from unhang.guard.verifying import ask_verify
 from unhang.journal import Store
 from unhang.journal.base import TIMEOUT
@@ -178,21 +180,18 @@ class Admission:
 
     def _rule(self) -> Ruling | None:
         """The check and the start record are one transaction. None if the call was refused for want of a journal."""
+        earlier, journal = EarlierCalls(self.flight), self.engine.journal
         if self.blocks and not self._journal_failed:
-            unsaved, journal = self._unsaved(), self.engine.journal
             # An instant journal is written under the engine's lock, so here too that lock must be taken first.
             in_order = self.engine.lock if journal.instant else nullcontext()
             try:
                 with in_order, journal.transaction(self.flight.record.identity, self._patience()) as store:
-                    return self._rule_in(store, unsaved)
+                    return self._rule_in(store, earlier)
             except JournalError as error:
                 self._do_without_journal(error)
-        return None if self.flight.ending is not None else self._rule_in(None, self._unsaved())
+        return None if self.flight.ending is not None else self._rule_in(None, earlier)
 
-    def _unsaved(self) -> tuple[list[Record], set[str]]:
-        return self.engine.recorder.unsaved(self.flight.record.identity) if self.blocks else ([], set())
-
-    def _rule_in(self, store: Store | None, unsaved: tuple[list[Record], set[str]]) -> Ruling:
+    def _rule_in(self, store: Store | None, earlier: EarlierCalls) -> Ruling:
         record, policy = self.flight.record, self.call.policy
         has_key = self.key_arg is not None and self._given_key() is not None
         repeat = Repeat(
@@ -207,7 +206,7 @@ class Admission:
             trusts=frozenset(self._trusted),
         )
         is_checked = self.blocks and not self.call.work.continues
-        ruling = rule(repeat, self._earlier(store, unsaved) if is_checked else ())
+        ruling = rule(repeat, earlier.read(store, self._verified) if is_checked else ())
         if ruling.action not in _RUNS or self.hindrance or self.flight.ending is not None:
             return ruling
         if ruling.earlier is not None:
@@ -223,41 +222,6 @@ class Admission:
                 store.lift(call_id)
         return ruling
 
-    def _earlier(self, store: Store | None, unsaved: tuple[list[Record], set[str]]) -> list[Earlier]:
-        """The journal's open calls, brought up to date with what only this process knows so far."""
-        identity = self.flight.record.identity
-        flights = {f.id: f for f in self.engine.flights_at_hand() if f.record.identity == identity}
-        ours = [*unsaved[0], *(flight.record for flight in flights.values())]
-        records = {record.id: record for record in (store.open_calls(identity) if store else ())}
-        if store is not None:
-            missing = {*self._verified, *(record.id for record in ours)} - records.keys()
-            records |= {record.id: record for record in filter(None, map(store.call, missing))}
-        for record in ours:
-            stored = records.get(record.id, record)
-            if record.revision >= stored.revision:
-                still_open = record.open and not stored.lifted
-                records[record.id] = replace(
-                    record, resolution=stored.resolution, lifted=stored.lifted, open=still_open
-                )
-        records.pop(self.flight.id, None)
-        return [
-            self._describe(record, flights.get(record.id), store)
-            for record in records.values()
-            if (record.open and record.id not in unsaved[1]) or record.id in self._verified
-        ]
-
-    def _describe(self, record: Record, flight: "Flight | None", store: Store | None) -> Earlier:
-        ours = self.flight
-        if flight is not None:
-            same = same_objects(ours.opaque, flight.opaque) and not closures_differ(ours.closure, flight.closure)
-            return Earlier(record, True, flight.running and not flight.stopped, not flight.running, same)
-        alive = is_alive(record.owner)
-        seen = as_seen(record, self.engine.journal.now(), alive)
-        if store is not None and seen is not record:
-            store.save(seen)  # With no deadline to go by, its hold runs from when the crash was first noticed.
-        elsewhere = record.owner != ours.record.owner
-        return Earlier(seen, alive, same_objects=None if record.opaque else True, elsewhere=elsewhere)
-
     def _serve_from(self, call_id: str, action: Action) -> None:
         engine = self.engine
         with engine.lock:
@@ -269,7 +233,7 @@ class Admission:
                 earlier.join(call)
             else:
                 call.lifts = (call_id,)
-                call.conclude(earlier.outcome_for(call, earlier.ending), earlier.ending)
+                call.conclude(outcome_of(earlier, call), earlier.ending)
                 engine.bus.publish("replayed", earlier.record)
         call.wake()
 

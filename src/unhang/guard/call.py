@@ -107,12 +107,12 @@ class Call:
         if self.engine.observers:
             self._finishers = self.engine.observe(self)
         if self.parent is not None:
-            self.parent.adopt(self)
+            self.parent.children[self] = None
         refusal = self.run.before_call(self) if self.run else None
+        self.due = self.started + (self.deadline() - self.started) * FIRST_STEP
+        watchdog.watch(self)
         if refusal is None:
-            self.due = self.started + (self.deadline() - self.started) * FIRST_STEP
-            watchdog.watch(self)
-            launch.start(self.flight)
+            launch.start(self.flight, self)
         else:
             self.flight.refuse(refusal)
 
@@ -188,7 +188,7 @@ class Call:
             self._retry_at, self.sampler, self.ending, self.lifts = None, None, None, ()
             self._deadline = min(now + self.policy.budget, self.cap)
             self.flight = Flight(self)
-            launch.start_on_worker(self.flight)
+            launch.start_on_worker(self.flight, self)
         else:
             self.sampler = self.sampler or Sampler()
             self.sampler.sample(self.flight, self.target)

@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING, Any
 from unhang.agents.run import AgentRun, current_run
 from unhang.agents.runs import Runs
 from unhang.config import Config
-from unhang.core.errors import Kind, Rule, classify
-from unhang.core.outcome import CallRefused, Outcome, OutcomeUnknown
+from unhang.core.errors import Rule
+from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy
 from unhang.core.problems import JournalError
 from unhang.core.record import Record
 from unhang.core.redaction import describe_error, printable
-from unhang.core.status import Reason, Status
 from unhang.guard import shutdown
 from unhang.guard.bus import Bus
 from unhang.guard.call import Call
+from unhang.guard.endings import ending_for
 from unhang.guard.flight import Flight
 from unhang.guard.gates import Gates
 from unhang.guard.policies import Policies
@@ -153,22 +153,7 @@ class Engine:
     # For calls and flights
 
     def ending_for(self, error: BaseException) -> Ending:
-        """What an exception from a tool proves."""
-        if isinstance(error, OutcomeUnknown):  # From a nested call.
-            reason = error.outcome.reason
-            return Ending(Status.UNKNOWN, None, Reason.TOOL_TIMEOUT if reason is Reason.DEADLINE else reason, error)
-        if isinstance(error, CallRefused) and error.outcome.reason is Reason.NO_TIME_LEFT:
-            return Ending(Status.UNKNOWN, None, Reason.DEADLINE, error)  # Our own deadline cut the tool short.
-        kind = classify(error, self.rules)
-        if kind in (Kind.tool_timeout, Kind.connection_lost):
-            return Ending(Status.UNKNOWN, None, Reason(kind), error)
-        if kind is not Kind.control_flow:
-            return Ending(Status.FAILED, error=error, never_began=kind is Kind.never_began)
-        if isinstance(error, KeyboardInterrupt | GeneratorExit) or type(error).__name__ == "CancelledError":
-            return Ending(Status.UNKNOWN, None, Reason.CANCELLED, error, control_flow=True)
-        reports_failure = not isinstance(error, Exception) or any(word in type(error).__name__ for word in _FAILURE)
-        status = Status.FAILED if reports_failure else Status.OK
-        return Ending(status, error=error, control_flow=True, interim=not reports_failure)
+        return ending_for(error, self.rules)
 
     def observe(self, call: Call) -> tuple[Callable[[Outcome], object], ...]:
         finishers = (_logging_faults(observer, call) for observer in self.observers)
@@ -241,9 +226,6 @@ class Engine:
 
         self.in_background(open_journal)
         opened.wait(wait)
-
-
-_FAILURE = ("Retry", "Failed", "Tripwire")
 
 
 def _wake_task(answered: "asyncio.Future[None]", loop_thread: int) -> None:

@@ -9,7 +9,7 @@ admitting ──take_off──▶ running ──settle──▶ ended
 
 import time
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any
 
@@ -19,23 +19,20 @@ from unhang.core.events import EventKind
 from unhang.core.outcome import Outcome
 from unhang.core.policy import WRITE_GRACE
 from unhang.core.record import Record
-from unhang.core.redaction import describe_error, describe_value, redact_text
-from unhang.core.status import TIMEOUTS, Effect, Reason, Status, is_safe_to_retry
+from unhang.core.redaction import redact_text
+from unhang.core.status import TIMEOUTS, Effect, Reason, Status
 from unhang.core.targets import Target
+from unhang.guard.records import describe, outcome_of, start_record
 from unhang.runners.watchdog import watchdog
 from unhang.runners.work import Ending, Work
 from unhang.system.ids import new_id
-from unhang.system.owner import this_process
 from unhang.system.workers import run_safely
 
 if TYPE_CHECKING:
     from unhang.guard.call import Call
     from unhang.guard.engine import Engine
 
-LONGEST_NAME = 200
 MOST_CANCEL_CALLBACKS = 1000
-# Reaching a member through its enum costs as much as a function call, and every call comes this way.
-_RUNNING, _OK, _UNKNOWN = Status.RUNNING, Status.OK, Status.UNKNOWN
 _EVENTS: dict[Status, EventKind] = {
     Status.OK: "ok",
     Status.FAILED: "failed",
@@ -68,39 +65,16 @@ class Flight:
     _on_cancel: tuple[Callable[[], object], ...] = ()
 
     def __init__(self, call: "Call") -> None:
-        engine, work, policy = call.engine, call.work, call.policy
-        self.engine: Engine = engine
-        self.work: Work = work
-        self.policy = policy
-        self.tool, self.parent, self.run, self.secrets = call.tool, call.parent, call.run, call.secrets
-        self.labels = labels = call.labels
+        self.engine: Engine = call.engine
+        self.work: Work = call.work
+        self.tool, self.policy, self.secrets = call.tool, call.policy, call.secrets
+        self.parent, self.run, self.labels = call.parent, call.run, call.labels
         self.id = new_id()
-        self.started, started = time.monotonic(), engine.journal.now()
+        self.started = time.monotonic()
         self.callers = [call]
-        self.children: dict[Call, None] = {}
-        self.gate = call.tool, policy.scope, work.scope
-        tool, scope = _shown(self.gate, labels.scopes)
-        effect = policy.effect if type(policy.effect) is Effect else Effect.WRITE  # Admission may know better.
-        deadline, stops_by = call.deadline() - self.started, call.cap + self.grace(effect) - self.started
-        self.record = Record(
-            self.id,
-            tool,
-            _RUNNING,
-            started,
-            this_process(),
-            effect=effect,
-            scope=scope,
-            args=call.shown_args,
-            agent=labels.agent,
-            run=labels.run,
-            step=call.step,
-            budget=None if policy.budget == inf else policy.budget,
-            deadline=None if deadline == inf else started + deadline,
-            stops_by=None if stops_by == inf else started + stops_by,
-            open=True,
-            run_key=labels.key,
-            named_run=labels.named,
-        )
+        self.children: dict[Call, None] = {}  # Calls that its tool has made, and that still wait.
+        self.gate = call.tool, call.policy.scope, call.work.scope
+        self.record: Record = start_record(self, call)
 
     @property
     def repeatable(self) -> bool:
@@ -145,7 +119,7 @@ class Flight:
             call.lifts = lifts
             if repeat_of:
                 self.revise(repeat_of=repeat_of)
-            self._end(ending, *self._describe(ending))
+            self._end(ending, *describe(ending, self.secrets))
             self.engine.recorder.save_later(self.record)
         call.wake()
 
@@ -153,9 +127,6 @@ class Flight:
         """Under the lock: its caller is served by an earlier flight, so this one ends without a trace."""
         self.ending = _OUT_OF_TIME
         return self.callers.pop()
-
-    def adopt(self, child: "Call") -> None:
-        self.children[child] = None
 
     # Callers who come and go
 
@@ -174,7 +145,7 @@ class Flight:
             cancelled = replace(_OUT_OF_TIME, detail="It was cancelled") if reason is Reason.CANCELLED else None
             call.lifts = ()
             ending = never_began or cancelled or self.hindrance
-            self._end(ending, *self._describe(ending))
+            self._end(ending, *describe(ending, self.secrets))
             self.engine.recorder.save_later(self.record)
             return
         now = time.monotonic()
@@ -183,7 +154,7 @@ class Flight:
         record = self._record_leaving(call, reason, now)
         self.engine.recorder.save_later(record)
         self._announce(record)
-        outcome = self.outcome_for(call, None)
+        outcome = outcome_of(self, call)
         if not self.callers:
             self._go_on_alone(now, cancelled=reason is Reason.CANCELLED and call.stops_tool_on_cancel)
         call.conclude(outcome)
@@ -267,7 +238,7 @@ class Flight:
 
     def settle(self, ending: Ending) -> "list[Call] | None":
         """The tool has ended. Returns the callers who now have an outcome. Never waits."""
-        result, error = self._describe(ending)
+        result, error = describe(ending, self.secrets)
         with self.engine.lock:
             if self.ending is not None:
                 return None
@@ -283,13 +254,6 @@ class Flight:
         if callers is not None:
             self.engine.recorder.save(self.record)
         return partial(_wake, callers or ())
-
-    def _describe(self, ending: Ending) -> tuple[str | None, str | None]:
-        value = ending.value if ending.text is None else ending.text
-        result = None if value is None else describe_value(value, self.secrets)
-        if ending.detail is not None:
-            return result, redact_text(ending.detail, secrets=self.secrets)
-        return result, None if ending.error is None else describe_error(ending.error, self.secrets)
 
     def _land(self, ending: Ending) -> None:
         self.ending, self.running, self.callers = ending, False, []
@@ -316,7 +280,7 @@ class Flight:
             revision=record.revision + 1,
             open=False,
         )
-        if ending.status is _UNKNOWN:
+        if ending.status is Status.UNKNOWN:
             # The tool has ended, so "not done" is believed at once, unless its policy asks for a grace.
             stops_by = now + (self.policy.grace or 0.0)
             self.revise(left=now, stops_by=stops_by, open=bool(record.identity), blocks_once=ending.blocks_once)
@@ -325,7 +289,7 @@ class Flight:
             self.revise(late=True)
         self._announce(self.record)
         for call in callers:
-            call.conclude(self.outcome_for(call, ending), ending)
+            call.conclude(outcome_of(self, call), ending)
 
     def _end_late(self, ending: Ending, result: str | None, error: str | None) -> None:
         """Under the lock, with nobody to tell. An error or a bare return that our cancel provoked proves nothing."""
@@ -361,7 +325,7 @@ class Flight:
             return
         self.engine.recorder.save_later(self.record)
         # No journal can hold a late value, nor the objects that say whether a repeat may have our key.
-        if self.record.status is _OK or self.record.key:
+        if self.record.status is Status.OK or self.record.key:
             self.due = time.monotonic() + self.policy.hold
             self.engine.keep_unclaimed(self)
 
@@ -372,46 +336,11 @@ class Flight:
         if record.reason in TIMEOUTS:
             self.engine.count_timeout(record)
 
-    def _so_far(self) -> Any:
-        from_work = self.work.partial()
-        return self.partial if from_work is None else from_work
-
     def late_outcome(self, call: "Call") -> Outcome | None:
         """The late result, if the tool has reached one undisturbed."""
         with self.engine.lock:
             undisturbed = self.record.status is Status.OK and not self.heard_stop
-            return self.outcome_for(call, self.ending) if undisturbed else None
-
-    def outcome_for(self, call: "Call", ending: Ending | None) -> Outcome:
-        record, elapsed = self.record, time.monotonic() - call.started
-        status, reason = record.status, record.reason
-        value, error = (ending.value, ending.error) if ending else (None, None)
-        if status is _OK and not record.late:
-            return Outcome(self.id, call.tool, status, None, value, error, None, elapsed, repeat_of=record.repeat_of)
-        return Outcome(
-            self.id,
-            call.tool,
-            status,
-            reason,
-            value,
-            error,
-            partial=self._so_far() if status is _UNKNOWN else None,
-            elapsed=elapsed,
-            safe_to_retry=is_safe_to_retry(status, reason, repeatable=self.repeatable),
-            diagnosis=record.diagnosis if status is _UNKNOWN else None,
-            late=record.late,
-            age=max(self.engine.journal.now() - (record.ended or 0), 0.0) if record.late else None,
-            repeat_of=record.repeat_of,
-            detail=record.error,
-        )
-
-
-@lru_cache(maxsize=1024)
-def _shown(gate: tuple[str, str, str], run_scopes: tuple[str, ...]) -> tuple[str, str]:
-    """The tool and its scope, as the journal has them."""
-    tool, *scopes = gate
-    scope = "/".join(part for part in (*scopes, *run_scopes) if part not in ("", "default")) or "default"
-    return redact_text(tool, LONGEST_NAME), redact_text(scope, LONGEST_NAME)
+            return outcome_of(self, call) if undisturbed else None
 
 
 def _wake(callers: "Sequence[Call]") -> None:

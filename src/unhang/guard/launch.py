@@ -38,9 +38,9 @@ class _ThisThread(threading.local):
 _here = _ThisThread()
 
 
-def start(flight: "Flight") -> None:
+def start(flight: "Flight", call: "Call") -> None:
     """On the caller's thread, so nothing here may wait."""
-    launch = Launch(flight)
+    launch = Launch(flight, call)
     if launch.on_callers_loop and flight.engine.journal.instant and _are_few_and_small(flight.work.arguments):
         launch.begin_on_loop()
     elif flight.policy.isolation == "pinned" and launch.is_nested_in_its_pinned_thread():
@@ -57,15 +57,14 @@ def _are_few_and_small(arguments: Mapping[str, object]) -> bool:
     return len(arguments) <= FEW
 
 
-def start_on_worker(flight: "Flight") -> None:
-    launch = Launch(flight)
+def start_on_worker(flight: "Flight", call: "Call") -> None:
+    launch = Launch(flight, call)
     launch.submit(launch.admit_and_run)
 
 
 class Launch:
-    def __init__(self, flight: "Flight") -> None:
-        self.flight = flight
-        self.call: Call = flight.callers[0]
+    def __init__(self, flight: "Flight", call: "Call") -> None:
+        self.flight, self.call = flight, call
         work = flight.work
         moved = work.movable and flight.policy.isolation in ("thread", "pinned")
         self.on_callers_loop = work.style == "async" and self.call.loop is not None and not moved

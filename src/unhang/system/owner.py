@@ -7,6 +7,8 @@ and each container has its own.
 import os
 from functools import cache
 
+is_worker = False  # Set in a process worker. Its caller's process keeps its deadline, kills it, and reports on it.
+
 
 @cache
 def this_process() -> str:
