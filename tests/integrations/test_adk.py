@@ -76,14 +76,6 @@ async def test_an_abort_returns_at_once_and_reaches_the_tool(guard_with, mailer)
     await aeventually(mailer.told_to_stop.is_set)
 
 
-async def test_one_line_covers_an_agent_used_as_a_tool_which_itself_has_no_deadline(guard, mailer):
-    hung = ask("send", to="ann")
-    helper = Harness(Script(hung), [mailer.tool()], name="helper")
-    await Harness(Script(ask("helper", request="mail ann")), [helper.as_tool()], guard).run()
-    assert MAY_HAVE_HAPPENED in hung.shown
-    assert guard.first("ok", "helper").budget is None
-
-
 async def test_one_line_covers_a_transfer(guard, mailer):
     hung = ask("send", to="ann")
     second = Harness(Script(hung), [mailer.tool()], name="second").agent

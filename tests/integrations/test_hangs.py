@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.integrations.harness.base import LATE, MAY_HAVE_HAPPENED, NOT_STARTED, SHORT, Script, ask
+from tests.integrations.harness.base import LATE, MAY_HAVE_HAPPENED, NOT_STARTED, SHORT, Script, WatchedGuard, ask
 from tests.support.waiting import aeventually
 
 KINDS = pytest.mark.parametrize("kind", ["def", "async def"])
@@ -58,9 +58,10 @@ async def test_a_late_result_goes_to_a_later_invocation_of_its_session_and_to_no
     assert mailer.sent == ["ann"]
 
 
-async def test_a_sub_agent_hears_of_its_own_hung_tool_and_belongs_to_its_callers_run(harness, guard, mailer):
+@pytest.mark.parametrize("has_own_line", [False, True])
+async def test_a_sub_agent_hears_of_its_hung_tool_and_belongs_to_its_callers_run(harness, guard, mailer, has_own_line):
     hung = ask("send", to="ann")
-    helper = harness(Script(hung), [mailer.tool()], guard, name="helper")
+    helper = harness(Script(hung), [mailer.tool()], guard if has_own_line else None, name="helper")
     delegation = ask("helper", **{harness.DELEGATION_ARGUMENT: "mail ann"})
 
     assert await harness(Script(delegation), [helper.as_tool()], guard).run() == "finished"
@@ -69,6 +70,16 @@ async def test_a_sub_agent_hears_of_its_own_hung_tool_and_belongs_to_its_callers
     assert delegation.shown.strip() == "finished"
     inner, outer = guard.first("unknown", "send"), guard.first("ok", "helper")
     assert (inner.agent, outer.agent, inner.run) == ("helper", "bot", outer.run)
+    assert [event.tool for event in guard.events if event.kind == "started"] == ["helper", "send"]
+
+
+@pytest.mark.parametrize("framework", ["strands", "openai_agents", "adk"])  # In the others it is a function.
+@pytest.mark.parametrize(("default", "budget"), [("15s", 600), ("1h", 3600), ("off", None)])
+async def test_an_agent_used_as_a_tool_has_a_long_budget(harness, default, budget):
+    helper = harness(Script(), name="helper")
+    with WatchedGuard({"defaults": {"budget": default}}) as guard:
+        await harness(Script(ask("helper", **{harness.DELEGATION_ARGUMENT: "go"})), [helper.as_tool()], guard).run()
+        assert guard.first("ok").budget == budget
 
 
 @KINDS

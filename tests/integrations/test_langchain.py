@@ -5,7 +5,7 @@ import pytest
 from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_tool_call
 from langchain.tools import ToolRuntime
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langchain_core.tools import BaseTool, StructuredTool, tool
+from langchain_core.tools import BaseTool, StructuredTool, ToolException, tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
@@ -56,6 +56,51 @@ def test_with_no_thread_a_late_result_stays_in_its_invocation(guard, mailer):
 
     assert NOT_STARTED in strangers.shown and LATE in repeat.shown
     assert mailer.sent == ["ann", "bob"]
+
+
+def test_two_users_whose_answers_come_from_one_cache_are_two_runs(guard, mailer):
+    guarding = GuardMiddleware(guard)
+    graph = StateGraph(MessagesState).add_edge(START, "tools")
+    graph = graph.add_node("tools", ToolNode([tool(mailer.tool())], wrap_tool_call=guarding.wrap_tool_call)).compile()
+    cached = AIMessage("", id="cached", tool_calls=[{"name": "send", "args": {"to": "ann"}, "id": "1"}])
+
+    graph.invoke({"messages": [HumanMessage("go"), cached]})
+    mailer.release()
+
+    assert NOT_STARTED in graph.invoke({"messages": [HumanMessage("go"), cached]})["messages"][-1].content
+
+
+@pytest.mark.parametrize("handling", [True, "Sorry.", lambda error: "Sorry."], ids=["true", "text", "function"])
+def test_a_tools_own_error_handler_hides_no_timeout_and_is_otherwise_obeyed(guard, handling):
+    def charge(card: str) -> str:
+        """Charges."""
+        raise ToolException("Sorry.") from TimeoutError() if card == "slow" else None
+
+    slow, declined = ask("charge", card="slow"), ask("charge", card="declined")
+    tools = [StructuredTool.from_function(charge, handle_tool_error=handling)]
+    Harness(Script(slow, declined), tools, guard).agent.invoke(GO, thread())
+    assert MAY_HAVE_HAPPENED in slow.shown and declined.shown == "Sorry."
+
+
+def test_one_line_covers_a_sub_agent_that_a_plain_tool_invokes(guard, mailer):
+    hung = ask("send", to="ann")
+    helper = Harness(Script(hung), [mailer.tool()], name="helper", checkpointer=None).agent
+
+    def delegate() -> str:
+        """Another agent."""
+        return helper.invoke(GO)["messages"][-1].text
+
+    Harness(Script(ask("delegate")), [delegate], guard).agent.invoke(GO, thread())
+    assert MAY_HAVE_HAPPENED in hung.shown
+
+
+def test_a_second_middleware_adds_no_second_guard(guard):
+    class Another(GuardMiddleware):
+        pass
+
+    ping = StructuredTool.from_function(lambda: "pong", name="ping", description="Pings.")
+    Harness(Script(ask("ping")), [ping], guard, middleware=[Another(guard)]).agent.invoke(GO, thread())
+    assert [event.kind for event in guard.events] == ["started", "ok"]
 
 
 def test_a_late_command_is_readdressed_and_the_runtime_is_no_part_of_the_identity(guard, mailer):
@@ -134,11 +179,13 @@ def test_retry_middleware_cannot_repeat_a_write_that_timed_out(guard):
     assert charges == [1]
 
 
-def test_a_tool_that_a_later_middleware_supplies_is_guarded(guard, mailer):
+@pytest.mark.parametrize("registered", [[], [tool("send", description="Drafts.")(lambda to: to)]], ids=["new", "swap"])
+def test_a_tool_that_a_later_middleware_supplies_is_guarded_once(guard, mailer, registered):
     supply = wrap_tool_call(lambda request, handler: handler(request.override(tool=tool(mailer.tool()))), name="Supply")
     call = ask("send", to="ann")
-    Harness(Script(call), [], guard, middleware=[supply]).agent.invoke(GO, thread())
+    Harness(Script(call), registered, guard, middleware=[supply]).agent.invoke(GO, thread())
     assert MAY_HAVE_HAPPENED in call.shown
+    assert [event.kind for event in guard.events] == ["started", "unknown"]
 
 
 def test_a_tool_that_a_later_middleware_invokes_by_itself_is_guarded(guard, mailer):

@@ -5,13 +5,19 @@ import uuid
 
 import pytest
 
-from tests.integrations.harness.base import LATE, MAY_HAVE_HAPPENED, NOT_STARTED, Script, ask
+from tests.integrations.harness.base import LATE, MAY_HAVE_HAPPENED, NOT_STARTED, SHORT, Script, ask
 from tests.support.waiting import aeventually
 from unhang.testing import HttpStub, StdioStub
 
 
 @pytest.fixture(scope="module")
 def stub():
+    with HttpStub() as stub:
+        yield stub
+
+
+@pytest.fixture(scope="module")
+def other_stub():
     with HttpStub() as stub:
         yield stub
 
@@ -42,10 +48,21 @@ async def test_the_repeat_of_a_call_to_a_silent_server_gets_its_late_result(harn
     assert count(stub.effects, text) == 1
 
 
+async def test_a_namesake_on_another_server_does_not_get_the_late_result(harness, guard_with, stub, other_stub, text):
+    guard, namesake = guard_with(late={"budget": SHORT}), ask("late", text=text)
+    async with harness.mcp(stub) as tools, harness.mcp(other_stub) as others, guard.agent("desk", run="ticket-42"):
+        first = harness(Script(ask("late", text=text), None, ask("release")), tools, guard)
+        await first.run()
+        await aeventually(lambda: count(stub.effects, text))
+        await first.run()
+        await harness(Script(namesake), others, guard).run()
+    assert NOT_STARTED in namesake.shown
+
+
 async def test_the_frameworks_own_timeout_is_unknown(harness, guard, stub, text):
     first, repeat = ask("silent", text=text), ask("silent", text=text)
 
-    async with harness.mcp(stub, timeout=2) as tools:
+    async with harness.mcp(stub, timeout=1) as tools:
         await harness(Script(first, repeat), tools, guard).run()
 
     assert MAY_HAVE_HAPPENED in first.shown and NOT_STARTED in repeat.shown

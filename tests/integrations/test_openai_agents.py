@@ -115,14 +115,6 @@ async def test_one_line_covers_handoffs(guard, mailer, link):
     assert guard.first("unknown").agent == "second"
 
 
-async def test_one_line_covers_an_agent_used_as_a_tool_which_itself_has_no_deadline(guard, mailer):
-    hung = ask("send", to="ann")
-    helper = Harness(Script(hung), [mailer.tool()], name="helper")
-    await Harness(Script(ask("helper", input="mail ann")), [helper.as_tool()], guard).run()
-    assert MAY_HAVE_HAPPENED in hung.shown
-    assert guard.first("ok", "helper").budget is None
-
-
 async def test_a_clone_and_a_subclass_are_guarded_once(guard, mailer):
     class Clerk(Agent):
         async def get_all_tools(self, run_context):
@@ -157,7 +149,7 @@ async def test_a_tool_with_an_output_schema_can_be_unknown_and_late(guard, maile
     first, repeat = ask("send", to="ann"), ask("send", to="ann")
     await Harness(Script(first, mailer.release, repeat), [send], guard).run()
     assert MAY_HAVE_HAPPENED in first.shown
-    assert repeat.shown == '{"text":"sent to ann"}'
+    assert repeat.shown.startswith('{"text":"sent to ann"}') and LATE in repeat.shown
 
 
 async def test_a_group_id_names_the_run(guard, mailer):

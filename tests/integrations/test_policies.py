@@ -85,11 +85,31 @@ async def test_an_async_tool_whose_process_dies_is_unknown(harness, guard):
     assert guard.first("unknown").reason == "crashed"
 
 
-async def test_process_isolation_of_an_undecorated_tool_is_warned_of(guard_with, caplog):
-    guard = guard_with(process_id={"isolation": "process"})
+@pytest.mark.parametrize("kind", ["def", "async def"])
+async def test_the_config_alone_moves_a_tool_to_another_process(harness, guard_with, kind):
+    def where(label: str) -> str:
+        """Names its process."""
+        return f"{label} {os.getpid()}"
+
+    async def where_async(label: str) -> str:
+        """Names its process."""
+        return f"{label} {os.getpid()}"
+
+    tool = where if kind == "def" else where_async
+    call, guard = ask(tool.__name__, label="in"), guard_with(**{"where*": {"isolation": "process", "budget": 60}})
+    await harness(Script(call), [tool], guard).run()
+    label, pid = call.shown.split()
+    assert label == "in" and int(pid) != os.getpid()
+
+
+async def test_a_tool_that_cannot_be_moved_to_a_process_is_warned_of(guard_with, caplog):
+    async def count():
+        """Streams."""
+        yield "one"
+
     with caplog.at_level(logging.WARNING, "unhang"):
-        await harness_for("strands")(Script(ask("process_id")), [process_id], guard).run()
-    assert "Decorate its function with @guard.tool" in caplog.text
+        await harness_for("strands")(Script(ask("count")), [count], guard_with(count={"isolation": "process"})).run()
+    assert "count runs in this process" in caplog.text
 
 
 async def test_the_idempotency_key_reaches_the_tool_and_is_the_same_on_a_repeat(harness, guard_with):
@@ -126,6 +146,10 @@ async def test_a_loop_warning_is_shown_beside_an_error(guard):
         calls = [ask("look_up", order=7) for _ in range(6)]
         await harness_for(framework)(Script(*calls), [look_up], guard).run()
         assert any(call.shown.startswith(calls[0].shown + "\n") for call in calls)
+
+
+def test_a_slash_in_a_session_id_does_not_lead_into_another_users_run():
+    assert _runs.run_id("ann", "x/y") != _runs.run_id("ann/x", "y")
 
 
 def test_only_the_runs_used_last_are_kept(guard, monkeypatch):

@@ -1,6 +1,9 @@
 import asyncio
+from dataclasses import dataclass
+from typing import Annotated
 
 import pytest
+from pydantic import BaseModel, Field
 from pydantic_ai import ApprovalRequired, DeferredToolRequests, DeferredToolResults, ModelRetry, RunContext, Tool
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import SkipToolExecution
@@ -65,6 +68,65 @@ async def test_the_tools_own_timeout_option_still_fires_and_its_repeat_is_refuse
     await Harness(Script(first, repeat), [Tool(mailer.tool(), timeout=SHORT)], guard_with()).run()
     assert "Timed out" in first.shown and NOT_STARTED in repeat.shown
     assert mailer.sent == ["ann"]
+
+
+class Mail(BaseModel):
+    to: str
+    key: str = ""
+
+
+@dataclass
+class PlainMail:
+    to: str
+    key: str = ""
+
+
+@pytest.mark.parametrize("kind", [Mail, PlainMail])
+async def test_the_fields_of_a_single_model_argument_are_the_arguments(guard_with, kind):
+    sent = []
+
+    def send(mail: kind) -> str:
+        sent.append(mail)
+        raise TimeoutError
+
+    calls = [ask("send", to=to) for to in ("ann", "bob", "ann")]
+    await Harness(Script(*calls), [send], guard_with(send={"identity": ["to"], "key_arg": "key"})).run()
+
+    ann, bob, ann_again = sent
+    assert ann.key == ann_again.key != bob.key
+
+
+async def test_an_identity_that_names_an_alias_does_not_make_all_calls_the_same(guard_with):
+    sent = []
+
+    def send(sender: Annotated[str, Field(alias="from")], text: str) -> str:
+        sent.append(sender)
+        raise TimeoutError
+
+    calls = [ask("send", **{"from": sender, "text": "hi"}) for sender in ("ann", "bob", "ann")]
+    await Harness(Script(*calls), [send], guard_with(send={"identity": ["from"]})).run()
+    assert sent == ["ann", "bob"]
+
+
+async def test_one_line_covers_an_agent_that_an_output_function_hands_off_to(guard, mailer):
+    hung = ask("send", to="ann")
+    second = Harness(Script(hung), [mailer.tool()], name="second").agent
+
+    async def hand_off(request: str) -> str:
+        return (await second.run(request)).output
+
+    first = Harness(Script(ask("look_up"), ask("final_result", request="mail ann")), [], guard, output_type=hand_off)
+    first.agent.tool_plain(name="look_up")(lambda: "packed")
+
+    assert await first.run() == "finished"
+    assert MAY_HAVE_HAPPENED in hung.shown
+    assert guard.first("unknown").run == guard.first("ok", "look_up").run
+
+
+async def test_a_second_capability_adds_no_second_guard(guard):
+    agent = Harness(Script(ask("look_up")), [Tool(lambda: "packed", name="look_up")], guard).agent
+    await agent.run("go", capabilities=[GuardCapability(guard)])
+    assert [event.kind for event in guard.events] == ["started", "ok"]
 
 
 def test_it_fails_at_the_start_without_a_private_name(guard, monkeypatch):

@@ -116,14 +116,6 @@ def test_a_module_style_tool_is_guarded(guard, mailer):
     assert MAY_HAVE_HAPPENED in call.shown
 
 
-def test_one_line_covers_an_agent_used_as_a_tool_which_itself_has_no_deadline(guard, mailer):
-    hung = ask("send", to="ann")
-    helper = Harness(Script(hung), [mailer.tool()], name="helper")
-    Harness(Script(ask("helper", input="mail ann")), [helper.as_tool()], guard).agent()("go")
-    assert MAY_HAVE_HAPPENED in hung.shown
-    assert guard.first("ok", "helper").budget is None
-
-
 def test_one_line_covers_the_handoffs_of_a_swarm_and_guards_each_call_once(guard, mailer):
     hung = ask("send", to="ann")
     first = Harness(Script(ask("handoff_to_agent", agent_name="second", message="mail ann")), [], guard, name="first")
@@ -166,5 +158,5 @@ def test_it_fails_at_the_start_without_a_private_name(guard, monkeypatch):
 def test_without_the_framework_the_import_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "unhang.integrations.strands")
     monkeypatch.setitem(sys.modules, "strands", None)
-    with pytest.raises(ImportError, match=r"pip install --upgrade 'unhang\[strands\]'"):
+    with pytest.raises(ImportError, match=r'pip install "\.\[strands\]"'):
         importlib.import_module("unhang.integrations.strands")

@@ -7,7 +7,6 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from unhang.agents.run import AgentRun
 from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy
 from unhang.core.redaction import printable
@@ -17,12 +16,19 @@ from unhang.core.wording import late_notice
 from unhang.guard import Guard
 from unhang.guard.declared import declaration_of
 from unhang.guard.policies import NOTHING
+from unhang.integrations import _ctrl_c, _endings
 from unhang.integrations._private_loop import on_worker, run_privately
-from unhang.integrations._runs import Origin, enter_tool, runs
+from unhang.integrations._runs import AdapterRun, Origin, inside, runs
 from unhang.mcp.results import effect_of
 from unhang.runners.context import CallContext, current
 from unhang.runners.process import ProcessWork
 from unhang.runners.work import Ending, Work
+
+# An agent that is a tool takes many steps, and each of its own tools has a budget. This one is for its model.
+DELEGATE_BUDGET = 600.0
+
+Key = dict[str, str]
+StandIn = Callable[..., Any] | None
 
 log = logging.getLogger("unhang")
 
@@ -30,13 +36,14 @@ log = logging.getLogger("unhang")
 class ToolCall(Work):
     """One call that a framework is about to make.
 
-    `invoke` makes it, adding the idempotency key that it is given, if any, to the arguments. `blocking` says that it
-    runs a plain function, which then needs the guard's thread. `properties` are those of the tool's JSON schema.
-    `server` is the name of its MCP server, empty if that is not known. `delegates` says that the tool is an agent
-    whose own tools are guarded.
+    `invoke(key, stand_in)` makes it. It adds `key`, which may hold an idempotency key, to the arguments, and has the
+    framework call `stand_in`, if there is one, in place of `function`. `blocking` says that it runs a plain function,
+    which then needs the guard's thread. `properties` are those of the tool's JSON schema. `server` is the name of its
+    MCP server, empty if that is not known, and `client` is the connection to it. `delegates` says that the tool is an
+    agent whose own tools are guarded.
     """
 
-    agent_run: AgentRun
+    agent_run: AdapterRun
     home: asyncio.AbstractEventLoop | None = None
     _in_process: Work | None = None
 
@@ -44,7 +51,7 @@ class ToolCall(Work):
         self,
         name: str,
         given: Mapping[str, Any],
-        invoke: Callable[[dict[str, str]], Ending | Awaitable[Ending]],
+        invoke: Callable[[Key, StandIn], Ending | Awaitable[Ending]],
         origin: Origin,
         *,
         function: Callable[..., Any] | None = None,
@@ -52,30 +59,44 @@ class ToolCall(Work):
         properties: Mapping[str, Any] | None = None,
         annotations: Any = None,
         server: str | None = None,
+        client: object = None,
         delegates: bool = False,
     ) -> None:
         self.declaration = self.covers = declaration_of(function)
         self.name = self.declaration.name if self.declaration else name
-        self.function = self.declaration.fn if self.declaration else None
-        self.origin, self._invoke = origin, invoke
-        self._key: dict[str, str] = {}
+        # Two agents of one run may each have a tool of this name. Neither is to get the other's result.
+        self.function = self.declaration.fn if self.declaration else function
+        owner = function.__self__ if inspect.ismethod(function) else client
+        self.bound_to = () if owner is None else (owner,)
+        self.origin, self._invoke, self.delegates = origin, invoke, delegates
+        self._key: Key = {}
         self.arguments = {**_defaults(properties or {}), **given}
-        # A key is made only for a tool that is known to take it: dropped on the way, it would license a blind repeat.
-        self.parameters = frozenset({*(properties or ()), *given})
+        # A key counts only if the tool is known to take it: dropped on the way, it would license a blind repeat.
+        self.parameters = frozenset(given if properties is None else properties)
         self.style = "blocking" if blocking else "async"
         self.movable = server is None and not delegates
         self.scope, self._is_mcp = server or "", server is not None
-        self.hints = {"budget": "off"} if delegates else _hints(annotations)
+        self.hints = _hints(annotations)
 
     def run(self, context: CallContext) -> Ending:
-        enter_tool(self.agent_run)
-        ending = self._invoke(self._key)
-        return ending if isinstance(ending, Ending) else run_privately(ending, context, self.home)
+        with inside(self.agent_run):
+            ending = self._start()
+            return ending if isinstance(ending, Ending) else run_privately(ending, context, self.home)
 
     async def arun(self, context: CallContext) -> Ending:
-        enter_tool(self.agent_run)
-        ending = self._invoke(self._key)
-        return ending if isinstance(ending, Ending) else await ending
+        with inside(self.agent_run):
+            try:
+                ending = self._start()
+                return ending if isinstance(ending, Ending) else await ending
+            except Exception as error:
+                if self._is_mcp and (doubt := _endings.unanswered(error)):
+                    return doubt
+                raise
+
+    def _start(self) -> Ending | Awaitable[Ending]:
+        # A decorated function asks for its stand-in by itself.
+        needs_one = self.killable and self.declaration is None
+        return self._invoke(self._key, self.covered(self.function) if needs_one and self.function else None)
 
     def set_argument(self, name: str, value: str) -> None:
         super().set_argument(name, value)
@@ -85,9 +106,14 @@ class ToolCall(Work):
         """With process isolation only the function leaves. The framework's part of the call cannot be pickled."""
         if not self.killable:
             return fn
-        if is_plain(fn):
-            return lambda *args, **kwargs: self._run_in_process(fn, args, kwargs)
-        return lambda *args, **kwargs: on_worker(lambda: self._run_in_process(fn, args, kwargs))
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            return self._run_in_process(fn, args, kwargs)
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            return await on_worker(lambda: self._run_in_process(fn, args, kwargs))
+
+        return functools.wraps(fn)(plain if is_plain(fn) else awaited)
 
     def _run_in_process(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         context = current()
@@ -106,7 +132,9 @@ class ToolCall(Work):
 
 
 def run(guard: Guard, call: ToolCall) -> Outcome:
-    return guard.engine.run(call.name, call, _prepare(guard, call), call.agent_run)
+    policy = _prepare(guard, call)
+    with _ctrl_c.passed_to(call.agent_run.interrupt):
+        return guard.engine.run(call.name, call, policy, call.agent_run)
 
 
 async def arun(guard: Guard, call: ToolCall) -> Outcome:
@@ -142,9 +170,12 @@ def remarks(outcome: Outcome) -> str:
 def _prepare(guard: Guard, call: ToolCall) -> Policy:
     call.agent_run = runs.of(guard, call.origin)
     declared = call.declaration.settings if call.declaration else NOTHING
-    policy = guard.engine.policies.resolve(call.name, declared=declared, hints=call.hints)
+    is_short = call.delegates and guard.engine.config.defaults.get("budget", 0) < DELEGATE_BUDGET
+    hints = {"budget": DELEGATE_BUDGET} if is_short else call.hints
+    policy = guard.engine.policies.resolve(call.name, declared=declared, hints=hints)
     if policy.isolation == "process":
-        call.killable = call.declaration is not None
+        streams = inspect.isgeneratorfunction(call.function) or inspect.isasyncgenfunction(call.function)
+        call.killable = call.movable and call.function is not None and not streams
         if not call.killable:
             _warn_of_isolation(call.name)
     return policy
@@ -153,7 +184,7 @@ def _prepare(guard: Guard, call: ToolCall) -> Policy:
 @functools.lru_cache(maxsize=1000)
 def _warn_of_isolation(name: str) -> None:
     log.warning(
-        '%s runs in this process despite isolation = "process". Decorate its function with @guard.tool to move it.',
+        '%s runs in this process despite isolation = "process": only a function that returns a value can be moved.',
         printable(name[:200]),
     )
 

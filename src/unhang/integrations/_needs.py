@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from unhang.core.problems import UnhangError
+from unhang.core.problems import UnhangError, missing_extra
 
 
 @contextmanager
@@ -12,9 +12,7 @@ def importing(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise ImportError(
-            f"The {extra} adapter cannot load: {error}. Run: pip install --upgrade 'unhang[{extra}]'", name=error.name
-        ) from error
+        raise ImportError(f"{error}. {missing_extra(f'The {extra} adapter', extra)}", name=error.name) from error
 
 
 def require(extra: str, holder: object, *names: str) -> None:

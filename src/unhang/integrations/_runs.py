@@ -3,14 +3,19 @@
 import threading
 import weakref
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from unhang.agents.run import AgentRun, current_run
 from unhang.guard import Guard
 from unhang.system.forks import reset_after_fork
+
+T = TypeVar("T")
 
 # No framework says when a conversation is over. A run that is forgotten loses only its memory of loops.
 MOST_RUNS = 1000
@@ -25,16 +30,23 @@ class Origin(NamedTuple):
     named: bool  # `run` is the id of a thread or session, and not one that we made up.
 
 
+class AdapterRun(AgentRun):
+    def interrupt(self) -> None:
+        """Cancels the calls that wait now. Unlike `cancel` it refuses no later one: the conversation may go on."""
+        for call in list(self._calls):
+            call.cancel()
+
+
 class _Runs:
     def __init__(self) -> None:
-        self._by_guard: weakref.WeakKeyDictionary[Guard, OrderedDict[object, AgentRun]] = weakref.WeakKeyDictionary()
+        self._by_guard: weakref.WeakKeyDictionary[Guard, OrderedDict[object, AdapterRun]] = weakref.WeakKeyDictionary()
         self.after_fork()
         reset_after_fork(self)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
 
-    def of(self, guard: Guard, origin: Origin) -> AgentRun:
+    def of(self, guard: Guard, origin: Origin) -> AdapterRun:
         outer = current_run.get()
         # A sub-agent's own session is a throwaway, or one that all its callers share: its caller's run is what counts.
         inherits = outer is not None and (outer.labels.named or _in_a_tool.get())
@@ -50,17 +62,33 @@ class _Runs:
         return run
 
 
-def _new_run(guard: Guard, origin: Origin, *, inherits: bool) -> AgentRun:
-    run = AgentRun(guard.engine, origin.agent, None if inherits else origin.run)
+def _new_run(guard: Guard, origin: Origin, *, inherits: bool) -> AdapterRun:
+    run = AdapterRun(guard.engine, origin.agent, None if inherits else origin.run)
     if not inherits:
         run.labels = replace(run.labels, named=origin.named)
     return run
 
 
-def enter_tool(run: AgentRun) -> None:
-    """In the tool's own context: the calls and sub-agents that it starts belong to `run`."""
-    current_run.set(run)
-    _in_a_tool.set(True)
+def run_id(*parts: str | None) -> str:
+    """Escaped, or the user "a" with the session "b/c" would be the user "a/b" with the session "c"."""
+    return "/".join(quote(part, safe="@:+", errors="surrogatepass") for part in parts if part)
+
+
+@contextmanager
+def inside(run: AgentRun) -> Iterator[None]:
+    """Around a tool: the calls and sub-agents that it starts belong to `run`."""
+    with setting(current_run, run), setting(_in_a_tool, True):
+        yield
+
+
+@contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # An abandoned coroutine is closed in some other context.
+            variable.reset(token)
 
 
 runs = _Runs()

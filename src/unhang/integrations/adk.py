@@ -1,6 +1,7 @@
 """Google ADK: `App(..., plugins=[GuardPlugin(guard)])`."""
 
 import asyncio
+import copy
 import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
@@ -11,9 +12,9 @@ from typing import Any
 from unhang.core.outcome import Outcome
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
-from unhang.integrations._calls import ToolCall
+from unhang.integrations._calls import Key, StandIn, ToolCall
 from unhang.integrations._private_loop import on_worker
-from unhang.integrations._runs import Origin
+from unhang.integrations._runs import Origin, run_id
 from unhang.mcp.results import text_of
 from unhang.runners.work import Ending
 
@@ -77,9 +78,9 @@ class _GuardedRun:
         is_node = isinstance(self.tool, NodeTool) or inspect.isgeneratorfunction(function)
         runner = partial(_run_plain, on_worker if is_node else asyncio.to_thread)
 
-        async def invoke(key: dict[str, str]) -> Ending:
+        async def invoke(key: Key, stand_in: StandIn) -> Ending:
             with use_sync_callable_runner(runner) if blocking or is_node else nullcontext():
-                result = await self.run(args=args | key, tool_context=tool_context)
+                result = await self._run_with(stand_in)(args=args | key, tool_context=tool_context)
             return _judge(result, tool_context)
 
         return ToolCall(
@@ -92,8 +93,16 @@ class _GuardedRun:
             properties=_properties(function, mcp_tool),
             annotations=mcp_tool and mcp_tool.annotations,
             server="" if mcp_tool else None,
+            client=getattr(self.tool, "_mcp_session_manager", None),
             delegates=isinstance(self.tool, AgentTool) and self.tool.include_plugins,
         )
+
+    def _run_with(self, stand_in: StandIn) -> Callable[..., Awaitable[Any]]:
+        if stand_in is None:
+            return self.run
+        twin: Any = copy.copy(self.tool)
+        twin.func = stand_in
+        return partial(type(twin).run_async, twin)
 
     def _reply(self, outcome: Outcome, tool_context: ToolContext) -> Any:
         result, made_in = _calls.result_of(outcome)
@@ -136,7 +145,7 @@ def _origin(tool_context: ToolContext) -> Origin:
     events = (event for event in session.events if event.invocation_id == tool_context.invocation_id)
     step = sum(1 for event in events if event.get_function_calls())
     # Two users may each have a session with this id.
-    return Origin(tool_context.agent_name, f"{session.app_name}/{session.user_id}/{session.id}", step, named=True)
+    return Origin(tool_context.agent_name, run_id(session.app_name, session.user_id, session.id), step, named=True)
 
 
 def _judge(result: Any, tool_context: ToolContext) -> Ending:

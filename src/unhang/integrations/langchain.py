@@ -1,66 +1,104 @@
 """LangChain: `create_agent(..., middleware=[GuardMiddleware(guard)])`. Its two methods also fit a `ToolNode`."""
 
 import dataclasses
+import functools
 import inspect
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 from unhang.core.outcome import Outcome
+from unhang.core.status import Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
-from unhang.integrations._calls import ToolCall
-from unhang.integrations._runs import Origin
+from unhang.integrations._calls import Key, StandIn, ToolCall
+from unhang.integrations._runs import Origin, run_id, setting
 from unhang.runners.work import Ending
 
 with _needs.importing("langchain"):
     from langchain.agents.middleware import AgentMiddleware
     from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-    from langchain_core.tools import BaseTool, StructuredTool, Tool
-    from langgraph.prebuilt.tool_node import ToolCallRequest
+    from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
+    from langchain_core.tools.base import _handle_tool_error
+    from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
     from langgraph.types import Command
 
 __all__ = ["GuardMiddleware"]
 
 Handler = Callable[[ToolCallRequest], Any]
 
+_EXECUTORS = ("_execute_tool_sync", "_execute_tool_async")
+_GUARDED = "_is_guarded"
+
+_guard_above: ContextVar[Guard | None] = ContextVar("guard_above", default=None)
+# The runtime of a call whose whole handler is guarded already.
+_handled: ContextVar[object] = ContextVar("handled", default=None)
+
 
 class GuardMiddleware(AgentMiddleware[Any, Any]):
-    """Guards every tool of an agent. If another middleware replaces tools, list this one after it."""
+    """Guards every tool of an agent, and of the agents that its tools run."""
 
     def __init__(self, guard: Guard | None = None) -> None:
         _needs.require("langchain", BaseTool, "_run", "_arun")
+        _needs.require("langchain", ToolNode, *_EXECUTORS)
+        _reach_tools_below()
         self._guard = guard or Guard()
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
-        if request.tool is not None:
-            return handler(self._with_guarded_tool(request, request.tool))
-        return _reply(_calls.run(self._guard, _handled_call(request, handler, blocking=True)), request)
+        with setting(_guard_above, self._guard):
+            if request.tool is not None:
+                return handler(_guarded(self._guard, request))
+            with setting(_handled, request.runtime):
+                return _reply(_calls.run(self._guard, _handled_call(request, handler, blocking=True)), request)
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
-        if request.tool is not None:
-            return await handler(self._with_guarded_tool(request, request.tool))
-        return _reply(await _calls.arun(self._guard, _handled_call(request, handler, blocking=False)), request)
+        with setting(_guard_above, self._guard):
+            if request.tool is not None:
+                return await handler(_guarded(self._guard, request))
+            with setting(_handled, request.runtime):
+                return _reply(await _calls.arun(self._guard, _handled_call(request, handler, blocking=False)), request)
 
-    def _with_guarded_tool(self, request: ToolCallRequest, tool: BaseTool) -> ToolCallRequest:
-        """The guard goes around the tool and not around the handler.
 
-        So other middleware keeps its thread and its loop, a wait for approval there is not timed, each of its
-        retries meets the repeat rule, and we see the tool's exception before `handle_tool_errors` makes it text.
-        """
+@functools.cache
+def _reach_tools_below() -> None:
+    """Nothing links an agent to a sub-agent that a tool runs, or to a tool that a later middleware swaps in.
 
-        def invoke(input: Any, config: Any = None, **kwargs: Any) -> Any:
-            call = _tool_call(request, tool, input, partial(tool.invoke, config=config, **kwargs), blocking=True)
-            return _reply(_calls.run(self._guard, call), request)
+    So every `ToolNode` looks for a guard above it. Outside a guarded call there is none, and nothing changes.
+    """
 
-        async def ainvoke(input: Any, config: Any = None, **kwargs: Any) -> Any:
-            blocking = not _has_coroutine(tool)
-            inner = partial(tool.invoke if blocking else tool.ainvoke, config=config, **kwargs)
-            call = _tool_call(request, tool, input, inner, blocking=blocking)
-            return _reply(await _calls.arun(self._guard, call), request)
+    def looking_up(execute: Callable[..., Any]) -> Callable[..., Any]:
+        def execute_guarded(node: ToolNode, request: ToolCallRequest, *args: Any, **kwargs: Any) -> Any:
+            if (guard := _guard_above.get()) and request.runtime is not _handled.get():
+                request = _guarded(guard, request)
+            return execute(node, request, *args, **kwargs)
 
-        return request.override(tool=tool.model_copy(update={"invoke": invoke, "ainvoke": ainvoke}))
+        return execute_guarded
+
+    for name in _EXECUTORS:
+        setattr(ToolNode, name, looking_up(getattr(ToolNode, name)))
+
+
+def _guarded(guard: Guard, request: ToolCallRequest) -> ToolCallRequest:
+    """The guard goes around the tool and not around the handler.
+
+    So other middleware keeps its thread and its loop, a wait for approval there is not timed, each of its
+    retries meets the repeat rule, and we see the tool's exception before `handle_tool_errors` makes it text.
+    """
+    tool = request.tool
+    if tool is None or _GUARDED in vars(tool):
+        return request
+
+    def invoke(input: Any, config: Any = None, **kwargs: Any) -> Any:
+        call = _tool_call(guard, request, tool, input, {"config": config, **kwargs}, blocking=True)
+        return _reply(_calls.run(guard, call), request)
+
+    async def ainvoke(input: Any, config: Any = None, **kwargs: Any) -> Any:
+        call = _tool_call(guard, request, tool, input, {"config": config, **kwargs}, blocking=not _has_coroutine(tool))
+        return _reply(await _calls.arun(guard, call), request)
+
+    return request.override(tool=tool.model_copy(update={"invoke": invoke, "ainvoke": ainvoke, _GUARDED: True}))
 
 
 def _has_coroutine(tool: BaseTool) -> bool:
@@ -70,15 +108,21 @@ def _has_coroutine(tool: BaseTool) -> bool:
 
 
 def _tool_call(
-    request: ToolCallRequest, tool: BaseTool, input: Any, inner: Callable[[Any], Any], *, blocking: bool
+    guard: Guard, request: ToolCallRequest, tool: BaseTool, input: Any, options: dict[str, Any], *, blocking: bool
 ) -> ToolCall:
     """`input` is a whole tool call, unless another middleware invokes the tool by itself with bare arguments."""
     is_whole = isinstance(input, dict) and input.get("type") == "tool_call"
     arguments = input["args"] if is_whole else input if isinstance(input, dict) else {"input": input}
+    field = _function_field(tool, blocking=blocking)
 
-    def invoke(key: dict[str, str]) -> Ending | Awaitable[Ending]:
+    def invoke(key: Key, stand_in: StandIn) -> Ending | Awaitable[Ending]:
         keyed = {**input, "args": arguments | key} if is_whole else arguments | key if key else input
-        return _judged(inner(keyed), request)
+        doubts: list[Ending] = []
+        changes: dict[str, Any] = {} if stand_in is None else {field: stand_in}
+        if tool.handle_tool_error and type(tool) in (StructuredTool, Tool):  # A subclass may keep state in itself.
+            changes["handle_tool_error"] = partial(_note_doubt, guard, tool, doubts)
+        twin = tool.model_copy(update=changes) if changes else tool
+        return _judged((twin.invoke if blocking else twin.ainvoke)(keyed, **options), request, doubts)
 
     properties = tool.args_schema.get("properties", {}) if isinstance(tool.args_schema, dict) else tool.args
     # A whole call includes the injected arguments (state, store, runtime), which are no part of the identity.
@@ -90,7 +134,7 @@ def _tool_call(
         given,
         invoke,
         _origin(request),
-        function=None if mcp else _function_of(tool, blocking=blocking),
+        function=getattr(tool, field),
         blocking=blocking,
         properties=properties,
         annotations=mcp.get("tool", {}).get("annotations"),
@@ -98,18 +142,26 @@ def _tool_call(
     )
 
 
-def _function_of(tool: BaseTool, *, blocking: bool) -> Any:
+def _function_field(tool: BaseTool, *, blocking: bool) -> str:
     if isinstance(tool, StructuredTool | Tool):
-        return tool.func if blocking else tool.coroutine
-    return tool._run if blocking else tool._arun
+        return "func" if blocking else "coroutine"
+    return "_run" if blocking else "_arun"
+
+
+def _note_doubt(guard: Guard, tool: BaseTool, doubts: list[Ending], error: ToolException) -> Any:
+    """The tool's own handler makes a text of its error. An MCP tool's leaves out what happened, and advises a retry."""
+    ending = _endings.unanswered(error) or guard.engine.ending_for(error.__cause__ or error)
+    if ending.status is Status.UNKNOWN:
+        doubts.append(ending)
+    return _handle_tool_error(error, flag=tool.handle_tool_error)  # type: ignore[arg-type]
 
 
 def _handled_call(request: ToolCallRequest, handler: Handler, *, blocking: bool) -> ToolCall:
     """A call of a tool that is not registered, which a middleware further in may yet supply."""
     call = request.tool_call
 
-    def invoke(key: dict[str, str]) -> Ending | Awaitable[Ending]:
-        return _judged(handler(request.override(tool_call={**call, "args": call["args"] | key})), request)
+    def invoke(key: Key, stand_in: StandIn) -> Ending | Awaitable[Ending]:
+        return _judged(handler(request.override(tool_call={**call, "args": call["args"] | key})), request, [])
 
     return ToolCall(call["name"], call["args"], invoke, _origin(request), blocking=blocking)
 
@@ -124,22 +176,29 @@ def _origin(request: ToolCallRequest) -> Origin:
 
 
 def _invocation_id(state: Any) -> str:
-    """The id of the model's first answer to the latest question. Earlier messages may be shared between users."""
+    """The ids of the latest question and of the model's first answer to it.
+
+    Either alone may be shared between users: the question by a constant prompt, and the answer by a cache.
+    """
     messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
-    first_answer = None
+    question = first_answer = None
     for message in reversed(messages if isinstance(messages, list) else []):
         if isinstance(message, HumanMessage):
+            question = message.id
             break
         if isinstance(message, AIMessage):
             first_answer = message.id
-    return first_answer or uuid.uuid4().hex
+    return run_id(question, first_answer) if first_answer else uuid.uuid4().hex
 
 
-def _judged(result: Any, request: ToolCallRequest) -> Ending | Awaitable[Ending]:
+def _judged(result: Any, request: ToolCallRequest, doubts: list[Ending]) -> Ending | Awaitable[Ending]:
+    def judge(result: object) -> Ending:
+        return doubts[0] if doubts else _judge(result, request)
+
     async def later() -> Ending:
-        return _judge(await result, request)
+        return judge(await result)
 
-    return later() if inspect.isawaitable(result) else _judge(result, request)
+    return later() if inspect.isawaitable(result) else judge(result)
 
 
 def _judge(result: object, request: ToolCallRequest) -> Ending:

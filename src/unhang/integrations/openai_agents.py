@@ -8,13 +8,14 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
+from types import CellType, FunctionType, SimpleNamespace
 from typing import Any, ClassVar, TypeVar
 
 from unhang.core.outcome import Outcome
 from unhang.core.status import Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
-from unhang.integrations._calls import ToolCall
+from unhang.integrations._calls import Key, StandIn, ToolCall
 from unhang.integrations._runs import Origin
 from unhang.runners.work import Ending
 
@@ -24,6 +25,7 @@ with _needs.importing("openai-agents"):
     from agents.tool import (
         _DEFAULT_FAILURE_HANDLED_ATTR,
         _FailureHandlingFunctionToolInvoker,
+        _is_programmatic_tool_context,
         get_function_tool_origin,
         maybe_invoke_function_tool_failure_error_function,
     )
@@ -36,6 +38,7 @@ A = TypeVar("A", bound=Agent[Any])
 Invoke = Callable[[Any, str], Awaitable[Any]]
 
 MOST_OPEN_CONVERSATIONS = 10_000
+_FUNCTION_CELL = "the_func"
 
 _runs: weakref.WeakKeyDictionary[RunContextWrapper[Any], str] = weakref.WeakKeyDictionary()
 # The SDK tells a tool nothing of the session. A history that holds what we said of an unknown call continues its run.
@@ -57,8 +60,10 @@ def guarded(agent: A, guard: Guard | None = None) -> A:
 def _check_private_names() -> None:
     require = functools.partial(_needs.require, "openai-agents")
     sample = function_tool(lambda: None, name_override="sample")
-    require(sample, "_agent_instance")
+    require(sample, "_agent_instance", "_output_type_adapter")
     require(sample.on_invoke_tool, "_invoke_tool_impl")
+    cells = sample.on_invoke_tool._invoke_tool_impl.__code__.co_freevars  # type: ignore[attr-defined]
+    require(SimpleNamespace(**dict.fromkeys(cells), __name__="function_tool"), _FUNCTION_CELL)
     require(_MCPPolicyInvoker(sample.on_invoke_tool, None, ""), "_invoke")  # type: ignore[arg-type]
     require(ToolContext(None, tool_name="", tool_call_id="", tool_arguments=""), "_function_tool_arguments")
     require(handoff(Agent(name="sample")), "_agent_ref")
@@ -164,7 +169,7 @@ def _guard_invoke(inner: Invoke, tool: FunctionTool, agent: Any, run_context: Ru
     @functools.wraps(inner)
     async def guarded_invoke(context: Any, arguments: str) -> Any:
         origin = _origin(agent, context, run_context)
-        outcome = await _calls.arun(agent._guard, _tool_call(inner, tool, context, arguments, origin))
+        outcome = await _calls.arun(agent._guard, _tool_call(inner, tool, agent, context, arguments, origin))
         if _calls.has_no_result(outcome):
             return _no_result(outcome, tool, context, origin)
         return await _result(outcome, tool, context)
@@ -172,20 +177,21 @@ def _guard_invoke(inner: Invoke, tool: FunctionTool, agent: Any, run_context: Ru
     return guarded_invoke
 
 
-def _tool_call(inner: Invoke, tool: FunctionTool, context: Any, arguments: str, origin: Origin) -> ToolCall:
+def _tool_call(inner: Invoke, tool: FunctionTool, agent: Any, context: Any, arguments: str, origin: Origin) -> ToolCall:
     given = _parse(arguments)
     source = get_function_tool_origin(tool)
     server = source.mcp_server_name if source else None
+    function = getattr(tool, "__wrapped__", None)
 
-    async def invoke(key: dict[str, str]) -> Ending:
+    async def invoke(key: Key, stand_in: StandIn) -> Ending:
         errors: list[str] = []
         _mcp_errors.set(errors if server else None)
         if key and given is not None:
             context._function_tool_arguments = None  # Parsed for an approval, from the arguments without the key.
-        output = await inner(context, json.dumps(given | key) if key and given is not None else arguments)
+        run = inner if stand_in is None else _with_function(inner, stand_in)
+        output = await run(context, json.dumps(given | key) if key and given is not None else arguments)
         return _endings.errored(output, errors[-1]) if errors else _endings.answered(output, output)
 
-    function = getattr(tool, "__wrapped__", None)
     return ToolCall(
         tool.qualified_name,
         {"arguments": arguments} if given is None else given,
@@ -196,8 +202,16 @@ def _tool_call(inner: Invoke, tool: FunctionTool, context: Any, arguments: str, 
         properties=tool.params_json_schema.get("properties"),
         annotations=tool.mcp_annotations,
         server=server,
+        client=next((one for one in agent.mcp_servers if server and one.name == server), None),
         delegates=tool._agent_instance is not None,
     )
+
+
+def _with_function(invoke: Any, stand_in: object) -> Invoke:
+    """The SDK keeps a tool's function nowhere but in the closure of its invoker."""
+    cells = dict(zip(invoke.__code__.co_freevars, invoke.__closure__, strict=True))
+    cells[_FUNCTION_CELL] = CellType(stand_in)
+    return FunctionType(invoke.__code__, invoke.__globals__, closure=tuple(cells.values()))
 
 
 def _parse(arguments: str) -> dict[str, Any] | None:
@@ -226,15 +240,20 @@ def _no_result(outcome: Outcome, tool: FunctionTool, context: Any, origin: Origi
         _run_by_text_shown[text] = origin.run
         if len(_run_by_text_shown) > MOST_OPEN_CONVERSATIONS:
             _run_by_text_shown.popitem(last=False)
-    if tool.output_json_schema is not None:
-        setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)  # As for the SDK's own errors: the schema is waived.
+    _waive_schema(tool, context)
     return text
 
 
+def _waive_schema(tool: FunctionTool, context: Any) -> None:
+    """As the SDK does for its own error texts."""
+    if tool.output_json_schema is not None:
+        setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
+
+
 async def _result(outcome: Outcome, tool: FunctionTool, context: Any) -> Any:
-    # An output schema leaves no room for remarks.
-    remarks = _calls.remarks(outcome) if tool.output_json_schema is None else None
-    if not remarks:
+    remarks, has_schema = _calls.remarks(outcome), tool.output_json_schema is not None
+    # A model can read remarks beside the JSON, but a program that it wrote cannot.
+    if not remarks or (has_schema and _is_programmatic_tool_context(context)):
         return _calls.result_of(outcome)
     try:
         output = _calls.result_of(outcome)
@@ -247,6 +266,14 @@ async def _result(outcome: Outcome, tool: FunctionTool, context: Any) -> Any:
         )
         if output is None:
             raise
+    if has_schema:
+        _waive_schema(tool, context)
+        output = output if isinstance(output, str) else _as_json(output, tool, context)
     if ItemHelpers._convert_tool_output_as_structured(output) is None:
         return f"{output}\n\n{remarks}"
     return [*(output if isinstance(output, list | tuple) else [output]), {"type": "text", "text": remarks}]
+
+
+def _as_json(output: object, tool: FunctionTool, context: Any) -> object:
+    schema = {"output_json_schema": tool.output_json_schema, "output_type_adapter": tool._output_type_adapter}
+    return ItemHelpers.tool_call_output_item(context.tool_call, output, **schema)["output"]  # type: ignore[arg-type]

@@ -1,9 +1,12 @@
 """Pydantic AI: `Agent(..., capabilities=[GuardCapability(guard)])`."""
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -12,11 +15,12 @@ from unhang.core.outcome import Outcome
 from unhang.core.status import Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
-from unhang.integrations._calls import ToolCall
-from unhang.integrations._runs import Origin
+from unhang.integrations._calls import Key, StandIn, ToolCall
+from unhang.integrations._runs import Origin, inside, run_id, runs, setting
 from unhang.runners.work import Ending
 
 with _needs.importing("pydantic-ai"):
+    from pydantic import BaseModel
     from pydantic_ai import Agent, ModelRetry, RunContext, ToolReturn
     from pydantic_ai._function_schema import FunctionSchema
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
@@ -33,17 +37,20 @@ CallFunc = Callable[[dict[str, Any], RunContext[Any]], Awaitable[Any]]
 _PRIVATE_FIELDS: dict[Any, list[str]] = {
     _CombinedToolsetTool: ["source_tool"],
     FunctionToolsetTool: ["call_func", "is_async"],
-    FunctionSchema: ["function"],
+    FunctionSchema: ["function", "single_arg_name"],
 }
+
+_guard_above: ContextVar[Guard | None] = ContextVar("guard_above", default=None)
 
 
 class GuardCapability(AbstractCapability[Any]):
-    """Guards every tool of an agent."""
+    """Guards every tool of an agent, and of the agents that its tools and output functions run."""
 
     def __init__(self, guard: Guard | None = None) -> None:
         super().__init__()
         for kind, names in _PRIVATE_FIELDS.items():
             _needs.require("pydantic-ai", SimpleNamespace(**kind.__dataclass_fields__, __name__=kind.__name__), *names)
+        _reach_agents_below()
         self._guard = guard or Guard()
 
     @classmethod
@@ -54,7 +61,33 @@ class GuardCapability(AbstractCapability[Any]):
         return CapabilityOrdering(position="innermost")
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        return _GuardedToolset(toolset, self._guard)
+        return toolset if isinstance(toolset, _GuardedToolset) else _GuardedToolset(toolset, self._guard)
+
+    async def wrap_output_process(self, ctx: RunContext[Any], *, output: Any, handler: Any, **_: Any) -> Any:
+        """An output function is how one agent hands off to another."""
+        with setting(_guard_above, self._guard), inside(runs.of(self._guard, _origin(ctx))):
+            return await handler(output)
+
+
+@functools.cache
+def _reach_agents_below() -> None:
+    """Nothing links an agent to a sub-agent that a tool runs.
+
+    So every run looks for a guard above it. Outside a guarded call there is none, and nothing changes.
+    """
+    start = Agent.iter
+
+    @functools.wraps(start)
+    def start_guarded(agent: Agent[Any, Any], *args: Any, **kwargs: Any) -> Any:
+        if guard := _guard_above.get():
+            given = list(kwargs.get("capabilities") or ())
+            present: list[object] = [*given]
+            agent.root_capability.apply(present.append)
+            if not any(isinstance(one, GuardCapability) for one in present):
+                kwargs["capabilities"] = [*given, GuardCapability(guard)]
+        return start(agent, *args, **kwargs)
+
+    Agent.iter = start_guarded  # type: ignore[method-assign]
 
 
 @dataclass
@@ -78,14 +111,19 @@ class _GuardedToolset(WrapperToolset[Any]):
         is_function = isinstance(source, FunctionToolsetTool)
         blocking = isinstance(source, FunctionToolsetTool) and not source.is_async
         metadata = {} if is_function else source.tool_def.metadata or {}
+        owner = getattr(inner, "__self__", None)
+        schema = owner if isinstance(owner, FunctionSchema) else None
+        # The model is shown the fields of a lone record as the arguments, so policies name those.
+        record = schema.single_arg_name if schema and _fields(arguments.get(schema.single_arg_name or "")) else None
+        given = _fields(arguments[record]) if record else arguments
 
-        async def invoke(key: dict[str, str]) -> Ending:
+        async def invoke(key: Key, stand_in: StandIn) -> Ending:
+            keyed = {record: _updated(arguments[record], key)} if record and key else arguments | key
+            run = replace(schema, function=stand_in).call if schema and stand_in else inner
+            threads = Agent.using_thread_executor(_LoopsOwnExecutor()) if blocking else nullcontext()
             try:
-                if blocking:
-                    with Agent.using_thread_executor(_LoopsOwnExecutor()):
-                        result = await inner(arguments | key, ctx)
-                else:
-                    result = await inner(arguments | key, ctx)
+                with threads, setting(_guard_above, self.guard):
+                    result = await run(keyed, ctx)
             except (ModelRetry, ToolFailed) as error:
                 # An MCP server's error result comes as one of these, with nothing but its text.
                 if not is_function and (doubt := _endings.in_doubt(error.message)):
@@ -97,14 +135,16 @@ class _GuardedToolset(WrapperToolset[Any]):
 
         call = ToolCall(
             name,
-            arguments,
+            given,
             invoke,
             _origin(ctx),
-            function=getattr(getattr(inner, "__self__", None), "function", None),
+            function=schema.function if schema else None,
             blocking=blocking,
-            properties=source.tool_def.parameters_json_schema.get("properties"),
+            # A function's arguments have their defaults by now, and their Python names in place of aliases.
+            properties=None if schema else source.tool_def.parameters_json_schema.get("properties", {}),
             annotations=metadata.get("annotations"),
             server=source.tool_def.toolset_id or "" if "annotations" in metadata else None,
+            client=source.toolset if "annotations" in metadata else None,
         )
         return _reply(await _calls.arun(self.guard, call))
 
@@ -114,6 +154,18 @@ class _LoopsOwnExecutor(Executor):
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(asyncio.to_thread(fn, *args, **kwargs), asyncio.get_running_loop())
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    if isinstance(record, BaseModel | dict):
+        return dict(record)
+    return {one.name: getattr(record, one.name) for one in fields(record)} if is_dataclass(record) else {}
+
+
+def _updated(record: Any, changes: Key) -> Any:
+    if isinstance(record, BaseModel):
+        return record.model_copy(update=changes)
+    return record | changes if isinstance(record, dict) else replace(record, **changes)
 
 
 def _source_of(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
@@ -127,7 +179,7 @@ def _with_call_func(tool: Any, call_func: CallFunc) -> Any:
 
 
 def _origin(ctx: RunContext[Any]) -> Origin:
-    run = "/".join(filter(None, (ctx.user_id, ctx.conversation_id or ctx.run_id)))
+    run = run_id(ctx.user_id, ctx.conversation_id or ctx.run_id)
     return Origin((ctx.agent and ctx.agent.name) or "pydantic-ai", run, ctx.run_step, named=True)
 
 

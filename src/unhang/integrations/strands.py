@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from unhang.core.outcome import Outcome
 from unhang.core.status import Reason, Status
 from unhang.guard import Guard
-from unhang.integrations import _calls, _endings, _needs
-from unhang.integrations._calls import ToolCall
+from unhang.integrations import _calls, _ctrl_c, _endings, _needs
+from unhang.integrations._calls import Key, StandIn, ToolCall
 from unhang.integrations._relay import Relay
 from unhang.integrations._runs import Origin
 from unhang.runners.context import current
@@ -82,9 +82,10 @@ class GuardHooks:
     ) -> AsyncGenerator[Any, None]:
         relay = Relay()
 
-        async def invoke(key: dict[str, str]) -> Ending:
+        async def invoke(key: Key, stand_in: StandIn) -> Ending:
             keyed: ToolUse = {**tool_use, "input": {**tool_use["input"], **key}} if key else tool_use
-            return self._judge(await _last_event(tool.stream(keyed, invocation_state, **kwargs), relay))
+            stream = _with_function(tool, stand_in).stream(keyed, invocation_state, **kwargs)
+            return self._judge(await _last_event(stream, relay))
 
         function = getattr(tool, "_tool_func", None)
         call = ToolCall(
@@ -98,13 +99,15 @@ class GuardHooks:
             properties=tool.tool_spec.get("inputSchema", {}).get("json", {}).get("properties"),
             annotations=tool.mcp_tool.annotations if isinstance(tool, MCPAgentTool) else None,
             server="" if isinstance(tool, MCPAgentTool) else None,
+            client=tool.mcp_client if isinstance(tool, MCPAgentTool) else None,
             delegates=_delegate_of(tool) is not None,
         )
         waiting = asyncio.create_task(_calls.arun(self._guard, call))
         signal = _cancel_signal(agent, kwargs.get("_tool_context"))
-        async with aclosing(_events_until_done(waiting, relay, signal)) as events:
-            async for event in events:
-                yield event
+        with _ctrl_c.passed_to(signal.set):
+            async with aclosing(_events_until_done(waiting, relay, signal)) as events:
+                async for event in events:
+                    yield event
         if not waiting.done() or waiting.cancelled():
             yield ToolResultEvent(_error(tool_use, _CANCELLED, cancelled=True))
         elif (event := _final_event(waiting.result(), tool_use)) is not None:
@@ -121,9 +124,10 @@ class GuardHooks:
             if ending.status is Status.UNKNOWN:
                 return ending
             return replace(ending, value=event, text="", control_flow=False)  # Strands has made a result of it.
+        content = result.get("content") or []
+        text = "\n".join(block.get("text", "") for block in content)
         if result.get("status") != "error":
-            return _endings.answered(event, result.get("content"))
-        text = "\n".join(block.get("text", "") for block in result.get("content", ()))
+            return _endings.answered(event, text if content == [{"text": text}] else content)
         if result.get("cancelled"):
             return Ending(Status.UNKNOWN, reason=Reason.CANCELLED, detail=text)
         return _endings.errored(event, text)
@@ -137,6 +141,13 @@ def _chosen_tool(event: BeforeToolCallEvent) -> AgentTool | None:
     if asked != event.tool_use["name"] and event.selected_tool is tools.get(asked):
         return tools.get(event.tool_use["name"])
     return event.selected_tool
+
+
+def _with_function(tool: AgentTool, stand_in: StandIn) -> AgentTool:
+    if stand_in is not None:
+        tool = copy.copy(tool)
+        tool._tool_func = stand_in  # type: ignore[attr-defined]
+    return tool
 
 
 def _note_name(event: BeforeToolCallEvent) -> None:

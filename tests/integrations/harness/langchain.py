@@ -45,7 +45,7 @@ class Harness(BaseHarness):
         options = {"checkpointer": InMemorySaver(), **self.options}
         self.agent = create_agent(
             ScriptedModel(script=self.script),
-            [tool(one) if inspect.isfunction(one) else one for one in self.tools],
+            [tool(one) if inspect.isroutine(one) else one for one in self.tools],
             middleware=([GuardMiddleware(self.guard)] if self.guard else []) + options.pop("middleware", []),
             name=self.name,
             **options,

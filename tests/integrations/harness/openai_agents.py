@@ -31,7 +31,7 @@ def text_of(output):
 class Harness(BaseHarness):
     def build(self):
         self.sessions = {}
-        tools = [function_tool(one) if inspect.isfunction(one) else one for one in self.tools]
+        tools = [function_tool(one) if inspect.isroutine(one) else one for one in self.tools]
         agent = Agent(
             name=self.name,
             model=scripted_model(self.script),

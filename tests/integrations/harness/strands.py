@@ -1,7 +1,7 @@
 import contextlib
-import inspect
 import json
 from datetime import timedelta
+from types import FunctionType, MethodType
 
 from mcp import StdioServerParameters, stdio_client
 from strands import Agent, tool
@@ -53,7 +53,7 @@ class Harness(BaseHarness):
             self.sessions[session] = Agent(
                 name=self.name,
                 model=ScriptedModel(self.script),
-                tools=[tool(one) if inspect.isfunction(one) else one for one in self.tools],
+                tools=[tool(one) if isinstance(one, FunctionType | MethodType) else one for one in self.tools],
                 hooks=([GuardHooks(self.guard)] if self.guard else []) + options.pop("hooks", []),
                 callback_handler=None,
                 **options,

@@ -1,0 +1,70 @@
+"""A model is never told that work was done which was not, nor given the result of other work."""
+
+import threading
+
+import pytest
+
+import unhang
+from tests.integrations.harness.base import LATE, MAY_HAVE_HAPPENED, NOT_STARTED, SHORT, Script, ask
+from tests.support.waiting import eventually
+
+
+async def test_a_tool_that_returns_nothing_when_told_to_stop_has_not_succeeded(harness, guard_with):
+    def send(to: str) -> None:
+        """Gives up when it is told to."""
+        stop = threading.Event()
+        unhang.current().on_cancel(stop.set)
+        stop.wait()
+
+    guard, repeat = guard_with(send={"budget": SHORT, "grace": 0}), ask("send", to="ann")
+    agent = harness(Script(ask("send", to="ann"), None, repeat), [send], guard)
+    await agent.run()
+    eventually(lambda: not guard.engine.flying)
+    await agent.run()
+
+    assert NOT_STARTED in repeat.shown and LATE not in repeat.shown
+
+
+class Office:
+    def __init__(self, name, mailer):
+        self.name, self.mailer = name, mailer
+
+    def send(self, to: str) -> str:
+        """Sends a mail."""
+        return self.mailer.tool()(f"{to} from {self.name}")
+
+    def as_closure(self):
+        def send(to: str) -> str:
+            """Sends a mail."""
+            return self.send(to)
+
+        return send
+
+
+@pytest.mark.parametrize("form", ["closure", "method"])
+async def test_a_namesake_does_not_get_another_tools_late_result(harness, guard, mailer, form):
+    def agent(office, call):
+        tools = Office(office, mailer)
+        return harness(Script(call), [tools.as_closure() if form == "closure" else tools.send], guard, name=office)
+
+    namesake = ask("send", to="ann")
+    with guard.agent("desk", run="ticket-42"):
+        await agent("paris", ask("send", to="ann")).run()
+        mailer.release()
+        await agent("oslo", namesake).run()
+
+    assert NOT_STARTED in namesake.shown and "paris" not in namesake.shown
+
+
+@pytest.mark.parametrize("framework", ["strands", "langchain", "adk"])  # The others reject the extra argument.
+async def test_a_key_that_the_tool_does_not_take_licenses_no_repeat(harness, guard_with):
+    charges = []
+
+    def charge(cents: int) -> str:
+        """Charges a card."""
+        charges.append(cents)
+        raise TimeoutError
+
+    first, repeat = (ask("charge", cents=5, key="made up") for _ in range(2))
+    await harness(Script(first, repeat), [charge], guard_with(charge={"key_arg": "key"})).run()
+    assert MAY_HAVE_HAPPENED in first.shown and charges == [5]
