@@ -1,6 +1,7 @@
 """Usage: python -m benchmarks.crash [OPTIONS], from the repository's root. It exits with 1 on any violation."""
 
 import itertools
+import signal
 import sys
 import time
 from contextlib import ExitStack
@@ -47,4 +48,5 @@ def _postgres():
     return Postgres(fsync="off")  # The server itself is never crashed.
 
 
+signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # So that no paused node is left behind.
 main()

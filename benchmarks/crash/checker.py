@@ -47,8 +47,8 @@ def every_effect_has_a_record(history):
 def every_live_caller_came_back(history):
     for attempt in history.attempts:
         call, status = attempt.call, attempt.answer.status
-        if status == "hung":
-            yield call.operation, f"call {call.number} never came back"
+        if status in ("hung", "raised"):
+            yield call.operation, f"call {call.number} got no outcome: it {status}"
         elif status != "killed" and attempt.lateness > ALLOWANCE:
             yield call.operation, f"call {call.number} came back {attempt.lateness:.1f} s late"
 

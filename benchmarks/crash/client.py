@@ -13,7 +13,8 @@ SILENCE = Fate(reply="none", after=5.0)
 
 def draw_fate(dice):
     around_deadline = BUDGET + dice.uniform(-0.01, 0.01)
-    moment = dice.choice([dice.uniform(0.001, 0.05), around_deadline, dice.uniform(BUDGET, BUDGET + 1.5 * GRACE)])
+    moments = [dice.uniform(0.001, 0.05), around_deadline, dice.uniform(BUDGET, BUDGET + 1.5 * GRACE)]
+    moment = round(dice.choice(moments), 4)
     troubles = [
         Fate(before=moment),
         Fate(after=moment),
@@ -105,7 +106,7 @@ class Client:
         if answer.refused_once:
             return await self._look()
         if answer.status == "refused":
-            await asyncio.sleep(self._dice.uniform(0.02, 0.3))
+            await asyncio.sleep(self._dice.uniform(0.02, 1.0 if answer.reason == "journal_down" else 0.3))
         if answer.reason == "unsafe_repeat" and (self._tool != "verified" or self._dice.random() < 0.3):
             return await self._check_and_resolve(answer.id)
         return False

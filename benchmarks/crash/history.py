@@ -44,7 +44,7 @@ class Call(Struct, frozen=True):
 
 
 class Answer(Struct, frozen=True):
-    """What a caller was told. Besides the four statuses: it `cancelled`, it was `killed`, or it `hung`."""
+    """What a caller was told. Besides the four statuses: it `cancelled`, was `killed` or `hung`, or the guard `raised`."""
 
     status: str
     reason: str | None = None
@@ -88,6 +88,7 @@ class History(Struct):
     arrivals: list[Arrival] = []
     records: dict[int, list[str]] = {}  # The statuses in the journal, by the number of the call.
     unfinished: list[int] = []  # Operations that their clients gave up on.
+    complaints: list[str] = []  # Lines on the stderr of a node, other than unhang's own warnings.
     events: Counter[str] = field(default_factory=Counter)  # Faults, and what clients did about them.
 
     @property

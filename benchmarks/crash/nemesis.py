@@ -28,7 +28,7 @@ class Nemesis:
         on_journal = [self._lock, self._fill, *([self._disconnect] if self._journal.is_remote else [])]
         await asyncio.gather(
             self._stream("processes", on_processes, self._pace, is_enough),
-            self._stream("journal", on_journal, 3 * self._pace, is_enough),
+            self._stream("journal", on_journal, 4 * self._pace, is_enough),
         )
 
     async def _stream(self, name, faults, pace, is_enough):

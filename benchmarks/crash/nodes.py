@@ -81,8 +81,10 @@ class Node:
             self.process.stdin.write(msgspec.json.encode(message) + b"\n")
 
     async def _wait(self, answered):
-        """What a process wrote before it was killed is still read. One that dies by itself has hung its callers."""
+        """What a process wrote before it was killed is still read."""
         await asyncio.wait([answered, self._readers[-1]], timeout=GIVE_UP, return_when=asyncio.FIRST_COMPLETED)
+        if self._readers[-1].done() and not self.killed:
+            raise RuntimeError(f"{self.name} died by itself:\n{''.join(self.complaints)}")
         return answered.result() if answered.done() else Answer("killed" if self.killed else "hung")
 
     async def _read_answers(self):

@@ -4,7 +4,7 @@ from collections import Counter
 
 from benchmarks.crash.checker import PROPERTIES, check, title
 
-MOST_TOLD = 3
+MOST_TOLD = 5
 
 
 def table(histories):
@@ -32,7 +32,7 @@ def _figures(history):
 def _word(answer):
     if answer.status == "cancelled" or answer.reason == "cancelled":
         return "caller cancelled"
-    if answer.status in ("killed", "hung"):
+    if answer.status in ("killed", "hung", "raised"):
         return f"caller {answer.status}"
     return f"told `{answer.status}`" + (f"/`{answer.reason}`" if answer.reason else "")
 
@@ -45,7 +45,7 @@ def stories(history):
             attempts = [attempt for attempt in history.attempts if attempt.call.operation == operation]
             lines.append(f"  operation {operation}, of the tool {attempts[0].call.tool}: {sentence}")
             lines += [f"    {_tell(attempt, history.records)}" for attempt in attempts[-12:]]
-    return "\n".join(lines)
+    return "\n".join(lines + history.complaints[:30])
 
 
 def _tell(attempt, records):

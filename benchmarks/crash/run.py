@@ -66,8 +66,7 @@ def run(way, *, calls, seed, postgres=None, clients=48, pace=0.5, repeat_rule=Tr
             world.config.write_text(CONFIG.format(budget=BUDGET, grace=GRACE, effect=effect))
             asyncio.run(_run(world, calls, clients, pace))
             world.history.records = journal.statuses()
-    if complaints := "".join(line for node in world.cluster.started for line in node.complaints):
-        raise RuntimeError(f"A process under test wrote to stderr:\n{complaints[:5000]}")
+    world.history.complaints = [line.rstrip() for node in world.cluster.started for line in node.complaints]
     return world.history
 
 

@@ -7,6 +7,7 @@ import asyncio
 import logging
 import sys
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from contextvars import ContextVar
@@ -46,6 +47,9 @@ class Worker:
                 outcome = await self._start(call, run, policy)
         except asyncio.CancelledError:
             return Answer("cancelled", began=began, ended=time.monotonic())
+        except Exception:
+            traceback.print_exc()
+            return Answer("raised", began=began, ended=time.monotonic())
         return Answer(outcome.status, outcome.reason, outcome.id, outcome.value, began=began, ended=time.monotonic())
 
     def _start(self, call, run, policy):

@@ -54,7 +54,7 @@ def test_an_effect_needs_a_record_of_its_own_that_admits_it(records):
     assert broken(Answer("killed"), records=records) == ["every effect has a record"]
 
 
-@pytest.mark.parametrize("answer", [Answer("hung"), Answer("unknown", "deadline", ended=TOO_LONG)])
+@pytest.mark.parametrize("answer", [Answer("hung"), Answer("raised"), Answer("unknown", "deadline", ended=TOO_LONG)])
 def test_a_caller_that_is_late_or_never_back_is_caught(answer):
     assert broken(answer) == ["every live caller came back"]
 
