@@ -109,6 +109,15 @@ def test_time_in_paused_counts_toward_neither_stall_nor_limit(bench):
         assert len(bench.receiver.wait(2)) == 2
 
 
+def test_the_block_itself_may_pause_for_a_person_up_to_the_limit_of_the_pause(bench):
+    guard = bench.guard()
+    with guard.agent("outer", stall=1.5, limit=1.5), guard.agent("inner", stall=1.5), unhang.current().paused():
+        time.sleep(2)
+    assert bench.titles() == []
+    with guard.agent("bot", stall=0.5), unhang.current().paused(limit=0.1):
+        assert bench.receiver.wait(1)[0].title == IN_THE_MODEL
+
+
 def test_a_pause_that_is_never_left_ends_with_its_call(bench):
     guard = bench.guard()
 

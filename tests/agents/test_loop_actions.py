@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 import unhang
@@ -27,6 +29,34 @@ def test_a_loop_gives_one_alert_and_a_note_beside_each_result(bench):
     assert "query failed in the same way" in message
     assert "agent bot, run ticket-42, step look up" in message
     assert "hunter2" not in message
+
+
+def test_lambdas_that_hold_different_values_are_different_calls(bench):
+    guard, saved = bench.guard(), []
+
+    def save(row):
+        return guard.call("save", lambda: saved.append(row)).note
+
+    with guard.agent("bot"):
+        assert not any(save(row) for row in [*range(10), *({"row": n} for n in range(10))])
+        assert [save("again") for _ in range(6)][-1]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_calls_that_are_made_together_are_one_try(bench, fails):
+    guard, all_began = bench.guard(), asyncio.Barrier(10)
+
+    async def fetch(page):
+        await all_began.wait()
+        return broken() if fails else "same"
+
+    async def one_turn():
+        calls = [guard.acall("fetch", fetch, {"page": n * fails}, effect="read") for n in range(10)]
+        return any(outcome.note for outcome in await asyncio.gather(*calls))
+
+    async with guard.agent("bot"):
+        noted = [await one_turn() for _ in range(7)]
+    assert (noted[:2], noted[-1]) == ([False, False], True)
 
 
 def test_a_note_leaves_the_value_alone(bench):

@@ -38,6 +38,7 @@ PENDING = ("job_status", {"job": 7}, "pending")
 
 HEALTHY = {
     "a job that advances": lambda n: [("job_status", {"job": 7}, {"state": "running", "done": f"{n}%"})],
+    "empty days": lambda n: [("events", {"until": f"2026-01-{n:02}T23:59:59"}, [])],
     "a countdown": lambda n: [("job_status", {"job": 7}, f"ETA {100 - n}s")],
     "a debugger": lambda n: [("gdb", {"command": "next"}, f"#0 main () at a.c:{n}")],
     "a debugger in a for loop": lambda n: [("pdb", {"command": "n"}, f"-> line {n % 2}")],

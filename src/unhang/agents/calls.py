@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from unhang.core.policy import Policy
 from unhang.core.targets import Target
+from unhang.runners.work import Work
 
 SAMPLE_EVERY = 0.3
 
@@ -22,6 +23,7 @@ class WaitingCall(Protocol):
 
     tool: str
     policy: Policy
+    work: Work
     paused_at: float | None
 
     @property

@@ -8,7 +8,11 @@ import enum
 import itertools
 import re
 import weakref
+from collections.abc import Callable
+from types import FunctionType
 from typing import NamedTuple
+
+from unhang.core.identity import captured
 
 MAX_ITEMS = 4096
 MAX_DEPTH = 32
@@ -20,9 +24,9 @@ _TIME = r"""
   | 1[5-9]\d{8}(?:\d{3}){0,3}(?:\.\d+)?\b  # since 1970, in seconds to nanoseconds
 """
 _ANY_TIME = re.compile(rf"\b(?=\d)(?:{_TIME})", re.VERBOSE)
-# A time on the full minute was chosen, as for a meeting. One with odd seconds was read from a clock.
+# A time on the full minute, or at the end of a day, was chosen. Any other was read from a clock.
 _CLOCK_READING = re.compile(
-    r"\b(?:(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:(?!00(?![.,]0*[1-9]))\d\d(?:[.,]\d+)?|1\d{9}\.\d+)"
+    r"\b(?:(?:\d{4}-\d\d-\d\d[T ])?(?!23:59:59)\d\d?:\d\d:(?!00(?![.,]0*[1-9]))\d\d(?:[.,]\d+)?|1\d{9}\.\d+)"
 )
 _RESULT_NOISE = re.compile(
     rf"""
@@ -67,6 +71,17 @@ def digest_call(tool: str, args: object) -> CallDigest:
         return CallDigest(timeless if holds_no_time else _digest(text, _CLOCK_READING), timeless, tuple(writer.objects))
     except Exception:  # Too big, or the user's own container raised.
         return CallDigest(next(_unique), next(_unique))
+
+
+def held_by_lambda(function: Callable[..., object] | None) -> list[object]:
+    """Stands in for the arguments of `lambda: save(row)`. An object counts by address: the call may change it."""
+    if type(function) is not FunctionType or function.__code__.co_name != "<lambda>":
+        return []
+    code, constants, *held = captured(function) or ((), ())
+    return [
+        hash((code, constants)),
+        *(each if isinstance(each, str | bytes | int | float) else id(each) for each in held),
+    ]
 
 
 def digest_result(result: object) -> int:

@@ -5,7 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from unhang.agents.calls import WaitingCall
-from unhang.agents.digests import CallDigest, digest_call, digest_result
+from unhang.agents.digests import CallDigest, digest_call, digest_result, held_by_lambda
 from unhang.agents.life import Life
 from unhang.agents.loops import Loop
 from unhang.agents.runs import Services
@@ -24,15 +24,16 @@ class LoopActions:
         self._services, self._name = services, name
         self._action = services.config.loops.action
         self._repeats = services.runs.repeats_of(name if shared else None)
-        # Taken before the tool runs, since it may change its arguments.
-        self._digests: dict[WaitingCall, CallDigest] = {}
+        # Taken before the tool runs, since it may change its arguments; with how many results had come by then.
+        self._digests: dict[WaitingCall, tuple[CallDigest, int]] = {}
 
     def refusal(self, call: WaitingCall) -> Ending | None:
         if self._action == "off" or call.policy.polls:
             return None
         key_arg = call.policy.key_arg
-        digest = digest_call(call.tool, {name: value for name, value in call.arguments.items() if name != key_arg})
-        self._digests[call] = digest
+        arguments = {name: value for name, value in call.arguments.items() if name != key_arg}
+        digest = digest_call(call.tool, arguments or held_by_lambda(call.work.function))
+        self._digests[call] = digest, self._repeats.results
         if self._action == "warn":
             return None
         with self._services.runs.lock:
@@ -40,7 +41,7 @@ class LoopActions:
         return Ending(Status.REFUSED, reason=Reason.LOOP, detail=loop.summary) if loop else None
 
     def note(self, call: WaitingCall, outcome: Outcome, ending: Ending | None, life: Life) -> str | None:
-        digest = self._digests.pop(call, None)
+        digest, known = self._digests.pop(call, (None, 0))
         if call.policy.polls:
             with self._services.runs.lock:
                 self._repeats.polled()
@@ -50,7 +51,8 @@ class LoopActions:
         result = digest_result(outcome.reason or (value, outcome.detail))
         now = self._services.clock.monotonic()
         with self._services.runs.lock:
-            loop = self._repeats.add(call.tool, digest, result, outcome.status is not Status.OK)
+            unseen = self._repeats.results - known
+            loop = self._repeats.add(call.tool, digest, result, outcome.status is not Status.OK, unseen)
             if loop is None:
                 return None
             if now - self._repeats.alerted_at >= ONE_ALERT_FOR:

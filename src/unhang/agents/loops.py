@@ -53,6 +53,10 @@ class _Seen(NamedTuple):
     def repeats(self, earlier: "_Seen") -> bool:
         return self.result == earlier.result and self.error == earlier.error and earlier.matches(self.call)
 
+    def echoes(self, other: "_Seen") -> bool:
+        same_error = self.error and other.error and (self.tool, self.result) == (other.tool, other.result)
+        return same_error or self.repeats(other)
+
 
 class LoopDetector:
     """Watches the calls of one run, in order. It keeps digests of the last few, and none of their text."""
@@ -70,6 +74,7 @@ class Repeats:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self.alerted_at = -math.inf  # For whoever alerts on its loops.
+        self.results = 0
         self._clock = clock
         self._history: deque[_Seen] = deque(maxlen=MAX_HISTORY)
         self._failures: deque[_Seen] = deque(maxlen=MAX_HISTORY)  # Since the last success.
@@ -77,9 +82,13 @@ class Repeats:
         self._polls = 0
         self._current: tuple[Loop, list[_Seen]] | None = None
 
-    def add(self, tool: str, call: CallDigest, result: int, error: bool) -> Loop | None:
+    def add(self, tool: str, call: CallDigest, result: int, error: bool, unseen: int = 0) -> Loop | None:
+        """`unseen` is how many of the latest results came after this call was made."""
         self._forget_if_idle()
         seen = _Seen(_shown(tool), call, result, error, self._clock())
+        if unseen and any(seen.echoes(other) for other in list(self._history)[-unseen:]):
+            return None  # Calls that were made together are one try, not repetition.
+        self.results += 1
         self._count_stale(seen)
         self._history.append(seen)
         if error:

@@ -7,6 +7,7 @@ from typing import Self
 
 from msgspec import Struct
 
+from unhang.agents.between_calls import BetweenCalls
 from unhang.agents.calls import WaitingCall, diagnose_calls
 from unhang.agents.life import Heartbeat, Life
 from unhang.agents.loop_actions import LoopActions
@@ -16,6 +17,7 @@ from unhang.core.identity import salted
 from unhang.core.outcome import Outcome
 from unhang.core.redaction import redact_text
 from unhang.core.status import Reason, Status
+from unhang.runners.context import current_context
 from unhang.runners.work import Ending
 
 LONGEST_NAME = 200
@@ -62,6 +64,7 @@ class AgentRun:
         self._calls: dict[WaitingCall, None] = {}
         self._entered_from: list[AgentRun | None] = []
         self._loops = LoopActions(services, ascii((key, name, scopes)), shared=named and run is not None)
+        self._pauses: set[object] = set()  # Those outside any call.
         self._paused = False
         self._stall_reported = False
 
@@ -84,6 +87,8 @@ class AgentRun:
     def __enter__(self) -> Self:
         self._entered_from.append(current_run.get())
         current_run.set(self)
+        if current_context.get().id is None:
+            current_context.set(_BETWEEN_CALLS)
         if self._heartbeat and len(self._entered_from) == 1:
             self._life = life = self._new_life()
             on_limit = partial(self._services.in_background, partial(self._report_limit, life, self._heartbeat.limit))
@@ -144,6 +149,13 @@ class AgentRun:
         if self._outer:
             self._outer.pause_changed()
 
+    def set_pause(self, pause: object, *, active: bool) -> None:
+        """Its own code has entered or left `paused()`."""
+        (self._pauses.add if active else self._pauses.discard)(pause)
+        self._follow_pauses()
+        if self._outer:
+            self._outer.set_pause(pause, active=active)
+
     def _add(self, call: WaitingCall) -> bool:
         """Whether the run is cancelled."""
         self._calls[call] = None  # Before the check, so that a cancel on another thread cannot slip between the two.
@@ -158,7 +170,7 @@ class AgentRun:
 
     def _follow_pauses(self) -> None:
         with self._services.runs.lock:
-            self._paused = any(call.paused_at is not None for call in list(self._calls))
+            self._paused = bool(self._pauses) or any(call.paused_at is not None for call in list(self._calls))
             self._life.set_paused(self._paused)
 
     def _is_own(self, call: WaitingCall) -> bool:
@@ -199,3 +211,4 @@ def _shown(name: object) -> str:
 
 
 current_run: ContextVar[AgentRun | None] = ContextVar("unhang_run", default=None)
+_BETWEEN_CALLS = BetweenCalls(current_run.get)
