@@ -80,6 +80,16 @@ def test_another_file_on_stdin_is_another_call(tmp_path):
     assert codes == [124, 125, 124]
 
 
+def test_a_retry_never_gets_only_the_rest_of_the_input(tmp_path):
+    (tmp_path / "unhang.toml").write_text('[tools.run_shell]\neffect = "read"\nretries = 1\nbudget = 60')
+    (tmp_path / "input").write_text("rows\n")
+    command = "run", "sh", "-c", "cat; echo tried; exit 3"
+    with open("input") as file:
+        assert unhang(*command, stdin=file).stdout == "rows\ntried\n" * 2
+    assert unhang(*command, input="rows\n").stdout == "rows\ntried\n"
+    assert unhang(*command, input="").stdout == "tried\n" * 2
+
+
 def test_a_command_that_finishes_within_its_grace_gives_its_own_code(tmp_path):
     (tmp_path / "unhang.toml").write_text("[tools.run_shell]\nbudget = 1\ngrace = 60")
     with start("read line; echo $line; exit 3") as run:

@@ -48,7 +48,7 @@ def run(
     work = AttachedWork(command)
     guard = Guard(config_file, location)
     keywords = {key: value for key, value in (("budget", budget), ("effect", effect)) if value is not None}
-    policy = guard.engine.policies.resolve(tool, keywords)
+    policy = guard.engine.policies.resolve(tool, keywords if work.can_be_retried else {**keywords, "retries": 0})
     work.forward_signals()
     outcome = guard.engine.run(tool, work, policy)
     if outcome.value is None or outcome.status is Status.UNKNOWN:

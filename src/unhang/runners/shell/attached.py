@@ -27,11 +27,18 @@ class AttachedWork(ShellWork):
     def __init__(self, command: Sequence[str]) -> None:
         super().__init__(command)
         _open_standard_streams()
-        self.arguments = {**self.arguments, "input": _input_identity()}
+        self._input_start = os.lseek(0, 0, os.SEEK_CUR) if stat.S_ISREG(os.fstat(0).st_mode) else None
+        self.arguments = {**self.arguments, "input": _input_identity(self._input_start)}
         self.own_code: int | None = None  # Of the last try, if it exited by itself.
         self._interrupted = False
         self._tree: Tree | None = None
         self._unsent: list[int] = []
+
+    @property
+    def can_be_retried(self) -> bool:
+        """Not if its input comes through a pipe: a retry would get only what the first try had left."""
+        mode = os.fstat(0).st_mode
+        return not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)) or _is_spent(0)
 
     def forward_signals(self) -> None:
         for number in _INTERRUPTS | _MESSAGES:
@@ -42,6 +49,8 @@ class AttachedWork(ShellWork):
         if self._interrupted:
             return Ending(Status.FAILED, error=InterruptedError("A signal came first, so the command was not started."))
         self.own_code = None
+        if self._input_start is not None:
+            os.lseek(0, self._input_start, os.SEEK_SET)
         return super().run(context)
 
     def _on_signal(self, number: int, _frame: object) -> None:
@@ -96,12 +105,19 @@ def _open_standard_streams() -> None:
     os.close(descriptor)
 
 
-def _input_identity() -> str | None:
+def _is_spent(pipe: int) -> bool:
+    """Empty and closed, as cron leaves it."""
+    if not hasattr(select, "poll"):
+        return False
+    watch = select.poll()
+    watch.register(pipe, select.POLLIN)
+    return watch.poll(0) == [(pipe, select.POLLHUP)]
+
+
+def _input_identity(offset: int | None) -> str | None:
     """A digest of a file on stdin. A pipe has none: it may never end, and what it holds so far is a matter of luck."""
-    status = os.fstat(0)
-    if not stat.S_ISREG(status.st_mode) or not hasattr(os, "pread"):
+    if offset is None or not hasattr(os, "pread"):
         return None
-    offset = os.lseek(0, 0, os.SEEK_CUR)
-    size = max(status.st_size - offset, 0)
+    size = max(os.fstat(0).st_size - offset, 0)
     digest = hashlib.sha256(os.pread(0, min(size, HASHED_INPUT), offset)).hexdigest()
     return f"{size} bytes, sha256 {digest[:16]}"
