@@ -131,7 +131,8 @@ def mask(text: str, limit: int, secrets: Collection[str], found: list[str] | Non
 def _any_hint() -> re.Pattern[str]:
     hints = sorted({*_NAME_HINTS, *(hint for hints, _ in _SHAPES for hint in hints)})
     # Grouped by first letter, since `re` tries alternatives one by one at every position.
-    endings = {first: "|".join(re.escape(hint[1:]) for hint in hints if hint[0] == first) for first, *_ in hints}
+    firsts = dict.fromkeys(hint[0] for hint in hints)
+    endings = {first: "|".join(re.escape(hint[1:]) for hint in hints if hint[0] == first) for first in firsts}
     return re.compile("|".join(f"{re.escape(first)}(?:{rest})" for first, rest in endings.items()))
 
 

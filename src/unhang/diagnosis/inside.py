@@ -79,7 +79,7 @@ class Moment:
         return found
 
 
-class Record:
+class Series:
     """The samples of one target so far."""
 
     def __init__(self, target: Target) -> None:

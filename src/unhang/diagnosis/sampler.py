@@ -5,7 +5,7 @@ import time
 from collections import deque
 
 from unhang.core.diagnosis import Diagnosis, Verdict
-from unhang.diagnosis.inside import Moment, Record
+from unhang.diagnosis.inside import Moment, Series
 from unhang.diagnosis.probe import Probe, Requests
 
 BATCH = 200  # probes that share one look at the stacks and the socket table
@@ -41,13 +41,13 @@ def _sample_batch(requests: Requests) -> list[Probe]:
         probe = queue.popleft()
         if probe.dropped:
             continue
-        record = probe.state if isinstance(probe.state, Record) else Record(probe.target)
-        if moment.began - record.sampled_at < MIN_GAP:
+        series = probe.state if isinstance(probe.state, Series) else Series(probe.target)
+        if moment.began - series.sampled_at < MIN_GAP:
             queue.append(probe)
             continue
-        _sample(probe, record, moment)
+        _sample(probe, series, moment)
         sampled = True
-        if record.lacks_stack:
+        if series.lacks_stack:
             lack_stacks.append(probe)
         if time.monotonic() - rested > MAX_TURN:
             # Otherwise every caller that wakes at its deadline would wait out a whole switch interval of ours.
@@ -60,10 +60,10 @@ def _sample_batch(requests: Requests) -> list[Probe]:
     return lack_stacks
 
 
-def _sample(probe: Probe, record: Record, moment: Moment) -> None:
-    probe.state = record
+def _sample(probe: Probe, series: Series, moment: Moment) -> None:
+    probe.state = series
     try:
-        probe.latest = record.sample(moment)
+        probe.latest = series.sample(moment)
     except Exception as error:  # one odd target must not end sampling for all the others
         log.debug("Could not sample a call.", exc_info=True)
         summary = f"cause not known: sampling raised {type(error).__name__}"
@@ -71,9 +71,9 @@ def _sample(probe: Probe, record: Record, moment: Moment) -> None:
 
 
 def _add_stack(probe: Probe) -> None:
-    record = probe.state
-    if isinstance(record, Record):
+    series = probe.state
+    if isinstance(series, Series):
         try:
-            probe.latest = record.add_stack()
+            probe.latest = series.add_stack()
         except Exception:  # the verdict stands without the line
             log.debug("Could not get a worker's stack.", exc_info=True)
