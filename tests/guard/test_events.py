@@ -102,3 +102,9 @@ def test_a_secret_on_a_childs_command_line_is_kept_out_of_the_diagnosis(guard):
     outcome = guard.call("tool", runs_a_child, {"phrase": "open-sesame"}, secret_args=["phrase"], budget=2, grace=0)
     assert "input()" in repr(outcome.diagnosis)
     assert "open-sesame" not in repr(outcome.diagnosis)
+
+
+def test_the_error_for_a_failed_command_quotes_no_secret(guard):
+    with pytest.raises(RuntimeError, match="run_shell failed") as raised:
+        guard.shell("echo password=hunter2hunter2; exit 3").unwrap()
+    assert "hunter2" not in str(raised.value)

@@ -10,6 +10,8 @@ import pytest
 import unhang
 from tests.support.hanging import LONG, SHORT, SOON
 from tests.support.waiting import eventually
+from unhang.journal import Query
+from unhang.journal.review import read_calls
 
 
 @pytest.fixture
@@ -410,3 +412,12 @@ async def test_an_ending_that_crosses_a_cancel_still_blocks_the_repeat(guard, en
         repeat = await guard.acall("send", send, {"number": number})
         assert repeat.value == "sent" if ending == "result" else repeat.reason == "unsafe_repeat"
     assert sent == list(range(30))
+
+
+async def test_async_writes_that_are_answered_are_closed_in_the_journal(guard, mailer, events):
+    await guard.acall("mail", mailer.send, budget=SHORT)
+    mailer.let_go.set()
+    events.first("late")
+    assert [(await guard.acall("mail", mailer.send)).late for _ in range(3)] == [True, False, False]
+    await guard.aclose()
+    assert [(call.status, call.open) for call in read_calls(guard.engine.journal, Query())] == [("ok", False)] * 3

@@ -6,6 +6,10 @@ import threading
 import pytest
 
 from tests.support.hanging import LONG, SHORT, SOON
+from tests.support.waiting import eventually
+from unhang import Reason, Status
+from unhang.guard.policies import NOTHING
+from unhang.runners.work import Ending, Work
 
 
 class Flaky:
@@ -91,3 +95,21 @@ def test_the_breaker_opens_on_unknowns_in_a_row_and_tries_one_call_after_its_pau
 def test_an_answer_even_an_error_resets_the_breaker(read):
     tool = Flaky(TimeoutError(), ValueError(), TimeoutError(), ValueError(), ValueError())
     assert "refused" not in [read(tool).status for _ in range(6)]
+
+
+def test_a_cancelled_call_is_not_retried_even_if_it_never_began(guard):
+    started, answers = [], []
+
+    class Queued(Work):
+        style, arguments = "callback", NOTHING
+
+        def start(self, context, finish):
+            started.append(1)
+
+        def withdraw(self):
+            return Ending(Status.REFUSED, reason=Reason.SERVER_DOWN)
+
+    call = guard.engine.submit("tool", Queued(), guard.engine.policies.resolve("tool", {"retries": 3}), answers.append)
+    eventually(lambda: started)
+    call.cancel()
+    assert [answer.reason for answer in answers] == ["server_down"]

@@ -36,7 +36,7 @@ class Outcome(Struct, frozen=True):
             raise CallRefused(self) from self.error
         if self.error is not None:
             raise self.error
-        raise OutcomeUnknown(self) if self.status is Status.UNKNOWN else RuntimeError(wording.for_model(self))
+        raise OutcomeUnknown(self) if self.status is Status.UNKNOWN else RuntimeError(wording.for_person(self))
 
     def for_model(self) -> str:
         """What happened, whether the work may have been done, and what to do next. For `ok`, the value as text."""

@@ -110,7 +110,7 @@ class Admission:
         since = self._waiting_since = self._waiting_since or now
         waited, remaining = now - since, self.call.deadline() - now
         self.flight.hindrance = _OTHER_IS_SLOW
-        if is_alive(other.owner) and waited >= min(NEWS_TRAVELS_WITHIN, remaining):
+        if is_alive(other.owner) and waited >= NEWS_TRAVELS_WITHIN:
             self._trusted.add(other.id)
         elif waited >= min(3 * remaining, LONGEST_TURN):
             self.flight.refuse(_OTHER_IS_SLOW)

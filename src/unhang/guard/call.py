@@ -121,7 +121,7 @@ class Call:
         self._give_up(Reason.CANCELLED)
 
     def take(self) -> Outcome:
-        """The caller is being told, now. Only from here on may a block be lifted."""
+        """The caller is being told, now."""
         assert self.outcome is not None
         flight = self.flight
         if (
@@ -133,9 +133,16 @@ class Call:
             # A tool that blocked its caller's event loop has its result before the caller can hear of the deadline.
             self.outcome, self.ending = replace(result, diagnosis=self.outcome.diagnosis), flight.ending
             self.lifts += (flight.id,)
-        if self.lifts and (self.outcome.status is Status.OK or self.outcome.reason in _ABOUT_EARLIER):
-            self.engine.lift(self.lifts)
+        if flight.is_saved_on_take:
+            self.engine.recorder.save_later(flight.record)
+        if self.lifts and not self.work.may_go_unheard:
+            self.heard()
         return self._close(self.outcome)
+
+    def heard(self) -> None:
+        """The caller has its outcome. Only from here on may a block be lifted."""
+        if self.outcome and (self.outcome.status is Status.OK or self.outcome.reason in _ABOUT_EARLIER):
+            self.engine.lift(self.lifts)
 
     def walk_away(self) -> None:
         """The caller was interrupted, and will hear nothing."""
@@ -219,6 +226,8 @@ class Call:
 
     def _give_up(self, reason: Reason) -> None:
         with self.engine.lock:
+            if reason is Reason.CANCELLED:
+                self._retries = self.policy.retries
             if self.outcome is None:
                 if self._retry_at is not None:
                     self.outcome = self._so_far

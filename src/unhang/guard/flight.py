@@ -59,6 +59,7 @@ class Flight:
     closure: tuple[object, ...] = ()
     partial: Any = None
     last_note: str | None = None
+    is_saved_on_take = False
     pauses = 0
     due = inf
     _last_deadline = 0.0
@@ -245,13 +246,16 @@ class Flight:
             callers = self.callers
             if callers:
                 self._end(ending, result, error)
+                # A task can be cancelled until it runs again. Closed by then, its write would hold back no repeat.
+                if callers[0].loop and not self.engine.journal.instant:
+                    self.is_saved_on_take = ending.status is Status.OK and bool(self.record.identity)
             else:
                 self._end_late(ending, result, error)
         return callers
 
     def save_and_answer(self, callers: "list[Call] | None") -> Callable[[], object]:
         """Commits the ending, and returns the step that wakes the callers. If it is slow, their deadline wakes them."""
-        if callers is not None:
+        if callers is not None and not self.is_saved_on_take:
             self.engine.recorder.save(self.record)
         return partial(_wake, callers or ())
 

@@ -200,7 +200,7 @@ class Launch:
         except BaseException as error:
             ending = flight.engine.ending_for(error)
         callers = flight.settle(ending)
-        if flight.engine.journal.instant:
+        if flight.engine.journal.instant or flight.is_saved_on_take:
             flight.save_and_answer(callers)()
         else:
             flight.engine.in_background(lambda: flight.save_and_answer(callers)())

@@ -17,7 +17,7 @@ from unhang.system.workers import workers
 MOST_UNSAVED = 10_000  # And as many again for writes, whose records matter more.
 BRIEFLY = 0.25
 BATCH = 200
-FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 0.5
 WARN_EVERY = 60.0
 PRUNE_EVERY, PRUNE_PATIENCE = 3600.0, 1.0
 
@@ -154,6 +154,8 @@ class Recorder:
     def _write(self, records: list[Record], lifts: list[str], timeout: float) -> None:
         if records or (self.down and not lifts):  # With nothing to write, this asks whether it is back.
             self.journal.save(records, timeout)
+            if records and records[0].started >= self._prune_at:
+                self._prune_soon(records[0].started)
         if lifts:
             with self.journal.writing(timeout) as store:
                 for call_id in lifts:

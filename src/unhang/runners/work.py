@@ -48,8 +48,10 @@ class Work:
     bound_to: tuple[object, ...] = ()
     # The `@guard.tool` declaration of a function that this work will call, which then runs without a second guard.
     covers: object = None
-    # It goes on with an earlier call that ended in a question, so the repeat rule does not hold it back.
+    # A person has allowed it, whatever it repeats, so the repeat rule does not hold it back.
     continues = False
+    # Its outcome may be lost on the way to its caller. No block is then lifted until `Call.heard` is called.
+    may_go_unheard = False
     # The grace where the policy sets none. None leaves it to the effect.
     default_grace: float | None = None
     # Whether `isolation` may move async work off its caller's event loop.
