@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from unhang.core.problems import UnhangError
@@ -38,6 +39,7 @@ class StdioUpstream:
         self._tree: Tree | None = None
         self._stdin: Outlet
         self._ending = threading.Lock()  # Taken, and never given back, by the first of a loss and `close`.
+        self._trouble = "the server is not reading its input"  # Why a request cannot be sent.
         self._output_ended = threading.Event()
         self._exited = threading.Event()
 
@@ -58,7 +60,7 @@ class StdioUpstream:
     def send(self, message: wire.Message) -> None:
         tag = message if message.kind == "request" else None
         if not self._stdin.put(message.raw + b"\n", tag) and tag is not None:
-            self._events.on_failure(Failure(tag.id, "server_down", "the server is not reading its input"))
+            self._events.on_failure(Failure(tag.id, "server_down", self._trouble))
 
     def withdraw(self, id: Any) -> bool:
         return self._stdin.withdraw(lambda request: request.key == wire.id_key(id))
@@ -94,7 +96,7 @@ class StdioUpstream:
     def _read_stdout(self, descriptor: int) -> None:
         lines = wire.Lines()
         try:
-            for chunk in chunks(descriptor):
+            for chunk in chain(chunks(descriptor), [b"\n"]):  # Its last line may have no end.
                 for parsed in lines.feed(chunk):
                     for item in parsed if isinstance(parsed, list) else (parsed,):
                         if isinstance(item, wire.Message):
@@ -127,7 +129,7 @@ class StdioUpstream:
         if not self._ending.acquire(blocking=False):
             return
         status = self._tree.process.returncode if self._tree else None
-        detail = f"the server {symptom if status is None else describe_exit(status)}"
+        self._trouble = detail = f"the server {symptom if status is None else describe_exit(status)}"
         for request in self._stdin.close():
             self._events.on_failure(Failure(request.id, "server_down", detail))
         self._events.on_lost(detail)

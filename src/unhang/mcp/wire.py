@@ -58,7 +58,9 @@ class Message:
 
     @property
     def error(self) -> Json | None:
-        return None if self.body.get("error") is None else member(self.body, "error")
+        error = self.body.get("error")
+        # Hand-written servers send bare text here.
+        return error if error is None or isinstance(error, dict) else {"message": error}
 
     @property
     def modern(self) -> bool:

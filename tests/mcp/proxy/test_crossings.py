@@ -56,6 +56,7 @@ def test_a_reply_that_did_no_work_holds_no_repeat_back(stage, result):
     stage.call()
     server.reply(server.expect("tools/call"), result)
     miss(stage)
+    server.expect("notifications/cancelled")
     stage.call()
     server.expect("tools/call")
 

@@ -53,7 +53,11 @@ def test_a_repeat_gets_the_late_result_whole_with_its_age_and_the_next_one_runs(
 
 @pytest.mark.parametrize(
     "answer",
-    [{"error": {"code": -32001, "message": "gave up"}}, {"result": text("upstream request timed out", isError=True)}],
+    [
+        {"error": {"code": -32001, "message": "gave up"}},
+        {"error": "timed out"},
+        {"result": text("upstream request timed out", isError=True)},
+    ],
 )
 def test_the_servers_own_timeout_is_passed_on_and_only_the_first_repeat_is_refused(stage, answer):
     host, server = stage.start()

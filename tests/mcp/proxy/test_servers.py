@@ -3,7 +3,9 @@
 import contextlib
 import shlex
 import signal
+import threading
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -14,6 +16,7 @@ from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 from unhang.mcp import wire
 from unhang.mcp.results import STATE_LOST, Health
+from unhang.mcp.stdio import StdioUpstream
 
 
 def is_gone(pid):
@@ -117,6 +120,34 @@ def test_a_server_that_cannot_get_going_gives_errors_that_say_how_it_ended(stage
         host.ask("initialize")
         error = host.read()["error"]
         assert (error["code"], "exited with code 3" in error["message"]) == (wire.UPSTREAM_FAILED, True)
+
+
+def test_a_reply_with_no_line_end_just_before_the_exit_is_not_lost(stage):
+    program = """
+        import sys
+        sys.stdin.readline()
+        print('{"jsonrpc": "2.0", "id": 1, "result": {}}', end="")
+    """
+    host = stage.launch(command=python(program))
+    host.ask("ping")
+    assert host.read()["result"] == {}
+
+
+def test_a_request_for_a_server_that_has_just_ended_is_told_how_it_ended():
+    failures, lost = [], threading.Event()
+    events = SimpleNamespace(on_failure=failures.append, on_lost=lambda _: lost.set())
+    with contextlib.closing(StdioUpstream(["sh", "-c", "exit 3"], events)) as upstream:
+        upstream.start()
+        assert lost.wait(30)
+        upstream.send(wire.request(1, "ping"))
+    assert [failure.detail for failure in failures] == ["the server exited with code 3"]
+
+
+def test_the_first_call_after_a_restart_tells_of_it_even_if_it_hangs(stage):
+    _, server = stage.start("--budget", 2)
+    server.crash()
+    stage.accept().greet()
+    assert STATE_LOST in words(stage.hang()[1])
 
 
 @pytest.mark.parametrize("how", ["stdin", signal.SIGTERM, signal.SIGKILL])

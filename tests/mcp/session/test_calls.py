@@ -25,6 +25,7 @@ async def test_a_silence_longer_than_the_read_timeout_is_unknown_and_the_session
         call_id = unhang_guard.events[-1].id
         assert outcome(result) == {"id": call_id, "status": "unknown", "reason": "deadline", "safe_to_retry": False}
         assert "may have been carried out" in text(result)
+        assert "blocked on" not in text(result)  # All there is to see here is our own wait.
         assert text(await session.call_tool("echo", {"text": "still here"})) == "still here"
         assert (len(any_stub.effects), any_stub.cancels) == (1, [])
 

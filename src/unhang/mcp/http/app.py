@@ -14,7 +14,7 @@ from unhang.mcp import wire
 from unhang.mcp.http import clients, events, serving
 from unhang.mcp.http.endpoint import host_in, is_loopback
 from unhang.mcp.http.mirror import HEADER_MISMATCH, SESSION, VERSION, Mirror
-from unhang.mcp.http.replies import INVALID_PARAMS, Reply, relay
+from unhang.mcp.http.replies import Reply, relay
 from unhang.mcp.http.streams import Client, SessionClient, StatelessClient, Stream
 from unhang.mcp.transport import OpenSession
 
@@ -107,7 +107,7 @@ class App:
         if message.kind == "request":
             if not message.modern or wire.CAPABILITIES_KEY not in message.meta:
                 text = f"params._meta must hold {wire.VERSION_KEY} and {wire.CAPABILITIES_KEY}."
-                raise Refusal(400, text, INVALID_PARAMS, message.id)
+                raise Refusal(400, text, wire.INVALID_PARAMS, message.id)
             if header := self._mirror.mismatch(message, request.headers):
                 raise Refusal(400, f"The header {header} does not match the body.", HEADER_MISMATCH, message.id)
         key = _host_behind(request, message)

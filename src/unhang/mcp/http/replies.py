@@ -13,11 +13,10 @@ from unhang.mcp.http.mirror import HEADER_MISMATCH
 from unhang.mcp.http.streams import Client, StatelessClient, Stream
 
 KEEP_ALIVE_SECONDS = 15.0
-INVALID_PARAMS = -32602
 
 # The stateless revision gives these errors an HTTP status too.
 _STATUS_OF = dict.fromkeys(
-    [wire.PARSE_ERROR, wire.INVALID_REQUEST, INVALID_PARAMS, HEADER_MISMATCH, -32021, -32022], 400
+    [wire.PARSE_ERROR, wire.INVALID_REQUEST, wire.INVALID_PARAMS, HEADER_MISMATCH, -32021, -32022], 400
 )
 _STATUS_OF[wire.METHOD_NOT_FOUND] = 404
 _EVENT_HEADERS = {"Content-Type": events.CONTENT_TYPE, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}

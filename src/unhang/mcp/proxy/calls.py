@@ -138,9 +138,10 @@ class ToolCalls:
     def _expect_receipt(self, ticket: Ticket, submission: Submission, outcome: Outcome) -> None:
         can_block = submission.policy.effect is Effect.WRITE or submission.policy.key_arg is not None
         reply = outcome.value if isinstance(outcome.value, Message) else None
-        is_done = outcome.status is Status.OK and not (reply and results.asks_for_input(reply.result))
         lifts = outcome.late or outcome.repeat_of is not None
-        if lifts or (can_block and is_done):
+        if reply and results.asks_for_input(reply.result):  # Nothing was done, so a host that misses it starts afresh.
+            submission.with_call(lambda call: call.heard())
+        elif lifts or (can_block and outcome.status is Status.OK):
             size = len(submission.request.raw) + (len(reply.raw) if reply else 0)
             receipt = Receipt(submission.with_call, size, _identity(submission) if lifts else None)
             self.receipts.add(ticket.request.key, receipt)
@@ -151,6 +152,8 @@ class ToolCalls:
             return
         if self._settings.resolve_tool and not outcome.safe_to_retry and outcome.reason in resolve_tool.HELPS_WITH:
             notes += (resolve_tool.hint(outcome.repeat_of if outcome.status is Status.REFUSED else outcome.id),)
+        if outcome.reason is Reason.DEADLINE and self._tells_of_restart():
+            notes += (results.STATE_LOST,)
         result = results.made_up(outcome, notes)
         if "task" in ticket.request.params:  # The host expects a task's handle, and would reject any other result.
             ticket.fail(wire.NO_ANSWER, results.text_of(result))
@@ -164,8 +167,7 @@ class ToolCalls:
             return reply
         if outcome.late and outcome.status is Status.OK:
             result = results.marked_late(result, outcome, outcome.age or 0.0)
-        elif self._line.link.state_lost:
-            self._line.link.state_lost = False
+        elif self._tells_of_restart():
             result = results.with_note(result, results.STATE_LOST)
         if outcome.note:
             result = results.with_note(result, outcome.note)
@@ -173,6 +175,11 @@ class ToolCalls:
             if result.get(name) is not reply.result.get(name):
                 reply = wire.patch(reply, ["result", name], result[name])
         return reply
+
+    def _tells_of_restart(self) -> bool:
+        """For a call that reached the server. True for the first one after a restart."""
+        is_first, self._line.link.state_lost = self._line.link.state_lost, False
+        return is_first
 
 
 def _identity(submission: Submission) -> object:

@@ -6,6 +6,7 @@ import signal
 import threading
 from collections import Counter
 from collections.abc import Hashable
+from itertools import chain
 from typing import Any
 
 from unhang.mcp import wire
@@ -58,11 +59,9 @@ class StdioHost:
     def _read(self) -> None:
         lines = wire.Lines()
         try:
-            for chunk in chunks(0):
+            for chunk in chain(chunks(0), [b"\n"]):  # The last line may have no end.
                 for parsed in lines.feed(chunk):
                     self._take(parsed)
-            for parsed in lines.feed(b"\n"):
-                self._take(parsed)
             with self._lock:
                 self._all_answered.wait_for(lambda: not self._open, LINGER)
         finally:
@@ -108,9 +107,7 @@ class StdioHost:
     def _deliver(self, message: Message, _related: Any) -> None:
         if message.kind == "response":
             self._settle(message.key, message)
-        elif (
-            message.kind == "request" or self._stdout.has_room()
-        ):  # A flood of notifications must leave room for replies.
+        elif message.kind == "request" or self._stdout.has_room():  # Notifications must leave room for replies.
             self._write(message.raw)
 
     def _settle(self, key: Hashable, reply: Message | None) -> None:
