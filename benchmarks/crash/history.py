@@ -44,7 +44,7 @@ class Call(Struct, frozen=True):
 
 
 class Answer(Struct, frozen=True):
-    """What a caller was told. Besides the four statuses: it `cancelled`, was `killed` or `hung`, or the guard `raised`."""
+    """What a caller was told. Besides the four statuses there are `cancelled`, `killed`, `hung` and `raised`."""
 
     status: str
     reason: str | None = None
