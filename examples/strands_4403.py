@@ -1,6 +1,6 @@
 """Strands issue 4403: an MCP server goes silent, and the agent waits for ever. One line ends that.
 
-    pip install 'unhang[strands]'
+    pip install ".[strands]"
     python strands_4403.py
 
 It needs no model and no network. To see it as it was reported, install strands-agents==1.52.0 and mcp==1.29.0.

@@ -73,6 +73,20 @@ async def test_a_sub_agent_hears_of_its_hung_tool_and_belongs_to_its_callers_run
     assert [event.tool for event in guard.events if event.kind == "started"] == ["helper", "send"]
 
 
+async def test_one_line_covers_an_agent_that_a_function_runs_and_no_agent_outside(harness, guard, mailer):
+    hung = ask("send", to="ann")
+
+    async def delegate() -> str:
+        """Runs another agent."""
+        return await harness(Script(hung), [mailer.tool()], name="helper").run(stream=True)
+
+    await harness(Script(ask("delegate")), [delegate], guard).run()
+    await harness(Script(ask("look_up", order=7)), [look_up], name="bystander").run()
+
+    assert MAY_HAVE_HAPPENED in hung.shown
+    assert [event.tool for event in guard.events if event.kind == "started"] == ["delegate", "send"]
+
+
 @pytest.mark.parametrize("framework", ["strands", "openai_agents", "adk"])  # In the others it is a function.
 @pytest.mark.parametrize(("default", "budget"), [("15s", 600), ("1h", 3600), ("off", None)])
 async def test_an_agent_used_as_a_tool_has_a_long_budget(harness, default, budget):

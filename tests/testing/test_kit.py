@@ -91,6 +91,29 @@ def test_a_harness_that_never_calls_the_tool_passes_nothing(unhang_tool):
         assert_cancel_reaches(lambda: None, unhang_tool)
 
 
+def test_a_stream_that_nobody_reads_passes_nothing(unhang_tool):
+    def stream():
+        yield unhang_tool.write()
+
+    async def async_stream():
+        yield await unhang_tool.awrite()
+
+    for harness in (stream, async_stream):
+        with pytest.raises(TypeError, match="nothing has run"):
+            assert_returns(harness)
+
+
+def test_a_report_follows_a_stream_to_where_it_is_stuck(unhang_tool):
+    async def stream():
+        yield await unhang_tool.awrite()
+
+    async def harness():
+        return [event async for event in stream()]
+
+    with pytest.raises(AssertionError, match=r"(?s)in harness.*in stream.*in awrite"):
+        assert_returns(harness, within=1)
+
+
 def test_misuse_is_named(unhang_tool):
     with pytest.raises(TypeError, match="Pass a function"):
         assert_returns("its result")

@@ -20,7 +20,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from mcp import Client, StdioServerParameters
 
-from unhang.testing import assert_cancel_reaches, assert_not_repeated, assert_returns
+from unhang.testing import assert_cancel_reaches, assert_not_repeated, assert_returns, harness
+
+harness.CLEAN_UP_SECONDS = 0.2  # Several of these never do clean up.
 
 def test_plain(unhang_tool):
     def plain_harness():
@@ -75,6 +77,11 @@ def test_cancel_that_hangs(unhang_tool):
         threading.Event().wait()
     assert_cancel_reaches(unhang_tool.write, unhang_tool, cancel=hanging_cancel, within=0.5)
 
+def test_passes_and_leaves_a_thread_stuck():
+    async def harness():
+        await asyncio.wait([asyncio.create_task(asyncio.to_thread(time.sleep, 3600))], timeout=0.05)
+    assert_returns(harness)
+
 def test_blind_retry(unhang_tool):
     async def harness():
         for _ in range(3):
@@ -104,8 +111,8 @@ def test_assertions_fail_say_where_it_was_stuck_and_let_pytest_end(pytester, mon
     pytester.makepyfile(HARNESSES_THAT_HANG)
     result = pytester.runpytest_subprocess(*ONLY_OUR_PLUGIN, "--junitxml=report.xml", timeout=100)
 
-    result.assert_outcomes(failed=len(EXPECTED))
-    for case in ElementTree.parse(pytester.path / "report.xml").iter("testcase"):
+    result.assert_outcomes(failed=len(EXPECTED), passed=1)
+    for case in ElementTree.parse(pytester.path / "report.xml").iterfind(".//testcase[failure]"):
         message = "\n".join(re.findall(r"(?m)^E +(.*)", case.find("failure").text))
         assert message.startswith("AssertionError")
         for words in EXPECTED[case.get("name")]:

@@ -43,6 +43,7 @@ class ToolCall(Work):
     agent whose own tools are guarded.
     """
 
+    guard: Guard
     agent_run: AdapterRun
     home: asyncio.AbstractEventLoop | None = None
     _in_process: Work | None = None
@@ -79,12 +80,12 @@ class ToolCall(Work):
         self.hints = _hints(annotations)
 
     def run(self, context: CallContext) -> Ending:
-        with inside(self.agent_run):
+        with inside(self.guard, self.agent_run):
             ending = self._start()
             return ending if isinstance(ending, Ending) else run_privately(ending, context, self.home)
 
     async def arun(self, context: CallContext) -> Ending:
-        with inside(self.agent_run):
+        with inside(self.guard, self.agent_run):
             try:
                 ending = self._start()
                 return ending if isinstance(ending, Ending) else await ending
@@ -168,7 +169,7 @@ def remarks(outcome: Outcome) -> str:
 
 
 def _prepare(guard: Guard, call: ToolCall) -> Policy:
-    call.agent_run = runs.of(guard, call.origin)
+    call.guard, call.agent_run = guard, runs.of(guard, call.origin)
     declared = call.declaration.settings if call.declaration else NOTHING
     is_short = call.delegates and guard.engine.config.defaults.get("budget", 0) < DELEGATE_BUDGET
     hints = {"budget": DELEGATE_BUDGET} if is_short else call.hints

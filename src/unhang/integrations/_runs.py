@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from unhang.agents.run import AgentRun, current_run
 from unhang.guard import Guard
+from unhang.integrations._below import guard_above
 from unhang.system.forks import reset_after_fork
 
 T = TypeVar("T")
@@ -75,9 +76,9 @@ def run_id(*parts: str | None) -> str:
 
 
 @contextmanager
-def inside(run: AgentRun) -> Iterator[None]:
-    """Around a tool: the calls and sub-agents that it starts belong to `run`."""
-    with setting(current_run, run), setting(_in_a_tool, True):
+def inside(guard: Guard, run: AgentRun) -> Iterator[None]:
+    """Around a tool: the calls and sub-agents that it starts are guarded, and belong to `run`."""
+    with setting(guard_above, guard), setting(current_run, run), setting(_in_a_tool, True):
         yield
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from unhang.core.outcome import Outcome
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
+from unhang.integrations._below import intercept
 from unhang.integrations._calls import Key, StandIn, ToolCall
 from unhang.integrations._private_loop import on_worker
 from unhang.integrations._runs import Origin, run_id
@@ -20,6 +21,7 @@ from unhang.runners.work import Ending
 
 with _needs.importing("adk"):
     from google.adk.plugins import BasePlugin
+    from google.adk.runners import Runner
     from google.adk.tools._node_tool import NodeTool
     from google.adk.tools.agent_tool import AgentTool
     from google.adk.tools.base_tool import BaseTool
@@ -37,6 +39,7 @@ class GuardPlugin(BasePlugin):
 
     def __init__(self, guard: Guard | None = None) -> None:
         super().__init__(_NAME)
+        intercept("adk", Runner, "run_async", _guard_below)
         self._guard = guard or Guard()
 
     async def before_tool_callback(
@@ -94,7 +97,7 @@ class _GuardedRun:
             annotations=mcp_tool and mcp_tool.annotations,
             server="" if mcp_tool else None,
             client=getattr(self.tool, "_mcp_session_manager", None),
-            delegates=isinstance(self.tool, AgentTool) and self.tool.include_plugins,
+            delegates=isinstance(self.tool, AgentTool),
         )
 
     def _run_with(self, stand_in: StandIn) -> Callable[..., Awaitable[Any]]:
@@ -112,6 +115,11 @@ class _GuardedRun:
         if not (remarks := _calls.remarks(outcome)) or (self.tool.is_long_running and not result):
             return result
         return {**(result if isinstance(result, dict) else {"result": result}), _NAME: remarks}
+
+
+def _guard_below(guard: Guard, arguments: dict[str, Any]) -> None:
+    if (plugins := arguments["self"].plugin_manager).get_plugin(_NAME) is None:
+        plugins.register_plugin(GuardPlugin(guard))
 
 
 def _plugin_of(tool_context: ToolContext) -> BasePlugin | None:

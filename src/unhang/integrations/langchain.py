@@ -1,7 +1,6 @@
 """LangChain: `create_agent(..., middleware=[GuardMiddleware(guard)])`. Its two methods also fit a `ToolNode`."""
 
 import dataclasses
-import functools
 import inspect
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
@@ -13,6 +12,7 @@ from unhang.core.outcome import Outcome
 from unhang.core.status import Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
+from unhang.integrations._below import guard_above, intercept
 from unhang.integrations._calls import Key, StandIn, ToolCall
 from unhang.integrations._runs import Origin, run_id, setting
 from unhang.runners.work import Ending
@@ -29,10 +29,8 @@ __all__ = ["GuardMiddleware"]
 
 Handler = Callable[[ToolCallRequest], Any]
 
-_EXECUTORS = ("_execute_tool_sync", "_execute_tool_async")
 _GUARDED = "_is_guarded"
 
-_guard_above: ContextVar[Guard | None] = ContextVar("guard_above", default=None)
 # The runtime of a call whose whole handler is guarded already.
 _handled: ContextVar[object] = ContextVar("handled", default=None)
 
@@ -42,42 +40,29 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
 
     def __init__(self, guard: Guard | None = None) -> None:
         _needs.require("langchain", BaseTool, "_run", "_arun")
-        _needs.require("langchain", ToolNode, *_EXECUTORS)
-        _reach_tools_below()
+        for name in ("_execute_tool_sync", "_execute_tool_async"):
+            intercept("langchain", ToolNode, name, _guard_below)
         self._guard = guard or Guard()
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
-        with setting(_guard_above, self._guard):
+        with setting(guard_above, self._guard):
             if request.tool is not None:
                 return handler(_guarded(self._guard, request))
             with setting(_handled, request.runtime):
                 return _reply(_calls.run(self._guard, _handled_call(request, handler, blocking=True)), request)
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
-        with setting(_guard_above, self._guard):
+        with setting(guard_above, self._guard):
             if request.tool is not None:
                 return await handler(_guarded(self._guard, request))
             with setting(_handled, request.runtime):
                 return _reply(await _calls.arun(self._guard, _handled_call(request, handler, blocking=False)), request)
 
 
-@functools.cache
-def _reach_tools_below() -> None:
-    """Nothing links an agent to a sub-agent that a tool runs, or to a tool that a later middleware swaps in.
-
-    So every `ToolNode` looks for a guard above it. Outside a guarded call there is none, and nothing changes.
-    """
-
-    def looking_up(execute: Callable[..., Any]) -> Callable[..., Any]:
-        def execute_guarded(node: ToolNode, request: ToolCallRequest, *args: Any, **kwargs: Any) -> Any:
-            if (guard := _guard_above.get()) and request.runtime is not _handled.get():
-                request = _guarded(guard, request)
-            return execute(node, request, *args, **kwargs)
-
-        return execute_guarded
-
-    for name in _EXECUTORS:
-        setattr(ToolNode, name, looking_up(getattr(ToolNode, name)))
+def _guard_below(guard: Guard, arguments: dict[str, Any]) -> None:
+    """For a sub-agent's tool, and for one that a later middleware swaps in."""
+    if arguments["request"].runtime is not _handled.get():
+        arguments["request"] = _guarded(guard, arguments["request"])
 
 
 def _guarded(guard: Guard, request: ToolCallRequest) -> ToolCallRequest:

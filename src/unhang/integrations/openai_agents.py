@@ -6,7 +6,7 @@ import json
 import uuid
 import weakref
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from types import CellType, FunctionType, SimpleNamespace
 from typing import Any, ClassVar, TypeVar
@@ -15,6 +15,7 @@ from unhang.core.outcome import Outcome
 from unhang.core.status import Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
+from unhang.integrations._below import intercept
 from unhang.integrations._calls import Key, StandIn, ToolCall
 from unhang.integrations._runs import Origin
 from unhang.runners.work import Ending
@@ -22,6 +23,7 @@ from unhang.runners.work import Ending
 with _needs.importing("openai-agents"):
     from agents import Agent, FunctionTool, Handoff, ItemHelpers, RunContextWrapper, function_tool, handoff
     from agents.mcp.util import _MCPPolicyInvoker
+    from agents.run import AgentRunner
     from agents.tool import (
         _DEFAULT_FAILURE_HANDLED_ATTR,
         _FailureHandlingFunctionToolInvoker,
@@ -52,6 +54,8 @@ def guarded(agent: A, guard: Guard | None = None) -> A:
     The agents are changed in place, and `agent` is returned.
     """
     _check_private_names()
+    for name in ("run", "run_streamed"):
+        intercept("openai-agents", AgentRunner, name, _guard_below)
     _adopt(agent, guard or Guard())
     return agent
 
@@ -77,7 +81,7 @@ class _Guarded(Agent[Any]):
     _unguarded: ClassVar[type]
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Any]:
-        _adopt_relatives(self)  # They may have been added since.
+        _adopt_handoffs(self)  # They may have been added since.
         for server in self.mcp_servers:
             _notice_errors(server)
         tools = await super().get_all_tools(run_context)
@@ -92,7 +96,7 @@ def _guarded_class(base: type, guard: Guard) -> type:
 
 def _adopt(agent: Any, guard: Guard) -> None:
     agent.__class__ = _guarded_class(agent._unguarded if isinstance(agent, _Guarded) else type(agent), guard)
-    _adopt_relatives(agent)
+    _adopt_handoffs(agent)
 
 
 def _adopt_if_unguarded(agent: object, guard: Guard) -> None:
@@ -100,18 +104,16 @@ def _adopt_if_unguarded(agent: object, guard: Guard) -> None:
         _adopt(agent, guard)
 
 
-def _adopt_relatives(agent: Any) -> None:
-    for relative in _relatives(agent):
-        _adopt_if_unguarded(relative, agent._guard)
+def _guard_below(guard: Guard, arguments: dict[str, Any]) -> None:
+    _adopt_if_unguarded(arguments["starting_agent"], guard)
 
 
-def _relatives(agent: Any) -> Iterator[object]:
+def _adopt_handoffs(agent: Any) -> None:
     for target in agent.handoffs:
         if isinstance(target, Handoff):
             _adopt_on_handoff(target, agent._guard)
             target = target._agent_ref and target._agent_ref()
-        yield target
-    yield from (tool._agent_instance for tool in agent.tools if isinstance(tool, FunctionTool))
+        _adopt_if_unguarded(target, agent._guard)
 
 
 def _adopt_on_handoff(target: Handoff[Any, Any], guard: Guard) -> None:

@@ -1,11 +1,9 @@
 """Pydantic AI: `Agent(..., capabilities=[GuardCapability(guard)])`."""
 
 import asyncio
-import functools
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, Future
 from contextlib import nullcontext
-from contextvars import ContextVar
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
 from types import SimpleNamespace
@@ -15,8 +13,9 @@ from unhang.core.outcome import Outcome
 from unhang.core.status import Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
+from unhang.integrations._below import intercept
 from unhang.integrations._calls import Key, StandIn, ToolCall
-from unhang.integrations._runs import Origin, inside, run_id, runs, setting
+from unhang.integrations._runs import Origin, inside, run_id, runs
 from unhang.runners.work import Ending
 
 with _needs.importing("pydantic-ai"):
@@ -40,8 +39,6 @@ _PRIVATE_FIELDS: dict[Any, list[str]] = {
     FunctionSchema: ["function", "single_arg_name"],
 }
 
-_guard_above: ContextVar[Guard | None] = ContextVar("guard_above", default=None)
-
 
 class GuardCapability(AbstractCapability[Any]):
     """Guards every tool of an agent, and of the agents that its tools and output functions run."""
@@ -50,7 +47,7 @@ class GuardCapability(AbstractCapability[Any]):
         super().__init__()
         for kind, names in _PRIVATE_FIELDS.items():
             _needs.require("pydantic-ai", SimpleNamespace(**kind.__dataclass_fields__, __name__=kind.__name__), *names)
-        _reach_agents_below()
+        intercept("pydantic-ai", Agent, "iter", _guard_below)
         self._guard = guard or Guard()
 
     @classmethod
@@ -65,29 +62,16 @@ class GuardCapability(AbstractCapability[Any]):
 
     async def wrap_output_process(self, ctx: RunContext[Any], *, output: Any, handler: Any, **_: Any) -> Any:
         """An output function is how one agent hands off to another."""
-        with setting(_guard_above, self._guard), inside(runs.of(self._guard, _origin(ctx))):
+        with inside(self._guard, runs.of(self._guard, _origin(ctx))):
             return await handler(output)
 
 
-@functools.cache
-def _reach_agents_below() -> None:
-    """Nothing links an agent to a sub-agent that a tool runs.
-
-    So every run looks for a guard above it. Outside a guarded call there is none, and nothing changes.
-    """
-    start = Agent.iter
-
-    @functools.wraps(start)
-    def start_guarded(agent: Agent[Any, Any], *args: Any, **kwargs: Any) -> Any:
-        if guard := _guard_above.get():
-            given = list(kwargs.get("capabilities") or ())
-            present: list[object] = [*given]
-            agent.root_capability.apply(present.append)
-            if not any(isinstance(one, GuardCapability) for one in present):
-                kwargs["capabilities"] = [*given, GuardCapability(guard)]
-        return start(agent, *args, **kwargs)
-
-    Agent.iter = start_guarded  # type: ignore[method-assign]
+def _guard_below(guard: Guard, arguments: dict[str, Any]) -> None:
+    given = list(arguments.get("capabilities") or ())
+    present = given.copy()
+    arguments["self"].root_capability.apply(present.append)
+    if not any(isinstance(one, GuardCapability) for one in present):
+        arguments["capabilities"] = [*given, GuardCapability(guard)]
 
 
 @dataclass
@@ -120,9 +104,8 @@ class _GuardedToolset(WrapperToolset[Any]):
         async def invoke(key: Key, stand_in: StandIn) -> Ending:
             keyed = {record: _updated(arguments[record], key)} if record and key else arguments | key
             run = replace(schema, function=stand_in).call if schema and stand_in else inner
-            threads = Agent.using_thread_executor(_LoopsOwnExecutor()) if blocking else nullcontext()
             try:
-                with threads, setting(_guard_above, self.guard):
+                with Agent.using_thread_executor(_LoopsOwnExecutor()) if blocking else nullcontext():
                     result = await run(keyed, ctx)
             except (ModelRetry, ToolFailed) as error:
                 # An MCP server's error result comes as one of these, with nothing but its text.

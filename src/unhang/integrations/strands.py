@@ -18,6 +18,7 @@ from unhang.core.outcome import Outcome
 from unhang.core.status import Reason, Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _ctrl_c, _endings, _needs
+from unhang.integrations._below import intercept
 from unhang.integrations._calls import Key, StandIn, ToolCall
 from unhang.integrations._relay import Relay
 from unhang.integrations._runs import Origin
@@ -45,11 +46,12 @@ _unnamed_runs: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
 class GuardHooks:
-    """Guards every tool of an agent, or of all the agents of a swarm or graph."""
+    """Guards every tool of an agent, or of all the agents of a swarm or graph, and of the agents that tools run."""
 
     def __init__(self, guard: Guard | None = None) -> None:
         sample = PythonAgentTool("sample", {"name": "sample", "description": "", "inputSchema": {}}, print)  # type: ignore[arg-type]
         _needs.require("strands", sample, "_tool_func")
+        intercept("strands", Agent, "stream_async", _guard_below)
         self._guard = guard or Guard()
 
     def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
@@ -71,8 +73,6 @@ class GuardHooks:
         tool = _chosen_tool(event)
         if tool is None or tool.tool_type == "structured_output":
             return
-        if delegate := _delegate_of(tool):
-            self.register_hooks(delegate.hooks)
         # A copy and not a wrapper: Strands and other hooks go by the tool's class.
         event.selected_tool = copy.copy(tool)
         event.selected_tool.stream = partial(self._stream, tool, event.agent)  # type: ignore[method-assign]
@@ -100,7 +100,7 @@ class GuardHooks:
             annotations=tool.mcp_tool.annotations if isinstance(tool, MCPAgentTool) else None,
             server="" if isinstance(tool, MCPAgentTool) else None,
             client=tool.mcp_client if isinstance(tool, MCPAgentTool) else None,
-            delegates=_delegate_of(tool) is not None,
+            delegates=tool.tool_type == "agent" and isinstance(getattr(tool, "agent", None), Agent),
         )
         waiting = asyncio.create_task(_calls.arun(self._guard, call))
         signal = _cancel_signal(agent, kwargs.get("_tool_context"))
@@ -133,6 +133,10 @@ class GuardHooks:
         return _endings.errored(event, text)
 
 
+def _guard_below(guard: Guard, arguments: dict[str, Any]) -> None:
+    GuardHooks(guard).register_hooks(arguments["self"].hooks)
+
+
 def _chosen_tool(event: BeforeToolCallEvent) -> AgentTool | None:
     """If a hook changes only the call's name, Strands looks the tool up again, but not once we have replaced it."""
     registry = event.agent.tool_registry
@@ -152,11 +156,6 @@ def _with_function(tool: AgentTool, stand_in: StandIn) -> AgentTool:
 
 def _note_name(event: BeforeToolCallEvent) -> None:
     _name_asked_for.set(event.tool_use["name"])
-
-
-def _delegate_of(tool: AgentTool) -> Agent | None:
-    agent = getattr(tool, "agent", None) if tool.tool_type == "agent" else None
-    return agent if isinstance(agent, Agent) else None
 
 
 def _origin(agent: Any) -> Origin:

@@ -40,7 +40,8 @@ def assert_returns(harness: Callable[[], object], *, within: float = DEFAULT_SEC
     run = Run(harness)
     if not run.finished.wait(within):
         _fail(run, f"The harness did not give control back within {within:g} s.")
-    if run.error:
+    run.let_process_exit()  # It may have come back by leaving a thread stuck.
+    if run.error is not None:
         raise run.error
     return run.value
 

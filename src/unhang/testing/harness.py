@@ -49,6 +49,9 @@ class Run:
         if self.is_async:
             self.cancel_task()
             self._thread.join(CLEAN_UP_SECONDS)
+        self.let_process_exit()
+
+    def let_process_exit(self) -> None:
         # At exit Python joins the workers of every ThreadPoolExecutor, daemons too, unless they are off this list.
         joined_at_exit = getattr(concurrent.futures.thread, "_threads_queues", {})
         for thread in threading.enumerate():
@@ -58,6 +61,8 @@ class Run:
     def _run(self, harness: Callable[[], object]) -> None:
         try:
             self.value = harness()
+            if inspect.isgenerator(self.value) or inspect.isasyncgen(self.value):
+                raise TypeError("The harness returned a stream, so nothing has run. Pass a function that reads it all.")
         except BaseException as error:
             self.error = error
         if inspect.isawaitable(self.value):

@@ -1,12 +1,13 @@
 """Says where a harness is stuck: its thread, the threads that it set to work, and the tasks on their loops."""
 
 import asyncio
+import gc
 import os
 import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from types import FrameType
+from types import AsyncGeneratorType, CoroutineType, FrameType
 
 MAX_STACKS = 20
 MAX_FRAMES = 12
@@ -57,9 +58,17 @@ def _tasks(stack: list[tuple[FrameType, int]]) -> list[asyncio.Task[object]]:
 
 def _awaits(task: asyncio.Task[object]) -> Iterator[tuple[FrameType, int]]:
     step: object = task.get_coro()
-    while frame := getattr(step, "cr_frame", None):
-        yield frame, frame.f_lineno
-        step = getattr(step, "cr_await", None)
+    while True:
+        if type(step).__name__ == "async_generator_asend":  # What `async for` awaits. No attribute leads on from it.
+            step = next(iter(gc.get_referents(step)), None)
+        if isinstance(step, CoroutineType):
+            frame, step = step.cr_frame, step.cr_await
+        elif isinstance(step, AsyncGeneratorType):
+            frame, step = step.ag_frame, step.ag_await
+        else:
+            return
+        if frame is not None:
+            yield frame, frame.f_lineno
 
 
 def _format(title: str, stack: list[tuple[FrameType, int]]) -> str:
