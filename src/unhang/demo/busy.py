@@ -2,12 +2,14 @@
 
 import logging
 import random
-import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import httpx
 
 from unhang.config import AlertSettings, ChannelSettings, Config, ServerSettings
 from unhang.config.model import Layer
@@ -26,7 +28,7 @@ POLICIES: dict[str, Layer] = {
     "fetch_page": {"budget": 1.5, "effect": Effect.READ},
     "update_ticket": {"budget": 5.0, "effect": Effect.IDEMPOTENT},
     "send_mail": {"budget": 1.0, "grace": 3600.0},
-    "issue_refund": {"budget": 2.0},
+    "issue_refund": {"budget": 3.0},
     "build_report": {"budget": 30.0, "effect": Effect.READ},
     "sync_contacts": {"budget": 15.0, "effect": Effect.IDEMPOTENT},
 }
@@ -85,7 +87,8 @@ class Office:
 
     def _refund(self) -> None:
         def issue_refund(order: int, amount: str, api_key: str) -> str:
-            return self._ask_impatiently(f"refund {order}", 1.2)
+            url = "http://{}:{}/refunds".format(*self._silent.address)
+            return httpx.post(url, json={"order": order}, timeout=1.2, trust_env=False).text
 
         def send_mail(to: str, subject: str) -> str:
             return self._silent.ask(f"{to}: {subject}")
@@ -102,18 +105,14 @@ class Office:
             self._guard.call("send_mail", send_mail, {"to": "customer5512@example.com", "subject": "Your refund"})
 
     def _hanging_queries(self) -> None:
-        def db_query(sql: str) -> str:
-            return self._ask_impatiently(sql, 2)
+        with world.slow_server() as database, self._guard.agent("stock-bot", run="recount") as agent:
 
-        with self._guard.agent("stock-bot", run="recount") as agent:
+            def db_query(sql: str) -> str:
+                return database.ask(sql)
+
             agent.step("count the shelves")
             for shelf in range(self._guard.engine.config.alerts.threshold):
                 self._guard.call("db_query", db_query, {"sql": f"select count(*) from stock where shelf = {shelf}"})
-
-    def _ask_impatiently(self, line: str, timeout: float) -> str:
-        with socket.create_connection(self._silent.address, timeout) as connection:
-            connection.sendall(f"{line}\n".encode())
-            return connection.recv(100).decode()
 
     def _report(self) -> None:
         self._repeat("report-bot", "add up the week", "build_report", 22, region="north")
@@ -121,7 +120,7 @@ class Office:
     def _sync(self) -> None:
         self._repeat("sync-bot", "copy new contacts", "sync_contacts", 13, source="crm")
 
-    def _repeat(self, name: str, step: str, tool: str, seconds: float, **arguments: object) -> None:
+    def _repeat(self, name: str, step: str, tool: str, seconds: float, **arguments: Any) -> None:
         for number in range(1, MOST_TICKETS):
             if self.closing.is_set():
                 return

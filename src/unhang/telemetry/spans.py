@@ -15,7 +15,8 @@ from unhang.core.status import Status
 from unhang.guard.call import Call
 from unhang.telemetry.carrier import McpWork
 
-Attributes = dict[str, str | float | bool]
+Value = str | float | bool
+Attributes = dict[str, Value]
 
 
 class Spans:
@@ -69,12 +70,12 @@ def _parent(call: Call) -> Context:
 
 def _end(span: Span, outcome: Outcome) -> None:
     diagnosis, error_type = outcome.diagnosis, _error_type(outcome)
-    attributes = {
+    attributes: dict[str, Value | None] = {
         "unhang.call.id": outcome.id,
         "unhang.status": outcome.status.value,
         "unhang.reason": outcome.reason and outcome.reason.value,
-        "unhang.verdict": diagnosis and diagnosis.verdict.value,
-        "unhang.waiting_on": diagnosis and diagnosis.waiting_on,
+        "unhang.verdict": diagnosis.verdict.value if diagnosis else None,
+        "unhang.waiting_on": diagnosis.waiting_on if diagnosis else None,
         "unhang.late": outcome.late or None,
         "unhang.repeat_of": outcome.repeat_of,
         "error.type": error_type,
@@ -94,5 +95,5 @@ def _error_type(outcome: Outcome) -> str | None:
     return "tool_error" if outcome.error is None else type(outcome.error).__qualname__
 
 
-def _known(attributes: "dict[str, str | float | bool | None]") -> Attributes:
+def _known(attributes: dict[str, Value | None]) -> Attributes:
     return {name: value for name, value in attributes.items() if value is not None}

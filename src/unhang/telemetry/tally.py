@@ -6,8 +6,10 @@ that is left for new calls. So the tally follows the calls by their numbers, and
 
 import threading
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
@@ -15,7 +17,7 @@ from msgspec import Struct, field
 from unhang.core.problems import JournalError
 from unhang.core.record import Record
 from unhang.core.status import Status
-from unhang.journal import Document, Journal, Store
+from unhang.journal import Document, Journal
 from unhang.journal.sql import SqlStore
 from unhang.telemetry.state import MOST_OPEN, Onlooker
 from unhang.telemetry.totals import Totals
@@ -59,12 +61,11 @@ class Tally:
 
     def advance(self) -> None:
         place = self._place = self._place or self._load()
-        with self._journal.reading() as store:
-            last = _last_number(store)
-            if place.call_id and store.call(place.call_id) is None:
-                # All that we had read is pruned, and SQLite gives such numbers out again.
-                place.number, place.call_id, place.floor = 0, "", place.newest
+        if place.call_id and not self._select("id FROM calls WHERE id = ?", place.call_id):
+            # All that we had read is pruned, and SQLite gives such numbers out again.
+            place.number, place.call_id, place.floor = 0, "", place.newest
         # On PostgreSQL a call may be committed after one with a higher number, so we stay one round behind.
+        [(last,)] = self._select("coalesce(max(seq), 0) FROM calls")
         horizon, self._horizon = last if self._horizon is None else self._horizon, last
         self._count_those_that_ended(place)
         while self._count_batch(place, horizon) == BATCH:
@@ -75,25 +76,27 @@ class Tally:
         self.has_caught_up.set()
 
     def _count_those_that_ended(self, place: Place) -> None:
-        records = [record for record in map(self._read, place.running) if record]
+        rows = [row for call_id in place.running for row in self._select("body FROM calls WHERE id = ?", call_id)]
         place.running = []
-        self._count(place, records)
-
-    def _read(self, call_id: str) -> Record | None:
-        with self._journal.reading() as store:  # One at a time, since the time limit is on the whole block.
-            return store.call(call_id)
+        self._count(place, _sound(body for (body,) in rows))
 
     def _count_batch(self, place: Place, horizon: int) -> int:
-        with self._journal.reading() as store:
-            batch = _calls_between(store, place.number, horizon, BATCH)
-        if batch:
-            records = [record for _, record in batch]
-            self._count(place, [record for record in records if record.started > place.floor])
-            place.number, place.call_id = batch[-1][0], records[-1].id
-            place.newest = max(place.newest, *(record.started for record in records))
-        return len(batch)
+        query = "seq, id, body FROM calls WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?"
+        rows = self._select(query, place.number, horizon, BATCH)
+        if rows:
+            records = [record for record in _sound(body for *_, body in rows) if record.started > place.floor]
+            self._count(place, records)
+            place.number, place.call_id, _ = rows[-1]
+            place.newest = max([place.newest, *(record.started for record in records)])
+        return len(rows)
 
-    def _count(self, place: Place, records: list[Record]) -> None:
+    def _select(self, query: str, *values: object) -> list[tuple[Any, ...]]:
+        """Only a journal that processes share has a tally, and those speak SQL."""
+        with self._journal.reading() as store:
+            assert isinstance(store, SqlStore)
+            return store.execute(f"SELECT {query}", values)
+
+    def _count(self, place: Place, records: Iterable[Record]) -> None:
         for record in map(Onlooker(self._journal).sees, records):
             if record.status is not Status.RUNNING:
                 place.totals.add(record.tool, *_as_first_told(record))
@@ -118,20 +121,10 @@ class Tally:
             self._saved = body
 
 
-def _last_number(store: Store) -> int:
-    assert isinstance(store, SqlStore)
-    return store.execute("SELECT max(seq) FROM calls")[0][0] or 0
-
-
-def _calls_between(store: Store, after: int, up_to: int, limit: int) -> list[tuple[int, Record]]:
-    assert isinstance(store, SqlStore)
-    rows = store.execute(
-        "SELECT seq, body FROM calls WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?", [after, up_to, limit]
-    )
-    try:
-        return [(number, _decode(body)) for number, body in rows]
-    except msgspec.MsgspecError:
-        raise JournalError(f"The journal {store.name} holds a damaged call. Restore it from a backup.") from None
+def _sound(bodies: Iterable[str]) -> Iterator[Record]:
+    for body in bodies:
+        with suppress(msgspec.MsgspecError):  # One damaged call must not stop the count for good.
+            yield _decode(body)
 
 
 def _as_first_told(record: Record) -> tuple[Status, float]:

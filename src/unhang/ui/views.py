@@ -74,7 +74,8 @@ def call_detail(journal: Journal, call_id: str) -> Json | None:
         | _row(record, onlooker)
         | {
             "now": onlooker.now,
-            "arguments": record.args,
+            # As text: JavaScript would round a long number, such as the very id that a person is to look up.
+            "arguments": msgspec.json.format(msgspec.json.encode(record.args), indent=2).decode(),
             "host": host_of(record.owner),
             "resolvable": record.open and record.status is Status.UNKNOWN,
             "run_id": next((run.id for run in runs if _belongs(record, run)), None),

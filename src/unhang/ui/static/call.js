@@ -26,7 +26,7 @@ export function callPanel(call) {
       ["Scope", call.scope !== "default" && call.scope],
       ["Host", call.host],
     ]),
-    block("Arguments", Object.keys(call.arguments).length > 0 && JSON.stringify(call.arguments, null, 2)),
+    block("Arguments", call.args.length > 0 && call.arguments),
     block("Result", call.result),
     block(call.status === "failed" ? "Error" : "Detail", call.error),
     call.diagnosis && diagnosis(call.diagnosis),

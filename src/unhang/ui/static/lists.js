@@ -21,7 +21,8 @@ export function callsList({ calls, more_calls: more, now }, isFiltered) {
       status(call),
       h("span.figure", call.status === "refused" ? "–" : duration(elapsed(call, now))),
     );
-  return [h("ul.list", calls.map(row)), more && h("p.none", `These are the latest ${calls.length}. Filter to see others.`)];
+  const rest = more && h("p.none", `These are the latest ${calls.length}. Filter to see others.`);
+  return [h("ul.list", calls.map(row)), rest];
 }
 
 export const runState = (run) => mark(RUN_TONES[run.state] ?? "refused", run.state);

@@ -40,9 +40,9 @@ async function refresh() {
   clearTimeout(timers.refresh);
   const [number, began, here] = [++newest, performance.now(), place()];
   const filters = FILTERS.filter((name) => here[name]).map((name) => [name, here[name]]);
-  const [overview, detail] = await Promise.all([
+  const [overview] = await Promise.all([
     ask(`overview?${new URLSearchParams(filters)}`).catch((refusal) => refusal),
-    detailFor(here),
+    detailFor(here).then((detail) => number === newest && showPanel(detail)),
   ]);
   if (number !== newest) return;
   // However large the journal, the page takes no more than a quarter of its server's time.
@@ -50,7 +50,6 @@ async function refresh() {
   after("refresh", document.hidden ? REFRESH_UNSEEN_EVERY : Math.max(REFRESH_EVERY, rest), refresh);
   showTrouble(overview instanceof Error ? overview.message : null);
   if (!(overview instanceof Error)) showOverview(overview, here, filters.length > 0);
-  showPanel(detail);
 }
 
 async function detailFor({ call, run }) {
@@ -99,7 +98,7 @@ function showPanel(detail) {
 async function answer(button) {
   const outcome = await resolve(button.dataset.id, button.dataset.answer);
   await refresh();
-  if (!outcome) return;
+  if (document.querySelector(".objection")) return; // If its row has gone meanwhile, the notice must say it.
   show($("notice"), outcome);
   after("notice", NOTICE_FOR, () => show($("notice")));
   // Not the next row's button: a key that is held down would settle them all.

@@ -37,12 +37,14 @@ export function runPanel(run) {
     ...run.steps.map((step, index) => [step.started, stepRow(step, index)]),
     ...run.calls.map((call) => [call.started, callRow(call)]),
   ].sort(([one], [other]) => one - other);
+  const size = `${plural(run.steps.length, "step")}, ${plural(run.calls.length, "call")}`;
+  const ruler = h("span.lane", h("span", "0"), h("span", duration(length)));
 
   return h(
     "article",
     { "data-key": run.id },
     h("h2", { id: "panel-title" }, run.agent ?? "Run", " ", h("span.quiet", run.run)),
-    h("p.subtitle", runState(run), h("span.quiet", `${plural(run.steps.length, "step")}, ${plural(run.calls.length, "call")}`)),
+    h("p.subtitle", runState(run), h("span.quiet", size)),
     facts([
       ["Started", dateAndTime(start)],
       ["Elapsed", duration(runEnd - start)],
@@ -51,7 +53,7 @@ export function runPanel(run) {
     h(
       "section",
       h("h3", "Timeline"),
-      h("div.span.ruler.quiet", { "aria-hidden": "true" }, h("span"), h("span.lane", h("span", "0"), h("span", duration(length)))),
+      h("div.span.ruler.quiet", { "aria-hidden": "true" }, h("span"), ruler),
       rows.length ? h("ol.timeline", rows.map(([, row]) => row)) : h("p.none", "It has made no step or call."),
       run.is_cut && h("p.none", "Only its latest steps and calls are shown."),
     ),

@@ -10,9 +10,10 @@ const QUICK = 1;
 export function runningSection({ running, now }) {
   // Quick calls come and go between two refreshes. A row for each would keep the page below jumping.
   const lasting = running.calls.filter((call) => now - call.started >= QUICK);
-  const none = running.count ? "None has taken a second yet." : "No call is running.";
+  const quick = running.calls.length - lasting.length;
+  const none = quick ? "None has taken a second yet." : "No call is running.";
   return [
-    heading("Running now", running.count),
+    heading("Running now", running.count - quick, quick > 0 && h("p.quiet", `and ${quick} just started`)),
     lasting.length ? h("ul.list.short", lasting.map((call) => row(call, now))) : h("p.none", none),
     leftOut(running),
   ];

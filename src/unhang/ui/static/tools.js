@@ -13,7 +13,7 @@ export function toolsSection({ tools }) {
   if (!tools.length) return [heading("Tools"), h("p.none", "No tool has been called.")];
   const scale = scaleFor(tools.flatMap((tool) => [tool.budget, ...tool.points.map(([, seconds]) => seconds)]));
   const legend = [...Object.entries(TONES).map(([tone, label]) => mark(tone, label)), mark("budget", "budget")];
-  const labels = scale.ticks.map((tick) => svg("text", { x: scale.x(tick), y: 12 }, duration(tick).replace("60 s", "1 min")));
+  const tickLabel = (tick) => svg("text", { x: scale.x(tick), y: 12 }, tick === 60 ? "1 min" : duration(tick));
   return [
     heading("Tools", 0, h("p.legend.quiet", legend)),
     h(
@@ -22,7 +22,7 @@ export function toolsSection({ tools }) {
         "div.strip.axis.quiet",
         { "aria-hidden": "true" },
         h("span.name", "Latest calls"),
-        svg("svg.plot", labels),
+        svg("svg.plot", scale.ticks.map(tickLabel)),
         ["Median", "Budget", "Overdue"].map((label) => h("span.figure", label)),
       ),
       h("ul", tools.map((tool) => strip(tool, scale))),
@@ -70,13 +70,11 @@ function strip(tool, scale) {
 function dot([id, seconds, tone], scale) {
   // Its height only spreads the dots. It comes from the id, so that a dot never jumps.
   const height = 0.26 + ((parseInt(id.slice(0, 2), 16) || 0) / 255) * 0.48;
-  return svg(
-    "a",
-    { "data-key": id, href: linkToCall(id), tabindex: -1 },
-    svg(
-      "circle.dot",
-      { "data-tone": tone, cx: scale.x(seconds), cy: percent(height), r: tone === "ok" ? 2.5 : 3.5 },
-      svg("title", `${duration(seconds)}, ${TONES[tone]}`),
-    ),
-  );
+  const [x, y] = [scale.x(seconds), percent(height)];
+  const shape =
+    tone === "failed"
+      ? svg("rect.dot", { "data-tone": tone, x, y, width: 6, height: 6, transform: "translate(-3 -3)" })
+      : svg("circle.dot", { "data-tone": tone, cx: x, cy: y, r: tone === "ok" ? 2.5 : 3.5 });
+  const title = svg("title", `${duration(seconds)}, ${TONES[tone]}`);
+  return svg("a", { "data-key": id, href: linkToCall(id), tabindex: -1 }, title, shape);
 }

@@ -38,7 +38,8 @@ function row(call, now) {
 export function answers(call) {
   const button = (answer, label) => {
     const name = `${label}: ${call.tool} ${call.id.slice(0, 8)}`;
-    return h("button", { "data-action": "resolve", "data-id": call.id, "data-answer": answer, "aria-label": name }, label);
+    const attributes = { "data-action": "resolve", "data-id": call.id, "data-answer": answer, "aria-label": name };
+    return h("button", attributes, label);
   };
   return [
     h("div.answers", button("done", "Done"), button("not-done", "Not done")),
@@ -52,7 +53,7 @@ export function answers(call) {
   ];
 }
 
-/** Returns what to tell the person, or null if the row now shows why not. */
+/** Returns what became of it, in words. */
 export async function resolve(id, answer) {
   objection = null;
   try {
@@ -62,7 +63,7 @@ export async function resolve(id, answer) {
     // The second sentence names a flag of the command line, for which there is a button here.
     const text = canForce ? `${refusal.message.split(". ")[0]}. A repeat could do it twice.` : refusal.message;
     objection = { id, text, canForce };
-    return null;
+    return text;
   }
   const meaning = answer === "done" ? "done. A repeat will be told so." : "not done. A repeat will run.";
   return `Call ${id.slice(0, 8)} is marked ${meaning}`;

@@ -1,0 +1,210 @@
+"""The page in real Chromium. Every test also fails on a script error, a broken policy or a request to another host."""
+
+import os
+import re
+import threading
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import cli
+from tests.support.hanging import LONG, SHORT, SilentServer
+from tests.support.tools import need
+from tests.ui.served import HOSTILE, lose_a_write, serving
+from unhang.alerts import Alert
+from unhang.config import ServerSettings
+from unhang.mcp.health import HealthWatch, Target
+
+expect.set_options(timeout=LONG * 1000)
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=need("chromium"), args=OFFLINE)
+
+
+@pytest.fixture
+def visit(browser):
+    faults = []
+    context = browser.new_context(viewport={"width": 1280, "height": 900})
+
+    def visit(served, place=""):
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
+        page.on("request", lambda sent: sent.url.startswith(f"http://{served.address}/") or faults.append(sent.url))
+        page.goto(served.link + place)
+        return page
+
+    yield visit
+    context.close()
+    assert faults == []
+
+
+def button(where, label):
+    return where.get_by_role("button", name=re.compile(f"^{label}:"))
+
+
+def scrolls_sideways(page):
+    return page.evaluate("[document.documentElement, panel].some((box) => box.scrollWidth > box.clientWidth)")
+
+
+def test_an_empty_page_says_what_to_do_and_fills_by_itself(visit, served, guard, mailer):
+    page = visit(served)
+    expect(page.get_by_text("unhang demo --ui")).to_be_visible()
+    threading.Thread(target=guard.call, args=("send_mail", mailer.send), kwargs={"budget": 90}).start()
+    expect(page.locator("#running li")).to_contain_text("s of 90 s")
+    expect(page.get_by_text("unhang demo --ui")).to_be_hidden()
+    mailer.let_go.set()
+    expect(page.locator("#running")).to_contain_text("No call is running")
+    expect(page.locator("#calls .mark")).to_have_text("ok")
+
+    served.stop()
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    expect(page.locator("#pulse")).to_have_text("Out of date")
+
+
+def test_done_and_not_done_decide_what_a_repeat_does(visit, served, guard):
+    for to in ("ada", "bob"):
+        lose_a_write(guard, to=to)
+    page = visit(served)
+    expect(page).to_have_title("(2) unhang")
+    rows = page.locator("#unresolved li")
+    button(rows.filter(has_text="bob"), "Done").dblclick(delay=150)  # Its second click must not settle the next row.
+    expect(rows).to_have_count(1)
+    assert lose_a_write(guard, to="bob").reason == "already_done"
+    assert lose_a_write(guard, to="ada").reason == "unsafe_repeat"
+    button(rows, "Not done").click()
+    expect(page.locator("#unresolved")).to_contain_text("Nothing needs you")
+    assert guard.call("send_mail", lambda **_: "sent", {"to": "ada"}).value == "sent"
+
+
+def test_not_done_is_asked_twice_while_the_call_may_still_run(visit, served, guard, mailer):
+    guard.call("send_mail", mailer.send, budget=SHORT * 3)
+    page = visit(served)
+    expect(page.locator("#running")).to_contain_text("caller left")
+    button(page, "Not done").click()
+    expect(page.locator("#unresolved")).to_contain_text("may still be running")
+    assert cli.json_lines("calls", "--journal", guard.engine.journal.name)[0]["resolution"] is None
+    button(page, "Not done, all the same").click()
+    expect(page.locator("#calls")).to_contain_text("marked not done")
+
+
+def test_a_refresh_keeps_focus_selection_an_open_panel_and_the_order_of_the_buttons(visit, served, guard):
+    lose_a_write(guard, to="first", order=2**63 - 1)
+    guard.engine.alerter.send(Alert("test", "Look here", "The details"))
+    page = visit(served)
+    page.locator("#alerts summary").click()
+    button(page, "Done").focus()
+    lose_a_write(guard, to="second")
+    expect(page.locator("#unresolved .args")).to_have_text([f"to first order {2**63 - 1}", "to second"])
+    expect(button(page, "Done").first).to_be_focused()
+    expect(page.locator("#alerts .message")).to_be_visible()
+
+    page.locator("#unresolved a").first.click()
+    page.locator("dialog pre").first.select_text()
+    guard.call("later", lambda: 1)
+    expect(page.locator("#calls")).to_contain_text("later")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    assert f'"order": {2**63 - 1}' in page.evaluate("getSelection().toString()")
+
+
+def test_the_keyboard_alone_filters_opens_and_resolves(visit, served, guard):
+    lost = lose_a_write(guard)
+    guard.call("read", lambda: 1)
+    page = visit(served)
+    expect(page.locator("#calls li")).to_have_count(2)
+    page.keyboard.press("j")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text(lost.id)
+    page.keyboard.press("Escape")
+    expect(page.locator("#unresolved a")).to_be_focused()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("is marked done")
+    page.keyboard.type(f"/{lost.id[:8]}")
+    expect(page.locator("#calls a")).to_have_text(["send_mail"])
+
+
+def test_filters_are_in_the_address_and_can_be_cleared(visit, served, guard):
+    guard.call("read", lambda: 1)
+    guard.call("divide", lambda: 1 / 0)
+    page = visit(served)
+    page.get_by_label("Status").select_option("failed")
+    expect(page.locator("#calls a")).to_have_text(["divide"])
+    page.locator("#tools").get_by_text("read", exact=True).click()
+    page.reload()
+    expect(page.get_by_label("Tool", exact=True)).to_have_value("read")
+    page.get_by_text("Clear the filters").click()
+    expect(page.locator("#calls a")).to_have_text(["divide", "read"])
+
+
+def test_a_hang_shows_at_its_budget_with_three_samples_and_its_place_in_the_run(visit, served, guard):
+    with SilentServer() as server, guard.agent("bot", run="ticket-7") as agent:
+        agent.step("warm up")
+        guard.call("query", lambda: 1, effect="read", budget=2)
+        agent.step("ask")
+        guard.call("query", server.ask, effect="read", budget=2)
+    page = visit(served)
+    expect(page.locator('#tools circle[data-tone="unknown"]')).to_be_visible()
+    quick, hung = (float(dot.get_attribute("cx")[:-1]) for dot in page.locator("#tools circle").all())
+    budget = float(page.locator("#tools line.budget").get_attribute("x1")[:-1])
+    assert quick < budget <= hung
+
+    page.locator("#tools circle").last.click()
+    expect(page.locator(".samples > li")).to_contain_text([f"socket 127.0.0.1:{server.address[1]}"] * 3)
+    page.get_by_role("dialog").get_by_role("link", name="ticket-7").click()
+    expect(page.locator(".timeline .name")).to_have_text(["warm up", "query", "ask", "query"])
+    page.go_back()
+    expect(page.locator(".samples")).to_be_visible()
+
+
+def test_markup_and_terminal_escapes_show_as_text_everywhere(visit, served, guard):
+    output = f"\x1b[2J\x1b]0;title\x07\u202e{HOSTILE}"
+    with guard.agent(HOSTILE, run=HOSTILE) as agent:
+        agent.step(HOSTILE)
+        said = guard.call(HOSTILE, lambda **_: output, {HOSTILE: output})
+        lose_a_write(guard, HOSTILE, text="x" * 500)
+    guard.engine.alerter.send(Alert("test", HOSTILE, output))
+    missing = Target(HOSTILE, ServerSettings(("no-such-server",)))
+    HealthWatch(guard.engine.journal, guard.engine.alerter.send).check([missing])
+
+    page = visit(served, f"#call={said.id}")
+    page.set_viewport_size({"width": 360, "height": 740})
+    for section in ("unresolved", "tools", "filters", "calls", "runs", "alerts", "servers", "panel-title"):
+        expect(page.locator(f"#{section}")).to_contain_text(HOSTILE)
+    expect(page.get_by_role("dialog")).to_contain_text(rf"\x1b[2J\x1b]0;title\x07\u202e{HOSTILE}")
+    assert not scrolls_sideways(page)
+    page.get_by_role("dialog").get_by_role("link").click()
+    expect(page.locator(".timeline .name")).to_have_text([HOSTILE] * 3)
+    assert page.locator("img").count() == 1  # The logo.
+
+    for command in (["calls"], ["show", said.id]):
+        printed = cli.unhang(*command, "--journal", guard.engine.journal.name).stdout
+        assert HOSTILE in printed
+        assert not set(printed) & {"\x1b", "\x07", "\u202e"}
+
+
+def test_the_demo_fills_every_section_in_light_and_dark_and_on_a_phone(visit, private_home, tmp_path):
+    with serving("demo", "--ui", env=os.environ | {"TMPDIR": str(tmp_path)}) as demo:
+        page = visit(demo)
+        for section in ("unresolved", "running", "tools", "calls", "runs", "alerts", "servers"):
+            expect(page.locator(f"#{section} li").first).to_be_visible()
+        assert "correct-horse" not in page.content()
+
+        def brightness(scheme, colour):
+            page.emulate_media(color_scheme=scheme)
+            return int(re.search(r"\d+", page.evaluate(f"getComputedStyle(document.body).{colour}"))[0])
+
+        assert brightness("light", "color") < 64 < 192 < brightness("light", "backgroundColor")
+        assert brightness("dark", "backgroundColor") < 64 < 192 < brightness("dark", "color")
+        for width in (320, 390, 740, 1100):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert not scrolls_sideways(page)
+            box = button(page, "Not done").first.bounding_box()
+            assert box["x"] + box["width"] <= width
+        assert demo.stop() == 0
+    assert (os.listdir(tmp_path), os.listdir(private_home)) == ([], [])
