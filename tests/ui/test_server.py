@@ -3,6 +3,7 @@ import socket
 import sqlite3
 import subprocess
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
@@ -131,17 +132,18 @@ def test_without_the_web_extra_it_says_what_to_install(command):
 
 def test_a_database_that_goes_away_is_said_to_be_away_without_its_password_and_comes_back():
     with Postgres() as server:
-        url = f"{server.new_database()}?password=correct-horse"
+        url = server.new_database()
+        password = urlsplit(url).password
         with serving("ui", "--journal", url) as served:
             server.stop()
             away = served.http.get("/api/overview")
-            assert (away.status_code, "correct-horse" in away.text) == (503, False)
+            assert (away.status_code, password in away.text) == (503, False)
             assert "unhang_journal_up 0.0" in served.http.get("/metrics").text
             refused = cli.unhang("ui", "--journal", url)
-            assert (refused.returncode, refused.stderr.count("\n"), "correct-horse" in refused.stderr) == (2, 1, False)
+            assert (refused.returncode, refused.stderr.count("\n"), password in refused.stderr) == (2, 1, False)
             server.start()
             eventually(lambda: served.http.get("/api/overview").is_success)
-            assert "correct-horse" not in served.http.get("/api/overview").text
+            assert password not in served.http.get("/api/overview").text
 
 
 def test_without_the_prometheus_extra_the_page_works_and_metrics_says_what_to_install(tmp_path):
