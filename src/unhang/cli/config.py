@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import click
 import msgspec
 
+from unhang.cli.options import FILE
 from unhang.config import ChannelSettings, Config, load_config
 from unhang.core.durations import format_duration
 from unhang.core.policy import READERS, Breaker, Policy
@@ -31,7 +32,7 @@ def config() -> None:
 
 
 @config.command()
-@click.argument("file", required=False)
+@click.argument("file", type=FILE, required=False)
 def check(file: str | None) -> None:
     """Print the settings in force and where each came from. Exits with 2 if there is an error."""
     settings = load_config(file)

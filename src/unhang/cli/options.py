@@ -29,8 +29,12 @@ class DurationType(click.ParamType):
         return "off" if seconds == float("inf") else seconds
 
 
-config_option = click.option("--config", "config_file", metavar="FILE", help="The config file to use.")
-journal_option = click.option("--journal", "location", metavar="PATH|URL", help="The journal, if not the usual one.")
+FILE = click.Path(readable=False)  # It checks nothing, and lets the shell complete file names.
+
+config_option = click.option("--config", "config_file", type=FILE, metavar="FILE", help="The config file to use.")
+journal_option = click.option(
+    "--journal", "location", type=FILE, metavar="PATH|URL", help="The journal, if not the usual one."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
 
 

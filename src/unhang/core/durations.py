@@ -65,7 +65,7 @@ def format_duration(seconds: float) -> str:
     if seconds == math.inf:
         return "off"
     if 0 < seconds < 0.9995:
-        return f"{seconds * 1000:.3g} ms"
+        return f"{max(seconds * 1000, 0.001):.3g} ms"
     if seconds < 119.5:
         return f"{max(seconds, 0):.3g} s"
     whole = round(seconds)

@@ -58,14 +58,20 @@ def read_table(value: object, readers: Mapping[str, Reader]) -> dict[str, Any]:
 def text(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise ConfigError("must be text in quotes, and not empty.")
-    return value.strip()
+    return _without_nul(value.strip())
 
 
 def texts(value: object) -> tuple[str, ...]:
     items = [value] if isinstance(value, str) else value
     if not isinstance(items, list | tuple | set | frozenset) or not all(isinstance(item, str) for item in items):
         raise ConfigError('must be a list of texts, such as ["a", "b"].')
-    return tuple(items)
+    return tuple(map(_without_nul, items))
+
+
+def _without_nul(value: str) -> str:
+    if "\0" in value:
+        raise ConfigError("holds a NUL character. Remove it.")
+    return value
 
 
 def flag(value: object) -> bool:
