@@ -7,7 +7,7 @@ target=.tools/postgres
 [ ! -e "$target/installed" ] || exit 0
 
 [ "$(id -u)" != 0 ] || apt-get update -qq
-server=$(apt-cache depends postgresql | grep -o -m1 'postgresql-[0-9][0-9]*')
+server=$(apt-cache depends postgresql | awk '/Depends: postgresql-[0-9]/ {print $2}')
 wanted=("$server" "${server/-/-client-}" pgbouncer)
 mapfile -t lacking < <(apt-get install --simulate --no-install-recommends "${wanted[@]}" | awk '/^Inst lib/ {print $2}')
 

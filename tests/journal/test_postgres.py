@@ -193,6 +193,17 @@ def test_a_wait_for_a_lock_ends_on_the_server_too(url, connect):
         eventually(lambda: not execute(url, f"{OURS} AND state = 'active'"))
 
 
+def test_a_schema_that_stays_locked_is_given_up_on_and_tried_again(url, connect, monkeypatch):
+    connect(url).salt()
+    journal = connect(url)
+    with psycopg.connect(url) as administrator, monkeypatch.context() as patch:
+        administrator.execute("LOCK unhang.meta")
+        patch.setattr("unhang.journal.postgres.PREPARE_WITHIN", SHORT)
+        with pytest.raises(JournalError):
+            journal.salt(600)
+    assert journal.salt(60)
+
+
 def test_a_process_that_freezes_in_a_transaction_loses_its_lock(url, connect):
     program = """
         import os, signal, sys
