@@ -132,3 +132,28 @@ def test_a_servers_idle_reader_is_not_blamed(reads_a_fifo, start, tmp_path):
     assert diagnosis.verdict == "blocked"
     assert diagnosis.waiting_on == (f"file {fifo}" if reads_a_fifo else None)
     assert ("no thread of the server is busy" in diagnosis.summary) is not reads_a_fifo
+
+
+def test_a_child_forked_while_the_sampler_loads_can_sample_and_has_its_switch_interval():
+    source = """
+        import os, signal, sys, threading, time
+        from unhang.diagnosis import prepare
+
+        loading, usual = threading.Event(), sys.getswitchinterval()
+
+        class SlowDisk:
+            def find_spec(self, name, *_):
+                if name == "unhang.diagnosis.inside":
+                    loading.set()
+                    time.sleep(0.5)
+
+        sys.meta_path.insert(0, SlowDisk())
+        threading.Thread(target=prepare).start()
+        loading.wait()
+        if os.fork() == 0:
+            signal.alarm(20)
+            from unhang.diagnosis.sampler import serve
+            os._exit(sys.getswitchinterval() != usual)
+        sys.exit(os.wait()[1] != 0)
+    """
+    assert subprocess.run(python(source), timeout=60).returncode == 0

@@ -4,7 +4,7 @@ import logging
 import threading
 
 from unhang.system.clock import Clock
-from unhang.system.forks import reset_after_fork
+from unhang.system.forks import ForkGate, reset_after_fork
 from unhang.system.workers import workers
 
 PING_EVERY = 30.0
@@ -12,6 +12,7 @@ PING_LIMIT = 10.0
 MOST_URLS = 1000
 
 log = logging.getLogger("unhang")
+_importing = ForkGate()
 
 
 class Pinger:
@@ -52,11 +53,12 @@ class Pinger:
 
     def _send(self, url: str) -> None:
         try:
-            from urllib.parse import urlsplit
+            with _importing:
+                from urllib.parse import urlsplit
 
-            from unhang.alerts import State
-            from unhang.alerts.formats import Request
-            from unhang.alerts.posting import post
+                from unhang.alerts import State
+                from unhang.alerts.formats import Request
+                from unhang.alerts.posting import post
 
             attempt = post(Request(url, {}, b""), PING_LIMIT, "GET")
             if attempt.state is State.SENT:

@@ -1,37 +1,16 @@
 """A place that alerts go to."""
 
-import os
-import threading
-from contextlib import suppress
-
 from unhang.alerts.model import Attempt, Entry, State
 from unhang.alerts.state import key_of
 from unhang.config import ChannelSettings
 from unhang.core.redaction import describe_error, printable, redact_text
+from unhang.system.forks import ForkGate
 
 ATTEMPT_LIMIT = 10.0
 MAX_DETAIL = 400
 SHORTEST_SECRET = 4
-FORK_WAIT = 10.0
 
-# A child forked while another thread imports httpx would wait for ever on that import, so a fork waits for its end.
-_importing = threading.RLock()
-
-
-def _release() -> None:
-    with suppress(RuntimeError):  # The wait ran out, so we do not hold it.
-        _importing.release()
-
-
-def _renew() -> None:
-    global _importing
-    _importing = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lambda: _importing.acquire(timeout=FORK_WAIT), after_in_parent=_release, after_in_child=_renew
-    )
+_importing = ForkGate()
 
 
 class Channel:

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
-import httpcore  # noqa: F401  httpx would import it later, out of reach of the lock in channel.py.
+import httpcore  # noqa: F401  httpx would import it later, outside the gate that holds forks back.
 import httpx
 
 from unhang.alerts.formats import Request

@@ -11,7 +11,7 @@ from collections import deque
 
 from unhang.core.diagnosis import Diagnosis, Verdict
 from unhang.core.targets import Target
-from unhang.system.forks import reset_after_fork
+from unhang.system.forks import ForkGate, reset_after_fork
 
 MAX_QUEUED = 30_000  # requests; three for each call
 LOADING_SWITCH_INTERVAL = 0.0002  # seconds
@@ -78,12 +78,17 @@ class Requests:
 
 _requests = Requests()
 _prepared = threading.Lock()
+_importing = ForkGate()  # A child forked meanwhile would also keep the short switch interval for ever.
 
 
 def prepare() -> None:
     """Loads the code that takes samples, so that the first one is not late. Only the first call does anything."""
-    if not _prepared.acquire(blocking=False):
-        return
+    with _importing:
+        if _prepared.acquire(blocking=False):
+            _load_in_a_hurry()
+
+
+def _load_in_a_hurry() -> None:
     # Imports let go of the GIL some hundred times. Beside a tool that spins, each would cost 5 ms: the whole budget.
     usual = sys.getswitchinterval()
     sys.setswitchinterval(min(usual, LOADING_SWITCH_INTERVAL))
