@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import logging
 import os
 import sys
 import threading
@@ -16,6 +17,9 @@ from unhang.system.forks import ForkGate, reset_after_fork
 MAX_QUEUED = 30_000  # requests; three for each call
 LOADING_SWITCH_INTERVAL = 0.0002  # seconds
 NO_SAMPLE = Diagnosis(Verdict.INCONCLUSIVE, summary="cause not known: no sample was taken in time")
+
+# Not made by the sampler as it loads: a fork that waits for that load may already hold the lock of `logging`.
+log = logging.getLogger("unhang.diagnosis")
 
 
 class Probe:

@@ -1,12 +1,11 @@
 """The one thread that takes the samples that probes ask for."""
 
-import logging
 import time
 from collections import deque
 
 from unhang.core.diagnosis import Diagnosis, Verdict
 from unhang.diagnosis.inside import Moment, Series
-from unhang.diagnosis.probe import Probe, Requests
+from unhang.diagnosis.probe import Probe, Requests, log
 
 BATCH = 200  # probes that share one look at the stacks and the socket table
 MIN_GAP = 0.02  # seconds between two samples of one target, when requests have piled up
@@ -14,8 +13,6 @@ MAX_TURN = 0.0005  # seconds of work before the GIL is handed back
 REST = 0.0001
 CROWD = 20  # calls of one batch, past which sampling gives way to callers whose deadlines are passing
 LONG_REST = 0.01
-
-log = logging.getLogger("unhang.diagnosis")
 
 
 def serve(requests: Requests) -> None:
