@@ -117,8 +117,8 @@ class ToolCalls:
         if ticket.open and may_ask and outcome.reason is Reason.UNSAFE_REPEAT and self._consent.is_possible(ticket):
             self._consent.ask(ticket, outcome, partial(self._act_on_answer, submission, outcome))
         elif ticket.open:
-            self._expect_receipt(ticket, submission, outcome)
             self._reply(ticket, outcome)
+            self._expect_receipt(ticket, submission, outcome)
 
     def _act_on_answer(
         self, submission: Submission, refusal: Outcome, ticket: Ticket, request: Message, answer: Answer
