@@ -12,6 +12,7 @@ from langgraph.types import Command, interrupt
 
 from tests.integrations.harness.base import LATE, MAY_HAVE_HAPPENED, NOT_STARTED, Script, ask
 from tests.integrations.harness.langchain import GO, Harness, thread
+from unhang.core.problems import UnhangError
 from unhang.integrations.langchain import GuardMiddleware
 
 
@@ -193,6 +194,12 @@ def test_a_tool_that_a_later_middleware_invokes_by_itself_is_guarded(guard, mail
     call = ask("send", to="ann")
     Harness(Script(call), [mailer.tool()], guard, middleware=[direct]).agent.invoke(GO, thread())
     assert MAY_HAVE_HAPPENED in call.shown
+
+
+def test_it_fails_at_the_start_without_a_private_name(guard, monkeypatch):
+    monkeypatch.setattr("unhang.integrations.langchain.ToolNode", type("ToolNode", (), {}))
+    with pytest.raises(UnhangError, match=r"needs ToolNode\._execute_tool_sync"):
+        GuardMiddleware(guard)
 
 
 def test_a_schema_with_no_properties_works(guard):

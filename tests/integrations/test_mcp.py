@@ -62,7 +62,7 @@ async def test_a_namesake_on_another_server_does_not_get_the_late_result(harness
 async def test_the_frameworks_own_timeout_is_unknown(harness, guard, stub, text):
     first, repeat = ask("silent", text=text), ask("silent", text=text)
 
-    async with harness.mcp(stub, timeout=1) as tools:
+    async with harness.mcp(stub, timeout=2) as tools:
         await harness(Script(first, repeat), tools, guard).run()
 
     assert MAY_HAVE_HAPPENED in first.shown and NOT_STARTED in repeat.shown

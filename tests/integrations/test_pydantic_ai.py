@@ -2,11 +2,12 @@ import asyncio
 from dataclasses import dataclass
 from typing import Annotated
 
+import anyio.from_thread
 import pytest
 from pydantic import BaseModel, Field
 from pydantic_ai import ApprovalRequired, DeferredToolRequests, DeferredToolResults, ModelRetry, RunContext, Tool
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.exceptions import SkipToolExecution
+from pydantic_ai.exceptions import SkipToolExecution, ToolFailed
 from pydantic_ai.toolsets import FunctionToolset
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
@@ -68,6 +69,24 @@ async def test_the_tools_own_timeout_option_still_fires_and_its_repeat_is_refuse
     await Harness(Script(first, repeat), [Tool(mailer.tool(), timeout=SHORT)], guard_with()).run()
     assert "Timed out" in first.shown and NOT_STARTED in repeat.shown
     assert mailer.sent == ["ann"]
+
+
+async def test_a_plain_tool_can_reach_the_callers_loop_through_anyio(guard):
+    async def which_loop():
+        return str(id(asyncio.get_running_loop()))
+
+    call = ask("where")
+    await Harness(Script(call), [Tool(lambda: anyio.from_thread.run(which_loop), name="where")], guard).run()
+    assert call.shown == await which_loop()
+
+
+async def test_a_failure_that_a_timeout_caused_is_unknown(guard):
+    def charge() -> str:
+        raise ToolFailed("Sorry.") from TimeoutError()
+
+    call = ask("charge")
+    await Harness(Script(call), [charge], guard).run()
+    assert MAY_HAVE_HAPPENED in call.shown
 
 
 class Mail(BaseModel):

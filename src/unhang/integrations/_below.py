@@ -17,11 +17,14 @@ guard_above: ContextVar[Guard | None] = ContextVar("unhang_guard_above", default
 
 
 @functools.cache
-def intercept(extra: str, owner: type, name: str, adjust: Callable[[Guard, dict[str, Any]], object]) -> None:
-    """Under a guard, `adjust` sees the method's arguments first, by name, and may change them."""
+def intercept(
+    extra: str, owner: type, name: str, parameter: str, adjust: Callable[[Guard, dict[str, Any]], object]
+) -> None:
+    """Under a guard, `adjust` first gets the method's arguments by name, to read or change `parameter`."""
     _needs.require(extra, owner, name)
     method = getattr(owner, name)
     signature = inspect.signature(method)
+    _needs.require_among(extra, f"{owner.__name__}.{name}", signature.parameters, parameter)
 
     @functools.wraps(method)
     def intercepted(*args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,8 @@
 """An adapter that cannot work says so at the start. It never lets tools run unguarded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 from unhang.core.problems import UnhangError, missing_extra
 
@@ -24,3 +25,8 @@ def require(extra: str, holder: object, *names: str) -> None:
                 f"The {extra} adapter needs {owner}.{name}, which this version of the framework does not have, so it "
                 "cannot guard tools. Upgrade unhang, or install the version that its page on frameworks names."
             )
+
+
+def require_among(extra: str, owner: str, found: Iterable[str], *names: str) -> None:
+    """The same for names that are no attributes, such as fields and parameters."""
+    require(extra, SimpleNamespace(**dict.fromkeys(found), __name__=owner), *names)

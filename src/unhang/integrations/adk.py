@@ -39,7 +39,7 @@ class GuardPlugin(BasePlugin):
 
     def __init__(self, guard: Guard | None = None) -> None:
         super().__init__(_NAME)
-        intercept("adk", Runner, "run_async", _guard_below)
+        intercept("adk", Runner, "run_async", "self", _guard_below)
         self._guard = guard or Guard()
 
     async def before_tool_callback(

@@ -41,7 +41,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
     def __init__(self, guard: Guard | None = None) -> None:
         _needs.require("langchain", BaseTool, "_run", "_arun")
         for name in ("_execute_tool_sync", "_execute_tool_async"):
-            intercept("langchain", ToolNode, name, _guard_below)
+            intercept("langchain", ToolNode, name, "request", _guard_below)
         self._guard = guard or Guard()
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:

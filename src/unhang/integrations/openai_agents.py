@@ -8,7 +8,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from types import CellType, FunctionType, SimpleNamespace
+from types import CellType, FunctionType
 from typing import Any, ClassVar, TypeVar
 
 from unhang.core.outcome import Outcome
@@ -55,7 +55,7 @@ def guarded(agent: A, guard: Guard | None = None) -> A:
     """
     _check_private_names()
     for name in ("run", "run_streamed"):
-        intercept("openai-agents", AgentRunner, name, _guard_below)
+        intercept("openai-agents", AgentRunner, name, "starting_agent", _guard_below)
     _adopt(agent, guard or Guard())
     return agent
 
@@ -67,7 +67,7 @@ def _check_private_names() -> None:
     require(sample, "_agent_instance", "_output_type_adapter")
     require(sample.on_invoke_tool, "_invoke_tool_impl")
     cells = sample.on_invoke_tool._invoke_tool_impl.__code__.co_freevars  # type: ignore[attr-defined]
-    require(SimpleNamespace(**dict.fromkeys(cells), __name__="function_tool"), _FUNCTION_CELL)
+    _needs.require_among("openai-agents", "function_tool", cells, _FUNCTION_CELL)
     require(_MCPPolicyInvoker(sample.on_invoke_tool, None, ""), "_invoke")  # type: ignore[arg-type]
     require(ToolContext(None, tool_name="", tool_call_id="", tool_arguments=""), "_function_tool_arguments")
     require(handoff(Agent(name="sample")), "_agent_ref")

@@ -6,7 +6,6 @@ from concurrent.futures import Executor, Future
 from contextlib import nullcontext
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from unhang.core.outcome import Outcome
@@ -19,6 +18,7 @@ from unhang.integrations._runs import Origin, inside, run_id, runs
 from unhang.runners.work import Ending
 
 with _needs.importing("pydantic-ai"):
+    from anyio._core._eventloop import claim_worker_thread, get_async_backend
     from pydantic import BaseModel
     from pydantic_ai import Agent, ModelRetry, RunContext, ToolReturn
     from pydantic_ai._function_schema import FunctionSchema
@@ -46,8 +46,8 @@ class GuardCapability(AbstractCapability[Any]):
     def __init__(self, guard: Guard | None = None) -> None:
         super().__init__()
         for kind, names in _PRIVATE_FIELDS.items():
-            _needs.require("pydantic-ai", SimpleNamespace(**kind.__dataclass_fields__, __name__=kind.__name__), *names)
-        intercept("pydantic-ai", Agent, "iter", _guard_below)
+            _needs.require_among("pydantic-ai", kind.__name__, kind.__dataclass_fields__, *names)
+        intercept("pydantic-ai", Agent, "iter", "capabilities", _guard_below)
         self._guard = guard or Guard()
 
     @classmethod
@@ -84,59 +84,85 @@ class _GuardedToolset(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         source = _source_of(tool)
-        if isinstance(source, FunctionToolsetTool):
-            call_func = partial(self._call, name, source, source.call_func)
-            return await self.wrapped.call_tool(name, tool_args, ctx, _with_call_func(tool, call_func))
-        return await self._call(name, source, partial(self.wrapped.call_tool, name, tool=tool), tool_args, ctx)
+        if not isinstance(source, FunctionToolsetTool):
+            inner = partial(self.wrapped.call_tool, name, tool=tool)
+            return _reply(await _calls.arun(self.guard, _toolset_call(name, source, inner, tool_args, ctx)))
 
-    async def _call(
-        self, name: str, source: ToolsetTool[Any], inner: CallFunc, arguments: dict[str, Any], ctx: RunContext[Any]
-    ) -> Any:
-        is_function = isinstance(source, FunctionToolsetTool)
-        blocking = isinstance(source, FunctionToolsetTool) and not source.is_async
-        metadata = {} if is_function else source.tool_def.metadata or {}
-        owner = getattr(inner, "__self__", None)
-        schema = owner if isinstance(owner, FunctionSchema) else None
-        # The model is shown the fields of a lone record as the arguments, so policies name those.
-        record = schema.single_arg_name if schema and _fields(arguments.get(schema.single_arg_name or "")) else None
-        given = _fields(arguments[record]) if record else arguments
+        async def call_func(arguments: dict[str, Any], ctx: RunContext[Any]) -> Any:
+            return _reply(await _calls.arun(self.guard, _function_call(name, source, arguments, ctx)))
 
-        async def invoke(key: Key, stand_in: StandIn) -> Ending:
-            keyed = {record: _updated(arguments[record], key)} if record and key else arguments | key
-            run = replace(schema, function=stand_in).call if schema and stand_in else inner
-            try:
-                with Agent.using_thread_executor(_LoopsOwnExecutor()) if blocking else nullcontext():
-                    result = await run(keyed, ctx)
-            except (ModelRetry, ToolFailed) as error:
-                # An MCP server's error result comes as one of these, with nothing but its text.
-                if not is_function and (doubt := _endings.in_doubt(error.message)):
-                    return doubt
-                if isinstance(error, ToolFailed) and error.__context__ is None:
-                    return Ending(Status.FAILED, error=error)  # Not raised, so that a loop warning can go with it.
-                raise
-            return _endings.answered(result, result)
-
-        call = ToolCall(
-            name,
-            given,
-            invoke,
-            _origin(ctx),
-            function=schema.function if schema else None,
-            blocking=blocking,
-            # A function's arguments have their defaults by now, and their Python names in place of aliases.
-            properties=None if schema else source.tool_def.parameters_json_schema.get("properties", {}),
-            annotations=metadata.get("annotations"),
-            server=source.tool_def.toolset_id or "" if "annotations" in metadata else None,
-            client=source.toolset if "annotations" in metadata else None,
-        )
-        return _reply(await _calls.arun(self.guard, call))
+        return await self.wrapped.call_tool(name, tool_args, ctx, _with_call_func(tool, call_func))
 
 
+def _function_call(
+    name: str, tool: FunctionToolsetTool[Any], arguments: dict[str, Any], ctx: RunContext[Any]
+) -> ToolCall:
+    owner = getattr(tool.call_func, "__self__", None)
+    schema = owner if isinstance(owner, FunctionSchema) else None
+    # The model is shown the fields of a lone record as the arguments, so policies name those.
+    record = (schema and schema.single_arg_name) or ""
+    inner_fields = _fields(arguments.get(record))
+    executor = _LoopsOwnExecutor(asyncio.get_running_loop())
+
+    async def invoke(key: Key, stand_in: StandIn) -> Ending:
+        keyed = {record: _updated(arguments[record], key)} if inner_fields and key else arguments | key
+        run = replace(schema, function=stand_in).call if schema and stand_in else tool.call_func
+        with nullcontext() if tool.is_async else Agent.using_thread_executor(executor):
+            return await _judged(run(keyed, ctx))
+
+    # No properties: the arguments have their defaults by now, and their Python names in place of aliases.
+    function = schema.function if schema else None
+    return ToolCall(
+        name, inner_fields or arguments, invoke, _origin(ctx), function=function, blocking=not tool.is_async
+    )
+
+
+def _toolset_call(
+    name: str, tool: ToolsetTool[Any], inner: CallFunc, arguments: dict[str, Any], ctx: RunContext[Any]
+) -> ToolCall:
+    metadata = tool.tool_def.metadata or {}
+    is_mcp = "annotations" in metadata
+
+    async def invoke(key: Key, stand_in: StandIn) -> Ending:
+        return await _judged(inner(arguments | key, ctx), by_text=True)
+
+    return ToolCall(
+        name,
+        arguments,
+        invoke,
+        _origin(ctx),
+        properties=tool.tool_def.parameters_json_schema.get("properties", {}),
+        annotations=metadata.get("annotations"),
+        server=tool.tool_def.toolset_id or "" if is_mcp else None,
+        client=tool.toolset if is_mcp else None,
+    )
+
+
+async def _judged(running: Awaitable[Any], *, by_text: bool = False) -> Ending:
+    try:
+        result = await running
+    except (ModelRetry, ToolFailed) as error:
+        # An MCP server's error result comes as one of these, with nothing but its text.
+        if by_text and (doubt := _endings.in_doubt(error.message)):
+            return doubt
+        if isinstance(error, ToolFailed) and (error.__cause__ or error.__context__) is None:
+            return Ending(Status.FAILED, error=error)  # Not raised, so that a loop warning can go with it.
+        raise
+    return _endings.answered(result, result)
+
+
+@dataclass
 class _LoopsOwnExecutor(Executor):
     """Pydantic AI would use an AnyIO thread, which the interpreter waits for at exit."""
 
+    home: asyncio.AbstractEventLoop
+
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(asyncio.to_thread(fn, *args, **kwargs), asyncio.get_running_loop())
+        def run() -> T:
+            with claim_worker_thread(get_async_backend("asyncio"), self.home):  # So `anyio.from_thread` still works.
+                return fn(*args, **kwargs)
+
+        return asyncio.run_coroutine_threadsafe(asyncio.to_thread(run), asyncio.get_running_loop())
 
 
 def _fields(record: Any) -> dict[str, Any]:

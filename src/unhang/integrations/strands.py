@@ -51,7 +51,7 @@ class GuardHooks:
     def __init__(self, guard: Guard | None = None) -> None:
         sample = PythonAgentTool("sample", {"name": "sample", "description": "", "inputSchema": {}}, print)  # type: ignore[arg-type]
         _needs.require("strands", sample, "_tool_func")
-        intercept("strands", Agent, "stream_async", _guard_below)
+        intercept("strands", Agent, "stream_async", "self", _guard_below)
         self._guard = guard or Guard()
 
     def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
