@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -41,6 +42,8 @@ class HealthWatch:
 
     def check(self, targets: Sequence[Target], timeout: float | None = None) -> list[Check]:
         """Blocks while it checks each server once, then records what it found and sends the alerts."""
+        with suppress(JournalError):  # Before its first contact, a distant journal can only guess the time.
+            self._journal.salt()
         began = self._journal.now()
         checks = check_all(targets, timeout)
         for target, check in zip(targets, checks, strict=True):
