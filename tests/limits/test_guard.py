@@ -1,5 +1,7 @@
 """The limits of the guard and of the journal that docs/limits.md states, and that no other test reaches."""
 
+import os
+import signal
 import sqlite3
 import subprocess
 import threading
@@ -174,3 +176,22 @@ def test_a_locked_journal_is_owed_10_000_records_and_as_many_again_of_writes(tmp
             recorder.flush(60)
             counted = other.execute("SELECT count(*), count(nullif(identity, '')) FROM calls").fetchone()
     assert counted == (20_000, 10_000)
+
+
+def test_a_process_frozen_inside_a_transaction_stops_other_writes_until_it_dies(tmp_path):
+    program = """
+        import os, signal, sys
+        from unhang.journal import open_journal
+        with open_journal(sys.argv[1]).transaction("any", 60):
+            os.kill(os.getpid(), signal.SIGSTOP)
+    """
+    with closing(unhang.Guard(journal=tmp_path / "calls.db")) as guard:
+        guard.engine.journal.salt()
+        with subprocess.Popen(python(program, tmp_path / "calls.db")) as frozen:
+            try:
+                assert os.WSTOPSIG(os.waitpid(frozen.pid, os.WUNTRACED)[1]) == signal.SIGSTOP
+                assert guard.call("look", int, effect="read", budget=LONG).status == "ok"
+                assert guard.call("send", int, budget=LONG).reason == "journal_down"
+            finally:
+                frozen.kill()
+        eventually(lambda: guard.call("send", int, budget=LONG).status == "ok")

@@ -27,6 +27,7 @@ IMPORT_ALL = """
 HANG = """
     import asyncio, os, time, unhang
     guard = unhang.Guard()
+    guard.call("open the journal", int, budget=60)
 
     def nap():
         time.sleep(600)
