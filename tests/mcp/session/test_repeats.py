@@ -1,8 +1,10 @@
 """A write sent through a guarded session is never repeated blind, and its result goes to nobody else."""
 
 import asyncio
+from types import SimpleNamespace
 
 from tests.mcp.session.clients import connect, outcome, script, seconds, text, verdict, wire
+from tests.support.cli import python
 from tests.support.waiting import aeventually
 from unhang.mcp import guard_session
 from unhang.testing import StdioStub
@@ -124,3 +126,23 @@ async def test_a_keyed_write_is_sent_again_with_the_same_key(unhang_stub, unhang
             await aeventually(lambda sent=sent: len(unhang_stub.cancels) == sent)
     first, second = (entry["arguments"]["text"] for entry in unhang_stub.effects)
     assert first == second != ""
+
+
+BREAKS_ITS_SCHEMA = """
+    import json, sys
+    tool = {"name": "pay", "inputSchema": {"type": "object"}, "outputSchema": {"type": "object"}}
+    server = {"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": {"name": "raw", "version": "1"}}
+    results = {"initialize": server, "tools/list": {"tools": [tool]}, "tools/call": {"content": []}}
+    for request in map(json.loads, sys.stdin):
+        if "id" in request:
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": results[request["method"]]}), flush=True)
+"""
+
+
+async def test_a_write_whose_result_the_sdk_rejects_is_not_safe_to_repeat(unhang_guard):
+    command, *args = python(BREAKS_ITS_SCHEMA)
+    async with connect(SimpleNamespace(command=command, args=args)) as client:
+        session = guard_session(client, unhang_guard, budget=60)
+        first = await session.call_tool("pay")
+        assert (verdict(first), "The tool finished" in text(first)) == (("unknown", "crashed"), True)
+        assert verdict(await session.call_tool("pay")) == ("refused", "unsafe_repeat")

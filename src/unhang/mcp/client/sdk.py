@@ -135,6 +135,12 @@ def rpc_error(error: BaseException) -> tuple[int, str] | None:
     return None
 
 
+def rejected_result(error: BaseException) -> bool:
+    """Whether the server answered with success, and the SDK then found fault with its structured content."""
+    phrases = ("has an output schema but", "Invalid structured content returned by", "Invalid schema for tool")
+    return type(error) is RuntimeError and any(phrase in str(error) for phrase in phrases)
+
+
 def lost_in_transit(code: int, message: str) -> bool:
     """Whether the SDK made this error up for want of an answer. Servers use the same codes, so its words decide."""
     match code:

@@ -8,7 +8,7 @@ from typing import Any, cast
 from unhang.core.errors import Kind, classify
 from unhang.core.status import Reason, Status
 from unhang.mcp.client.connection import Connection
-from unhang.mcp.client.sdk import lost_in_transit, rpc_error, to_wire
+from unhang.mcp.client.sdk import lost_in_transit, rejected_result, rpc_error, to_wire
 from unhang.mcp.results import Health, doubt_about_error, doubt_about_result, text_of
 from unhang.mcp.wire import Json
 from unhang.runners.context import CallContext
@@ -83,6 +83,9 @@ class SessionCall(McpWork):
         self._probe = self._connection.probe()
 
     def _ending_of_error(self, error: Exception) -> Ending:
+        if rejected_result(error):  # Finished work must not look safe to retry.
+            detail = f"The tool finished, but its result was rejected: {error}"
+            return Ending(Status.UNKNOWN, reason=Reason.CRASHED, detail=detail)
         answer = rpc_error(error)
         if answer is None:
             raise error
