@@ -13,7 +13,7 @@ from unhang.core.problems import ConfigError
 from unhang.journal import Journal, open_journal
 
 
-class DurationType(click.ParamType):
+class DurationType(click.ParamType):  # type: ignore[type-arg]  # Older versions of click take no argument here.
     """Gives seconds. With `off`, the word "off" is passed on as it is, the way a policy takes it."""
 
     name = "duration"

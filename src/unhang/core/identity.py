@@ -62,13 +62,18 @@ def identifying(
 def without_context(arguments: dict[str, Any]) -> dict[str, Any]:
     """Leaves out a framework's own context argument, which is new for each call."""
     for value in arguments.values():
-        if type(value) not in _SCALARS and _is_context(type(value)):
-            return {name: value for name, value in arguments.items() if not _is_context(type(value))}
+        if type(value) not in _SCALARS and _is_context(value):
+            return {name: value for name, value in arguments.items() if not _is_context(value)}
     return arguments
 
 
+def _is_context(value: object) -> bool:
+    kind: type = type(value)
+    return _is_context_type(kind)
+
+
 @lru_cache(maxsize=256)
-def _is_context(kind: type) -> bool:
+def _is_context_type(kind: type) -> bool:
     return any(base.__name__ in _CONTEXTS and _package(base) in _FRAMEWORKS for base in kind.__mro__)
 
 

@@ -29,7 +29,7 @@ def fields_of(value: Any) -> Fields | None:
     if kind is type(os.environ):
         return cast(Fields, value.items())
     if kind is SimpleNamespace:
-        return vars(value).items()
+        return cast(Fields, vars(value).items())
     if issubclass(kind, tuple):
         names = _of_class(kind, "_fields")
         return zip(names, items_of(value), strict=False) if type(names) is tuple else None
