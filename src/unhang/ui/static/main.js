@@ -109,9 +109,9 @@ function closePanel() {
   goTo(linkTo({ call: null, run: null }));
 }
 
-function applyFilters() {
-  const values = Object.fromEntries(new FormData(form));
-  goTo(linkTo({ ...values, find: values.find.trim() }), { replace: true });
+// Only the field that changed: the others may not have caught up with a link that was just followed.
+function applyFilter({ name, value }) {
+  goTo(linkTo({ [name]: name === "find" ? value.trim() : value }), { replace: true });
 }
 
 function moveFocus(step) {
@@ -144,8 +144,8 @@ addEventListener("keydown", (event) => {
 });
 
 panel.addEventListener("cancel", closePanel);
-form.addEventListener("input", () => after("typing", TYPING_PAUSE, applyFilters));
-form.addEventListener("change", applyFilters);
+form.elements.find.addEventListener("input", ({ target }) => after("typing", TYPING_PAUSE, () => applyFilter(target)));
+form.addEventListener("change", ({ target }) => applyFilter(target));
 form.addEventListener("submit", (event) => event.preventDefault());
 addEventListener("popstate", refresh);
 document.addEventListener("visibilitychange", refresh);
