@@ -23,11 +23,11 @@ class Record(Struct, frozen=True, omit_defaults=True, gc=False):
     status: Status
     started: float
     owner: str  # See system/owner.py.
-    reason: Reason | None = None
-    late: bool = False
     effect: Effect = Effect.WRITE
     scope: str = "default"
     args: dict[str, Any] = {}
+    reason: Reason | None = None
+    late: bool = False
     result: str | None = None
     error: str | None = None  # Also why a call was refused, and what else is known about an unknown one.
     diagnosis: Diagnosis | None = None

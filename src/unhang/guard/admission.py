@@ -129,7 +129,9 @@ class Admission:
             arguments = identifying(arguments, call.policy.identity, self.key_arg, call.work.parameters)
         identity, opaque = identify(self.salt, flight.gate + call.labels.scopes, arguments)
         flight.opaque, flight.closure = opaque + call.work.bound_to, captured(call.work.function)
-        record = self._update(identity=identity, opaque=bool(flight.opaque))
+        if flight.opaque:
+            self._update(opaque=True)
+        record = self._update(identity=identity)
         return record if self.key_arg is None else self._choose_key()
 
     def _salt(self) -> bytes:
@@ -159,12 +161,11 @@ class Admission:
             self.call.work.set_argument(self.key_arg, key)
 
     def _update(self, **changes: object) -> Record:
+        flight = self.flight
         with self.engine.lock:
-            record = replace(self.flight.record, **changes)
-            if self.flight.ending is None:
-                self.flight.record = record
-                return record
-        return self.flight.record  # The caller has left, and the call is on record as refused.
+            if flight.ending is None:  # Otherwise the caller has left, and the call is on record as refused.
+                flight.record = replace(flight.record, **changes)
+            return flight.record
 
     def _patience(self) -> float:
         remaining = max(self.call.deadline() - time.monotonic(), 0.0)

@@ -257,7 +257,7 @@ class Flight:
         """Commits the ending, and returns the step that wakes the callers. If it is slow, their deadline wakes them."""
         if callers is not None and not self.is_saved_on_take:
             self.engine.recorder.save(self.record)
-        return partial(_wake, callers or ())
+        return callers[0].wake if callers and len(callers) == 1 else partial(_wake, callers or ())
 
     def _land(self, ending: Ending) -> None:
         self.ending, self.running, self.callers = ending, False, []

@@ -40,8 +40,8 @@ _here = _ThisThread()
 
 def start(flight: "Flight", call: "Call") -> None:
     """On the caller's thread, so nothing here may wait."""
-    launch = Launch(flight, call)
-    if launch.on_callers_loop and flight.engine.journal.instant and _are_few_and_small(flight.work.arguments):
+    launch, arguments = Launch(flight, call), flight.work.arguments
+    if launch.on_callers_loop and flight.engine.journal.instant and (not arguments or _are_few_and_small(arguments)):
         launch.begin_on_loop()
     elif flight.policy.isolation == "pinned" and launch.is_nested_in_its_pinned_thread():
         run_safely(launch.admit_and_run())  # It would wait for ever for the thread that is waiting for it.
@@ -62,7 +62,17 @@ def start_on_worker(flight: "Flight", call: "Call") -> None:
     launch.submit(launch.admit_and_run)
 
 
+def _current_task() -> "asyncio.Task[None]":
+    import asyncio
+
+    task = asyncio.current_task()
+    assert task is not None
+    return task
+
+
 class Launch:
+    _task: "asyncio.Task[None] | None" = None  # Not set yet for a task that starts eagerly, or in a private loop.
+
     def __init__(self, flight: "Flight", call: "Call") -> None:
         self.flight, self.call = flight, call
         work = flight.work
@@ -174,7 +184,7 @@ class Launch:
         assert self.call.loop is not None
         variables, context = self._tool_context()
         # The loop holds a waiting task only weakly, but by the time this one waits, its flight holds it.
-        self.call.loop.create_task(self._serve(arun, context), context=variables)
+        self._task = self.call.loop.create_task(self._serve(arun, context), context=variables)
 
     def _run_in_private_loop(self, arun: AsyncRun) -> None:
         import asyncio
@@ -184,10 +194,7 @@ class Launch:
             runner.run(self._serve(arun, context), context=variables)
 
     async def _serve(self, arun: AsyncRun, context: FlightContext) -> None:
-        import asyncio
-
-        flight, task = self.flight, asyncio.current_task()
-        assert task is not None
+        flight, task = self.flight, self._task or _current_task()
         target, flight.interrupt = TaskTarget(task, _here.target), partial(self._cancel_task, task)
         if flight.running:  # It began as a plain function.
             flight.target = target

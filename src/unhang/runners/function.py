@@ -11,6 +11,7 @@ from unhang.core.status import Status
 from unhang.runners.context import CallContext
 from unhang.runners.work import Ending, Work
 
+_OK = Status.OK  # Reaching it through the enum costs as much as a function call.
 _PLAIN_VALUES = frozenset({type(None), str, int, float, bool, dict, list, tuple})
 
 
@@ -36,10 +37,10 @@ class FunctionWork(Work):
                 raise StillToAwait(value)
             if self._callee.signature.wraps_generator and isinstance(value, GeneratorType | AsyncGeneratorType):
                 raise generator_error(self.fn)
-        return Ending(Status.OK, value)
+        return Ending(_OK, value)
 
     async def arun(self, context: CallContext) -> Ending:
-        return Ending(Status.OK, await self.fn(*self.args, **self.kwargs))
+        return Ending(_OK, await self.fn(*self.args, **self.kwargs))
 
     def set_argument(self, name: str, value: str) -> None:
         super().set_argument(name, value)
