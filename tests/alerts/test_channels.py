@@ -11,6 +11,7 @@ import pytest
 
 from tests.alerts.samples import note
 from tests.support.receiver import Receiver
+from tests.support.tools import need
 from unhang.alerts import State, list_alerts
 from unhang.alerts.channel import Channel
 from unhang.alerts.outbox import new_entry
@@ -122,8 +123,10 @@ def test_https_is_verified_and_bounded(tmp_path, monkeypatch):
     from unhang.alerts import posting
 
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    make = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        [need("openssl"), *make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
+    )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
     monkeypatch.setattr(posting, "_tls", posting._tls.__wrapped__)

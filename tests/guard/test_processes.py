@@ -193,11 +193,14 @@ def test_with_a_full_journal_writes_are_refused_and_reads_run(tmp_path):
         import resource, signal, sys, unhang
         guard = unhang.Guard(journal=sys.argv[1])
         guard.call("write", lambda: 1)
+        sys.dont_write_bytecode = True
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))
         print(guard.call("write", lambda: 1).reason, guard.call("read", lambda: 1, effect="read").status)
     """
-    assert subprocess.check_output(python(program, tmp_path / "calls.db"), text=True) == "journal_down ok\n"
+    # The limit binds every file, so the warning must not go to one.
+    output = subprocess.check_output(python(program, tmp_path / "calls.db"), text=True, stderr=subprocess.DEVNULL)
+    assert output == "journal_down ok\n"
 
 
 def test_a_damaged_journal_is_named_and_left_as_it_is(tmp_path):

@@ -13,7 +13,7 @@ from unhang.system.directories import config_directory
 LARGEST_FILE = 1024 * 1024
 # tomllib takes time and memory that grow with the square of a dotted key's length: gigabytes for a file of 50 KB.
 MOST_KEY_PARTS = 32
-_LONG_KEY = rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MOST_KEY_PARTS}}}"""
+_LONG_KEY = rf"""(?:\.[ \t]*+(?:[\w-]++|"(?>(?:[^"\\\n]++|\\.)*)"|'[^'\n]*+')[ \t]*+){{{MOST_KEY_PARTS}}}"""
 
 
 def find_file(*, search_cwd: bool) -> str | None:

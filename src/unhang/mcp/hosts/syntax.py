@@ -112,11 +112,12 @@ class _Parser(ABC):
         return Unparsable(problem, self.text, self.at)
 
 
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+# A repeated group is made atomic, not possessive: before Python 3.11.5, `(?:…)*+` can stop in the wrong place.
+_STRING = r'"(?>(?:[^"\\\n]++|\\.)*)"'
 
 
 class _Json(_Parser):
-    FILLER = re.compile(r"(?:[ \t\r\n]++|//[^\r\n]*+|/\*.*?\*/)++", re.DOTALL)
+    FILLER = re.compile(r"(?>(?:[ \t\r\n]++|//[^\r\n]*+|/\*.*?\*/)+)", re.DOTALL)
     SCALAR = re.compile(rf"{_STRING}|true|false|null|-?[0-9][0-9.eE+-]*+")
     KEY = re.compile(_STRING)
 
@@ -140,10 +141,10 @@ class _Json(_Parser):
 
 
 class _Toml(_Parser):
-    FILLER = re.compile(r"(?:[ \t\r\n]++|#[^\r\n]*+)++")
+    FILLER = re.compile(r"(?>(?:[ \t\r\n]++|#[^\r\n]*+)+)")
     SCALAR = re.compile(
-        r'"""(?:[^"\\]++|\\.|"{1,2}+(?!"))*+"{3,5}'
-        r"|'''(?:[^']++|'{1,2}+(?!'))*+'{3,5}"
+        r'"""(?>(?:[^"\\]++|\\.|"{1,2}+(?!"))*)"{3,5}'
+        r"|'''(?>(?:[^']++|'{1,2}+(?!'))*)'{3,5}"
         rf"|{_STRING}|'[^']*+'"
         r"|[\w:.+-]++(?: [0-9][\w:.+-]*+)?",  # a date may have a space before its time
         re.DOTALL,
