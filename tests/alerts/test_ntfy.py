@@ -80,8 +80,10 @@ def test_a_protected_topic_takes_a_token_or_a_password_and_nothing_else(alerter_
     access = [f"--auth-file={tmp_path}/users.db", "--auth-default-access=deny-all"]
     with serving(tmp_path, *access, f"--auth-users=me:{hashed.strip()}:admin", f"--auth-tokens=me:{token}") as topic:
         with_password = ChannelSettings("ntfy", topic.replace("//", f"//me:{password}@"))
-        alerts = alerter_for(ChannelSettings("ntfy", topic, token), with_password, ChannelSettings("ntfy", topic))
-        alerts.send(note())
-        assert alerts.flush(30)
-    [entry] = list_alerts(journal)
-    assert [delivery.state for delivery in entry.deliveries.values()] == [State.SENT, State.SENT, State.REJECTED]
+        # In turn: ntfy has been seen to let an anonymous request in beside one of a user at the same address.
+        for channel in (ChannelSettings("ntfy", topic), ChannelSettings("ntfy", topic, token), with_password):
+            alerts = alerter_for(channel)
+            alerts.send(note())
+            assert alerts.flush(30)
+    states = [delivery.state for entry in list_alerts(journal) for delivery in entry.deliveries.values()]
+    assert states == [State.SENT, State.SENT, State.REJECTED]  # The newest first.
