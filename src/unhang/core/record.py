@@ -9,6 +9,8 @@ from unhang.core.status import Effect, Reason, Status
 
 Resolution = Literal["done", "not_done"]
 
+LONGEST_NAME = 200  # Of a tool, a scope, an agent, a run or a step.
+
 
 class Record(Struct, frozen=True, omit_defaults=True, gc=False):
     """All text is redacted. Moments are seconds since 1970 by the journal's clock.

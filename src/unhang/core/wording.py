@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from unhang.core.durations import format_duration
+from unhang.core.record import LONGEST_NAME
 from unhang.core.redaction import describe_value, printable, redact_text
 from unhang.core.status import Reason, Status
 
@@ -109,7 +110,7 @@ def _resolve_command(call_id: str | None) -> str:
 
 
 def _name(outcome: "Outcome") -> str:
-    return printable(redact_text(outcome.tool, 200))
+    return printable(redact_text(outcome.tool, LONGEST_NAME))
 
 
 def _as_text(value: object) -> str:

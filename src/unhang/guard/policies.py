@@ -7,6 +7,7 @@ from typing import Any
 from unhang.config import Config
 from unhang.core.policy import Policy, merge, read_policy
 from unhang.core.problems import ConfigError, did_you_mean
+from unhang.core.record import LONGEST_NAME
 from unhang.core.redaction import printable
 
 MOST_CACHED = 2048
@@ -49,7 +50,7 @@ def checked(tool: str, layer: Mapping[str, Any]) -> dict[str, Any]:
     try:
         return read_policy(layer)
     except ConfigError as error:
-        raise ConfigError(printable(f"{tool[:200]}: {error}")) from None
+        raise ConfigError(printable(f"{tool[:LONGEST_NAME]}: {error}")) from None
 
 
 def check_names(tool: str, layer: Mapping[str, Any], parameters: frozenset[str] | None) -> None:

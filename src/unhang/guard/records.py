@@ -6,7 +6,7 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from unhang.core.outcome import Outcome
-from unhang.core.record import Record
+from unhang.core.record import LONGEST_NAME, Record
 from unhang.core.redaction import describe_error, describe_value, redact_text
 from unhang.core.status import Effect, Status, is_safe_to_retry
 from unhang.runners.work import Ending
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from unhang.guard.call import Call
     from unhang.guard.flight import Flight
 
-LONGEST_NAME = 200
 # Reaching a member through its enum costs as much as a function call, and every call comes this way.
 _RUNNING, _OK = Status.RUNNING, Status.OK
 
