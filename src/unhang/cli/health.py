@@ -8,7 +8,7 @@ from collections.abc import Callable
 import click
 
 from unhang.alerts import Alert, Alerter
-from unhang.cli.options import DurationType, config_option, echo_json, journal_option, json_option
+from unhang.cli.options import DurationType, config_option, echo_json, header_option, journal_option, json_option
 from unhang.config import Config, ServerSettings, load_config
 from unhang.core.durations import format_duration
 from unhang.core.problems import UnhangError
@@ -25,13 +25,7 @@ FLUSH_SECONDS = 5.0
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--url", metavar="URL", help="Check the Streamable HTTP server at URL.")
-@click.option(
-    "--header",
-    "headers",
-    multiple=True,
-    metavar="'NAME: VALUE'",
-    help="For --url. In VALUE, ${VAR} or env:VAR stands for an environment variable.",
-)
+@header_option
 @click.option("--hosts", is_flag=True, help="Check every server in the configs of your MCP hosts.")
 @click.option("--name", help="What to call the server in the output and in alerts.")
 @click.option("--timeout", type=DurationType(), help="For each step.  [default: 50s for the handshake, 10s for others]")

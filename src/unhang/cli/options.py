@@ -35,6 +35,13 @@ config_option = click.option("--config", "config_file", type=FILE, metavar="FILE
 journal_option = click.option(
     "--journal", "location", type=FILE, metavar="PATH|URL", help="The journal, if not the usual one."
 )
+header_option = click.option(
+    "--header",
+    "headers",
+    multiple=True,
+    metavar="'NAME: VALUE'",
+    help="A header for --url. In VALUE, ${VAR} or env:VAR stands for an environment variable.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
 
 

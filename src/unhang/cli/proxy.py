@@ -8,7 +8,7 @@ from functools import partial
 
 import click
 
-from unhang.cli.options import DurationType, config_option
+from unhang.cli.options import DurationType, config_option, header_option
 from unhang.config import load_config
 from unhang.core.problems import UnhangError
 from unhang.guard import Guard
@@ -32,13 +32,7 @@ LOG_PATIENCE = 0.5
 @click.option("--max-budget", type=DurationType(off=True), help="How far progress may stretch a call.")
 @config_option
 @click.option("--url", metavar="URL", help="Reach a Streamable HTTP server instead of starting COMMAND.")
-@click.option(
-    "--header",
-    "headers",
-    multiple=True,
-    metavar="'NAME: VALUE'",
-    help="A header for --url. In VALUE, ${VAR} or env:VAR stands for an environment variable.",
-)
+@header_option
 @click.option(
     "--listen",
     metavar="[HOST:]PORT",

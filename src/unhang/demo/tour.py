@@ -22,8 +22,8 @@ PHONE_WIDTH = 56
 MAIL = {"to": "ada@example.com", "subject": "Your refund"}
 
 
-def tour(directory: Path, console: Console) -> Path:
-    """Keeps all its files in `directory`, and reads none of the user's. Returns the path of its journal."""
+def tour(directory: Path, console: Console) -> None:
+    """Keeps all its files in `directory`, and reads none of the user's."""
     logging.getLogger("unhang").addHandler(logging.NullHandler())
     journal = directory / "demo.db"
     with world.phone() as (url, pushes):
@@ -39,7 +39,6 @@ def tour(directory: Path, console: Console) -> Path:
                 scenes.alert(pushes)
         finally:
             guard.close(wait=0)
-    return journal
 
 
 class Scenes:

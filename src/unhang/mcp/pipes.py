@@ -35,6 +35,14 @@ def chunks(descriptor: int) -> Iterator[bytes]:
         yield chunk
 
 
+def messages(descriptor: int) -> Iterator[wire.Parsed]:
+    """What each line on a pipe holds, until it closes."""
+    lines = wire.Lines()
+    for chunk in chunks(descriptor):
+        yield from lines.feed(chunk)
+    yield from lines.feed(b"\n")  # The last line may have no end.
+
+
 class Outlet:
     """Writes to a pipe, in order, without ever blocking the caller.
 

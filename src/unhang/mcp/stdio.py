@@ -5,12 +5,11 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 from unhang.core.problems import UnhangError
 from unhang.mcp import wire
-from unhang.mcp.pipes import Outlet, chunks
+from unhang.mcp.pipes import Outlet, chunks, messages
 from unhang.mcp.transport import Failure, UpstreamEvents
 from unhang.runners.tree import Tree, describe_exit
 
@@ -21,15 +20,15 @@ SETTLE_PATIENCE = 0.5
 
 
 class StdioUpstream:
-    """An `Upstream`. The server's stderr goes to `stderr`, which must not block; without one it is inherited."""
+    """An `Upstream`. The server's stderr goes to `stderr`, which must not block."""
 
     def __init__(
         self,
         command: Sequence[str],
         events: UpstreamEvents,
-        env: Mapping[str, str] | None = None,
+        env: Mapping[str, str],
+        stderr: Callable[[bytes], object],
         cwd: str | None = None,
-        stderr: Callable[[bytes], object] | None = None,
     ) -> None:
         self._command = list(command)
         self._events = events
@@ -53,8 +52,7 @@ class StdioUpstream:
         self._stdin = Outlet(_detach(process.stdin), self._lose_stdin, owned=True)
         self._tree = tree
         _run(self._read_stdout, _detach(process.stdout))
-        if self._stderr:
-            _run(self._read_stderr, _detach(process.stderr), self._stderr)
+        _run(self._read_stderr, _detach(process.stderr))
         _run(self._await_exit, process)
 
     def send(self, message: wire.Message) -> None:
@@ -83,10 +81,9 @@ class StdioUpstream:
             import shutil
 
             program = shutil.which(program) or program  # `npx` is npx.cmd there.
-        pipe = subprocess.PIPE
-        options: dict[str, Any] = {"stdin": pipe, "stdout": pipe, "stderr": pipe if self._stderr else None}
+        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         try:
-            return Tree([program, *self._command[1:]], env=self._env, cwd=self._cwd, bufsize=0, **options)
+            return Tree([program, *self._command[1:]], env=self._env, cwd=self._cwd, bufsize=0, **pipes)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise UnhangError(
@@ -94,24 +91,22 @@ class StdioUpstream:
             ) from None
 
     def _read_stdout(self, descriptor: int) -> None:
-        lines = wire.Lines()
         try:
-            for chunk in chain(chunks(descriptor), [b"\n"]):  # Its last line may have no end.
-                for parsed in lines.feed(chunk):
-                    for item in parsed if isinstance(parsed, list) else (parsed,):
-                        if isinstance(item, wire.Message):
-                            self._events.on_message(item)
-                        else:
-                            self._events.on_invalid(item)
+            for parsed in messages(descriptor):
+                for item in parsed if isinstance(parsed, list) else (parsed,):
+                    if isinstance(item, wire.Message):
+                        self._events.on_message(item)
+                    else:
+                        self._events.on_invalid(item)
         finally:
             os.close(descriptor)
             self._output_ended.set()
             self._exited.wait(SETTLE_PATIENCE)
             self._lose("closed its output")
 
-    def _read_stderr(self, descriptor: int, sink: Callable[[bytes], object]) -> None:
+    def _read_stderr(self, descriptor: int) -> None:
         for chunk in chunks(descriptor):
-            sink(chunk)
+            self._stderr(chunk)
         os.close(descriptor)
 
     def _await_exit(self, process: subprocess.Popen[bytes]) -> None:

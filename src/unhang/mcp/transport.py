@@ -25,7 +25,7 @@ class UpstreamEvents(Protocol):
     def on_message(self, message: Message, related: Any = None) -> None:
         """`related` is the id of the request on whose stream it came, if the transport knows."""
 
-    def on_invalid(self, invalid: Invalid, related: Any = None) -> None:
+    def on_invalid(self, invalid: Invalid) -> None:
         """The server sent something that cannot be passed on: a banner, or a message past a limit."""
 
     def on_failure(self, failure: Failure) -> None: ...

@@ -78,6 +78,9 @@ class Invalid(msgspec.Struct, frozen=True):
     id: Any = None
 
 
+Parsed = Message | Invalid | list[Message | Invalid]
+
+
 def member(parent: Json, name: str) -> Json:
     """The object called `name`, or an empty one if the peer sent something else."""
     value = parent.get(name)
@@ -106,17 +109,17 @@ def encode(value: Any) -> bytes:
         return json.dumps(value, separators=(",", ":")).encode()
 
 
-def parse(data: bytes) -> Message | Invalid | list[Message | Invalid]:
+def parse(data: bytes) -> Parsed:
     """A line of stdio or the body of an HTTP message. A batch gives a list. Never raises."""
     if len(data) > MAX_MESSAGE_BYTES:
-        return too_large(data[:EDGE_BYTES], data[-EDGE_BYTES:])
+        return _too_large(data)
     raw = data.removeprefix(b"\xef\xbb\xbf").strip()
     if _too_deep(raw):
-        return _salvage(TOO_LARGE, f"is nested more than {MAX_DEPTH} deep", raw[:EDGE_BYTES], raw[-EDGE_BYTES:])
+        return _salvage(TOO_LARGE, f"is nested more than {MAX_DEPTH} deep", raw)
     try:
         body = decode(raw)
     except ValueError:
-        return _salvage(PARSE_ERROR, "is not JSON", raw[:EDGE_BYTES], raw[-EDGE_BYTES:])
+        return _salvage(PARSE_ERROR, "is not JSON", raw)
     if b"\n" in raw or b"\r" in raw:
         # In valid JSON these are only ever white space, and stdio allows none.
         raw = raw.translate(None, b"\r\n")
@@ -127,36 +130,46 @@ def parse(data: bytes) -> Message | Invalid | list[Message | Invalid]:
     return _classify(raw, body)
 
 
-def too_large(head: bytes, tail: bytes) -> Invalid:
-    """For a message past the size limit, of which only the two ends were kept."""
-    return _salvage(TOO_LARGE, f"is larger than {MAX_MESSAGE_BYTES // 2**20} MB", head, tail)
+class Body:
+    """Gathers one message. Past the size limit it keeps only the two ends, where the id is."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self.overflowed = False
+
+    def add(self, chunk: bytes) -> None:
+        self._data += chunk
+        if self.overflowed or len(self._data) > MAX_MESSAGE_BYTES:
+            self.overflowed = True
+            del self._data[EDGE_BYTES:-EDGE_BYTES]
+
+    def is_blank(self) -> bool:
+        return not self.overflowed and (not self._data or self._data.isspace())
+
+    def parse(self) -> Parsed:
+        data = bytes(self._data)
+        return _too_large(data) if self.overflowed else parse(data)
 
 
 class Lines:
     """Cuts a byte stream into messages. It never holds more than one message of the largest size."""
 
     def __init__(self) -> None:
-        self._buffer = bytearray()
-        self._overflowed = False
+        self._begun: Body | None = None  # Most lines come whole, and need no copy.
 
-    def feed(self, chunk: bytes) -> Iterator[Message | Invalid | list[Message | Invalid]]:
+    def feed(self, chunk: bytes) -> Iterator[Parsed]:
         *ends, rest = chunk.split(b"\n")
         for line in ends:
-            if self._buffer:
-                self._keep(line)
-                line, self._buffer = bytes(self._buffer), bytearray()
-            if self._overflowed:
-                self._overflowed = False
-                yield too_large(line[:EDGE_BYTES], line[-EDGE_BYTES:])
+            if body := self._begun:
+                self._begun = None
+                body.add(line)
+                if not body.is_blank():
+                    yield body.parse()
             elif line and not line.isspace():
                 yield parse(line)
-        self._keep(rest)
-
-    def _keep(self, part: bytes) -> None:
-        self._buffer += part
-        if self._overflowed or len(self._buffer) > MAX_MESSAGE_BYTES:
-            self._overflowed = True
-            del self._buffer[EDGE_BYTES:-EDGE_BYTES]
+        if rest:
+            self._begun = self._begun or Body()
+            self._begun.add(rest)
 
 
 def request(id: Any, method: str, params: Json | None = None) -> Message:
@@ -254,8 +267,13 @@ _LEADING = rb'\s*\{((?:%b,)*)\s*(?:"(\w+)")?' % _SCALAR_MEMBER
 _TRAILING = rb"((?:,%b)+)\}\s*\Z" % _SCALAR_MEMBER
 
 
-def _salvage(code: int, problem: str, head: bytes, tail: bytes) -> Invalid:
+def _too_large(data: bytes) -> Invalid:
+    return _salvage(TOO_LARGE, f"is larger than {MAX_MESSAGE_BYTES // 2**20} MB", data)
+
+
+def _salvage(code: int, problem: str, data: bytes) -> Invalid:
     """Finds the id among the plain members at either end: Python's SDK writes it first, TypeScript's last."""
+    head, tail = data[:EDGE_BYTES], data[-EDGE_BYTES:]
     members: Json = {}
     if leading := re.match(_LEADING, head):
         members = {(leading[2] or b"").decode(): None} | _scalars(leading[1][:-1])

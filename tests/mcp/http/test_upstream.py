@@ -69,7 +69,7 @@ class Rig:
     def on_message(self, message, related=None):
         self.heard.put((message.body, related))
 
-    def on_invalid(self, invalid, related=None):
+    def on_invalid(self, invalid):
         self.heard.put(invalid)
 
     def on_failure(self, failure):

@@ -1,6 +1,7 @@
 """A server that dies or sticks is replaced, and none outlives the proxy."""
 
 import contextlib
+import os
 import shlex
 import signal
 import threading
@@ -136,7 +137,7 @@ def test_a_reply_with_no_line_end_just_before_the_exit_is_not_lost(stage):
 def test_a_request_for_a_server_that_has_just_ended_is_told_how_it_ended():
     failures, lost = [], threading.Event()
     events = SimpleNamespace(on_failure=failures.append, on_lost=lambda _: lost.set())
-    with contextlib.closing(StdioUpstream(["sh", "-c", "exit 3"], events)) as upstream:
+    with contextlib.closing(StdioUpstream(["sh", "-c", "exit 3"], events, os.environ, print)) as upstream:
         upstream.start()
         assert lost.wait(30)
         upstream.send(wire.request(1, "ping"))

@@ -99,7 +99,7 @@ def test_a_line_past_the_size_limit_is_not_kept_and_the_next_one_is_read(monkeyp
     read = list(lines.feed(b'{"result":"'))
     for _ in range(100):
         read += lines.feed(b"x" * 10_000)
-        assert len(lines._buffer) <= 100_000
+        assert len(lines._begun._data) <= 100_000
     read += lines.feed(b'","id":7}\n{"id":8,"result":{}}\n')
     assert [(type(item), item.id) for item in read] == [(wire.Invalid, 7), (wire.Message, 8)]
 

@@ -101,7 +101,7 @@ class _Checker:
             declined = wire.error(message.id, wire.METHOD_NOT_FOUND, "This is only a health check.")
             self._upstream.send(wire.response(message.id, {}) if message.method == "ping" else declined)
 
-    def on_invalid(self, invalid: wire.Invalid, related: Any = None) -> None:
+    def on_invalid(self, invalid: wire.Invalid) -> None:
         if invalid.kind == "response":
             self._answer(invalid.id, _Failed(f"its answer {invalid.problem}"))
 
@@ -141,7 +141,7 @@ class _Checker:
         else:
             from unhang.mcp.stdio import StdioUpstream
 
-            self._upstream = StdioUpstream(settings.command, self, env, self._target.cwd, self._keep_stderr)
+            self._upstream = StdioUpstream(settings.command, self, env, self._keep_stderr, self._target.cwd)
         self._upstream.start()
 
     def _shake_hands(self) -> str:

@@ -156,7 +156,7 @@ async def _read_messages(request: Request) -> tuple[list[wire.Message], bool]:
     """The messages in a POST, and whether they came as a batch."""
     if not request.headers.get("Content-Type", "").lower().startswith("application/json"):
         raise Refusal(415, "Send the header Content-Type: application/json.")
-    body = events.Body()
+    body = wire.Body()
     try:
         async with asyncio.timeout(BODY_SECONDS):
             async for chunk in request.stream():

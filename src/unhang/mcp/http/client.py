@@ -100,8 +100,8 @@ def is_event_stream(response: httpx.Response) -> bool:
     return response.is_success and response.headers.get("Content-Type", "").lower().startswith(events.CONTENT_TYPE)
 
 
-async def read_body(response: httpx.Response) -> events.Body:
-    body = events.Body()
+async def read_body(response: httpx.Response) -> wire.Body:
+    body = wire.Body()
     async for chunk in response.aiter_bytes():
         body.add(chunk)
         if body.overflowed:

@@ -31,7 +31,7 @@ class Endpoint(msgspec.Struct, frozen=True):
 
     @property
     def host(self) -> str:
-        return urlsplit(self.url).hostname or ""
+        return host_in(self.url)
 
     @property
     def shown(self) -> str:

@@ -1,14 +1,13 @@
-"""Server-sent events, and bodies of bounded size. No I/O."""
+"""Server-sent events. No I/O."""
 
 from collections.abc import Iterator
 
 from unhang.mcp import wire
+from unhang.mcp.wire import Body, Parsed
 
 CONTENT_TYPE = "text/event-stream"
 KEEP_ALIVE = b": open\n\n"
 MAX_FIELD_BYTES = 4096
-
-Parsed = wire.Message | wire.Invalid | list[wire.Message | wire.Invalid]
 
 _BOM = b"\xef\xbb\xbf"
 _DATA = b"data:"
@@ -20,29 +19,6 @@ def encode_event(message: wire.Message) -> bytes:
 
 def items_of(parsed: Parsed) -> list[wire.Message | wire.Invalid]:
     return parsed if isinstance(parsed, list) else [parsed]
-
-
-class Body:
-    """Gathers one message. Past the size limit it keeps only the two ends, where the id is."""
-
-    def __init__(self) -> None:
-        self._data = bytearray()
-        self.overflowed = False
-
-    def add(self, chunk: bytes) -> None:
-        self._data += chunk
-        if self.overflowed or len(self._data) > wire.MAX_MESSAGE_BYTES:
-            self.overflowed = True
-            del self._data[wire.EDGE_BYTES : -wire.EDGE_BYTES]
-
-    def is_blank(self) -> bool:
-        return not self.overflowed and (not self._data or self._data.isspace())
-
-    def parse(self) -> Parsed:
-        data = bytes(self._data)
-        return (
-            wire.too_large(data[: wire.EDGE_BYTES], data[-wire.EDGE_BYTES :]) if self.overflowed else wire.parse(data)
-        )
 
 
 class EventReader:

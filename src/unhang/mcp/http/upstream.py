@@ -15,7 +15,7 @@ import httpx
 from unhang.mcp import wire
 from unhang.mcp.http.client import Client, is_event_stream, read_body
 from unhang.mcp.http.endpoint import Endpoint
-from unhang.mcp.http.events import EventReader, Parsed, items_of
+from unhang.mcp.http.events import EventReader, items_of
 from unhang.mcp.http.exchange import Exchange, is_refusal
 from unhang.mcp.http.mirror import SESSION
 from unhang.mcp.transport import Failure, UpstreamEvents
@@ -237,7 +237,7 @@ class HttpUpstream:
             for parsed in reader.feed(chunk):
                 self._deliver(parsed, exchange)
 
-    def _deliver(self, parsed: Parsed, stream_of: Exchange | None) -> None:
+    def _deliver(self, parsed: wire.Parsed, stream_of: Exchange | None) -> None:
         related = stream_of.request.id if stream_of else None
         for item in items_of(parsed):
             if item.kind == "response" and (exchange := self._open.get(wire.id_key(item.id))):
@@ -245,7 +245,7 @@ class HttpUpstream:
             if isinstance(item, wire.Message):
                 self._events.on_message(item, related)
             else:
-                self._events.on_invalid(item, related)
+                self._events.on_invalid(item)
 
     def _answered(self, exchange: Exchange, reply: wire.Message | wire.Invalid) -> None:
         self._settle(exchange)
@@ -283,7 +283,7 @@ class HttpUpstream:
             self._events.on_lost(_SESSION_GONE)
 
 
-def _session_is_gone(response: httpx.Response, parsed: Parsed) -> bool:
+def _session_is_gone(response: httpx.Response, parsed: wire.Parsed) -> bool:
     if SESSION not in response.request.headers:
         return False
     reply = parsed if isinstance(parsed, wire.Message) else None

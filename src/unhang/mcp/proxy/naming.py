@@ -9,10 +9,10 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import pairwise
 
 from unhang.mcp import wire
+from unhang.runners.tree import working_directory
 from unhang.system.owner import host_of, this_process
 
 _CREDENTIAL_OR_ADDRESS = (
@@ -50,7 +50,7 @@ def command_scope(name: str, command: Sequence[str], environment: Mapping[str, s
         for variable, value in _the_servers(environment).items()
         if re.search(_CREDENTIAL_OR_ADDRESS, variable.upper()) or re.search(_NAMES_A_DEPLOYMENT, value)
     }
-    return scope(name, [command, _directory() if is_placed else None], credentials)
+    return scope(name, [command, working_directory() if is_placed else None], credentials)
 
 
 def scope(name: str, address: object, credentials: Mapping[str, str]) -> str:
@@ -59,19 +59,13 @@ def scope(name: str, address: object, credentials: Mapping[str, str]) -> str:
 
 def run_key(scope: str, environment: Mapping[str, str] | None) -> str:
     """`environment` is that of a command. A URL has none, and is the same server from any directory."""
-    surroundings = None if environment is None else [sorted(_the_servers(environment).items()), _directory()]
+    surroundings = None if environment is None else [sorted(_the_servers(environment).items()), working_directory()]
     # A journal may be shared with other people.
     return f"proxy:{_digest(scope, host_of(this_process()), os.path.expanduser('~'), surroundings)}"
 
 
 def _the_servers(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if not re.match(_NOT_THE_SERVERS, name.upper())}
-
-
-def _directory() -> str:
-    with suppress(OSError):  # It has been deleted.
-        return os.getcwd()
-    return ""
 
 
 def _digest(*parts: object) -> str:

@@ -155,7 +155,7 @@ class _Connection:
     def on_message(self, message: Message, related: Any = None) -> None:
         self._session.step_and_work(self._pass, self._session.relay.from_server, message, related)
 
-    def on_invalid(self, invalid: Invalid, related: Any = None) -> None:
+    def on_invalid(self, invalid: Invalid) -> None:
         self._session.step_and_work(self._pass, self._session.relay.invalid_from_server, invalid)
 
     def on_failure(self, failure: Failure) -> None:

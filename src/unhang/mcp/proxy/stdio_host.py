@@ -6,11 +6,10 @@ import signal
 import threading
 from collections import Counter
 from collections.abc import Hashable
-from itertools import chain
 from typing import Any
 
 from unhang.mcp import wire
-from unhang.mcp.pipes import Outlet, chunks
+from unhang.mcp.pipes import Outlet, messages
 from unhang.mcp.transport import OpenSession
 from unhang.mcp.wire import Invalid, Message
 
@@ -57,17 +56,15 @@ class StdioHost:
         self._ended.set()
 
     def _read(self) -> None:
-        lines = wire.Lines()
         try:
-            for chunk in chain(chunks(0), [b"\n"]):  # The last line may have no end.
-                for parsed in lines.feed(chunk):
-                    self._take(parsed)
+            for parsed in messages(0):
+                self._take(parsed)
             with self._lock:
                 self._all_answered.wait_for(lambda: not self._open, LINGER)
         finally:
             self._end()
 
-    def _take(self, parsed: Message | Invalid | list[Message | Invalid]) -> None:
+    def _take(self, parsed: wire.Parsed) -> None:
         if isinstance(parsed, list):
             self._take_batch(parsed)
         elif isinstance(parsed, Message):
@@ -79,12 +76,12 @@ class StdioHost:
         """The server gets the items one by one, and the host gets their replies as one batch."""
         batch = _Batch()
         batch.replies = [reply.raw for item in items if isinstance(item, Invalid) and (reply := self._refuse(item))]
-        messages = [item for item in items if isinstance(item, Message)]
+        valid = [item for item in items if isinstance(item, Message)]
         with self._lock:
-            batch.waiting = {message.key for message in messages if message.kind == "request"} - self._batches.keys()
+            batch.waiting = {message.key for message in valid if message.kind == "request"} - self._batches.keys()
             self._batches.update(dict.fromkeys(batch.waiting, batch))
             self._write_if_complete(batch)
-        for message in messages:
+        for message in valid:
             self._feed(message)
 
     def _feed(self, message: Message) -> None:
