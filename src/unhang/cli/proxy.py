@@ -31,7 +31,11 @@ LOG_PATIENCE = 0.5
 @click.option("--budget", type=DurationType(off=True), help="How long a call may take. [default: 50s]")
 @click.option("--max-budget", type=DurationType(off=True), help="How far progress may stretch a call.")
 @config_option
-@click.option("--url", metavar="URL", help="Reach a Streamable HTTP server instead of starting COMMAND.")
+@click.option(
+    "--url",
+    metavar="URL",
+    help="Reach a Streamable HTTP server in place of COMMAND. It may be env:VAR.",
+)
 @header_option
 @click.option(
     "--listen",

@@ -29,7 +29,8 @@ commands = st.fixed_dictionaries(
     optional={"args": st.lists(words, max_size=3), "env": st.dictionaries(names, words, max_size=2)},
 )
 headers = st.dictionaries(st.sampled_from(["Authorization", "X-Team"]), words)
-url = st.just("http://localhost:1/mcp")
+PLAIN_URL = "http://localhost:1/mcp"
+url = st.sampled_from([PLAIN_URL, f"{PLAIN_URL}?key=s3cret", "http://me:s3cret@localhost:1/mcp"])
 json_urls = st.sampled_from(["url", "httpUrl", "serverUrl"]).flatmap(
     lambda key: st.fixed_dictionaries(
         {key: url}, optional={"type": st.sampled_from(["http", "streamable-http"]), "headers": headers}
@@ -143,14 +144,16 @@ def test_wrap_changes_only_how_a_server_is_reached(config):
             assert new["args"][5:] == ["--", old["command"], *old.get("args", [])]
             assert new.get("env") == old.get("env")
         else:
-            assert new["args"][5:7] == ["--url", "http://localhost:1/mcp"]
+            given = new["args"][6]
+            address = PLAIN_URL if given == PLAIN_URL else new["env"].pop(given.removeprefix("env:"))
+            assert (new["args"][5], address in old.values(), "s3cret" in str(new["args"])) == ("--url", True, False)
             assert sorted(new.get("env", {}).values()) == sorted(
                 old.get("headers", old.get("http_headers", {})).values()
             )
     if "\r\n" in file.tree.text:
         assert "\n" not in wrapped.tree.text.replace("\r\n", "")
     if key == "mcp_servers":
-        assert tomllib.loads(wrapped.tree.text.removeprefix("\ufeff")) == after
+        assert tomllib.loads(wrapped.tree.text.removeprefix("\ufeff")) == wrapped.tree.root.value()
 
 
 @given(configs(), st.booleans())
@@ -158,9 +161,18 @@ def test_unwrap_works_after_the_host_has_saved_the_file_its_own_way(config, sort
     file, value, key = config
     saved = json.dumps(wrap(file, LAUNCHER).file.tree.root.value(), indent=2, sort_keys=sort_keys)
     restored = json.loads(unwrap(HostFile.parse(Path("config.json"), saved.encode())).file.data)[key]
-    assert {name: {"args": []} | entry for name, entry in restored.items()} == {
-        name: {"args": []} | entry for name, entry in value[key].items()
+    empty = {"args": [], "headers": {}, "http_headers": {}}
+    assert {name: empty | entry for name, entry in restored.items()} == {
+        name: empty | entry for name, entry in value[key].items()
     }
+
+
+@pytest.mark.parametrize("headers", ["", "http_headers = {}\n", "[mcp_servers.s.http_headers] # none yet\n"])
+def test_a_secret_url_finds_a_place_however_the_headers_are_absent(headers):
+    file = HostFile.parse(Path("config.toml"), f"[mcp_servers.s]\nurl = '{PLAIN_URL}?key=1'\n{headers}".encode())
+    wrapped = wrap(file, LAUNCHER).file
+    assert wrapped.servers()[0].entry.value()["env"] == {"UNHANG_URL": f"{PLAIN_URL}?key=1"}
+    assert unwrap(wrapped).file.data == file.data
 
 
 @given(configs(), st.data())

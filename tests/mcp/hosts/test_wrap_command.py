@@ -120,6 +120,7 @@ def test_the_budget_is_just_under_the_hosts_own_limit(home, name, content, budge
         ({"url": "http://localhost/mcp", "oauth": {}}, "OAuth"),
         ({"url": "http://localhost/mcp", "type": "sse"}, "Streamable HTTP"),
         ({"url": "http://localhost/mcp", "headersHelper": "get-token"}, "headersHelper"),
+        ({"url": "http://localhost/mcp?key=1", "headers": []}, "not a table"),
         ({"settings": {}}, "no command or URL"),
         ({"command": "npx -y files"}, "move them to args"),
         ({"command": "npx", "args": "files"}, "not a list"),
@@ -143,6 +144,22 @@ def test_secrets_stay_off_the_command_line_and_the_screen(home):
     assert entry["type"] == "stdio"
     assert entry["args"][-2:] == ["--header", "Authorization: env:UNHANG_HEADER_1"]
     assert entry["env"] == {"UNHANG_HEADER_1": "Bearer hunter2hunter2"}
+
+
+def test_a_urls_query_stays_off_the_command_line_and_the_screen(home):
+    url = "https://example.com/mcp?token=hunter2hunter2"
+    path = config(home, {"url": url})
+    assert "hunter2" not in run(wrap, path, "--yes").output
+    assert (entry_of(path)["args"][-2:], entry_of(path)["env"]) == (["--url", "env:UNHANG_URL"], {"UNHANG_URL": url})
+    config(home, entry_of(path) | {"env": {}})
+    assert "has lost UNHANG_URL" in run(unwrap, path, "--yes").output
+
+
+def test_an_entry_that_was_wrapped_with_its_query_in_the_arguments_is_still_unwrapped(home):
+    url = "https://example.com/mcp?token=1"
+    path = config(home, {"command": "/bin/unhang", "args": ["proxy", "--name", "a", "--budget", "55", "--url", url]})
+    run(unwrap, path, "--yes")
+    assert entry_of(path) == {"url": url}
 
 
 def test_the_older_form_of_zed_is_wrapped(home):
@@ -206,7 +223,7 @@ def test_a_copy_of_unhang_in_a_cache_is_refused(home, monkeypatch):
 def test_what_wrap_writes_starts_with_a_bare_path_and_reaches_the_server(home):
     with HttpStub() as stub:
         local = {"command": sys.executable, "args": ["-m", "unhang", "stub"]}
-        remote = {"httpUrl": stub.url, "headers": {"X-Api-Key": "hunter2hunter2"}}
+        remote = {"httpUrl": f"{stub.url}?token=hunter2hunter2", "headers": {"X-Api-Key": "hunter2hunter2"}}
         path = write(home / ".gemini/settings.json", {"mcpServers": {"--local": local, "remote": remote}})
         run(wrap, "--yes")
         assert path.read_text().count('"proxy"') == 2

@@ -100,6 +100,7 @@ def test_a_header_can_come_from_the_environment(value):
     ("url", "header", "problem"),
     [
         ("example.com/s3cret", "A: b", "not a web address"),
+        ("env:ABSENT", "A: b", "URL needs the environment variable ABSENT"),
         ("http://localhost", "Bearer s3cret", "NAME: VALUE"),
         ("http://localhost", "A: env:ABSENT", "ABSENT, which is not set"),
         ("http://localhost", "A: s3cret\r\nB: c", "cannot have"),

@@ -9,8 +9,8 @@ from unhang.config import ServerSettings
 from unhang.core.problems import UnhangError
 from unhang.mcp.health.model import Check, Step, Target
 from unhang.mcp.hosts import catalog
+from unhang.mcp.hosts.entries import Left, check_streamable, launch_table, target_of
 from unhang.mcp.hosts.files import HostFile, Server
-from unhang.mcp.hosts.wrapping import Left, check_streamable, launch_table, target_of
 
 _PLACEHOLDER = re.compile(r"\$\{([^}]*)\}")
 

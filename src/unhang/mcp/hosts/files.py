@@ -13,7 +13,7 @@ from pathlib import Path
 from unhang.core.problems import UnhangError
 from unhang.mcp.hosts.catalog import Host, hosts_of
 from unhang.mcp.hosts.syntax import parse_json, parse_toml
-from unhang.mcp.hosts.tree import Node, Tree, Unparsable
+from unhang.mcp.hosts.tree import Edit, Node, Tree, Unparsable
 
 MAX_FILE_BYTES = 32 * 2**20
 
@@ -63,8 +63,8 @@ class HostFile:
             if entry.members is not None
         ]
 
-    def with_text(self, text: str) -> "HostFile":
-        return self.parse(self.path, text.encode(*_encoding(self.data)))
+    def edited(self, edits: list[Edit]) -> "HostFile":
+        return self.parse(self.path, self.tree.edited(edits).encode(*_encoding(self.data))) if edits else self
 
     def replace_with(self, changed: "HostFile", backups: Path) -> Path:
         """Saves `changed` in one step, and returns the backup of what was there."""

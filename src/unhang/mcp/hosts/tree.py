@@ -37,6 +37,11 @@ class Node:
     comma_before: int | None = None
     comma_after: int | None = None
 
+    @property
+    def has_braces(self) -> bool:
+        """False for a TOML table that a header or a dotted key makes."""
+        return self.members is not None and self.end > self.start
+
     def get(self, key: str) -> "Node | None":
         return (self.members or {}).get(key)
 
@@ -64,13 +69,23 @@ class Tree:
     def rename(self, node: Node, key: str) -> list[Edit]:
         return [Edit(start, end, self._key_like(start, key)) for start, end in node.keys]
 
-    def add_after(self, sibling: Node, key: str, source: str) -> Edit:
-        key_start, key_end = sibling.keys[-1]
-        dotted = self.text[sibling.pair_start : key_start]
-        assign = self.text[key_end : sibling.start]
+    def pair_like(self, member: Node, key: str, source: str) -> str:
+        """`key = source`, spelt as that member is."""
+        key_start, key_end = member.keys[-1]
+        assign = self.text[key_end : member.start]
         if assign.strip(" \t") not in (":", "="):  # only JSON lets a comment or a line end stand there
             assign = ": "
-        pair = f"{dotted}{self._key_like(key_start, key)}{assign}{source}"
+        return f"{self._key_like(key_start, key)}{assign}{source}"
+
+    def add_to_empty(self, table: Node, pair: str) -> Edit:
+        if table.has_braces:
+            return Edit(table.start + 1, table.start + 1, pair)
+        header_end = self.text.index("]", table.keys[-1][1]) + 1
+        return Edit(header_end, header_end, self._line_end() + pair)
+
+    def add_after(self, sibling: Node, key: str, source: str) -> Edit:
+        dotted = self.text[sibling.pair_start : sibling.keys[-1][0]]
+        pair = dotted + self.pair_like(sibling, key, source)
         gap = self._gap_before(sibling.pair_start)
         if sibling.inline:
             return Edit(sibling.end, sibling.end, f",{gap}{pair}")

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from unhang.mcp.hosts import secret_urls
+from unhang.mcp.hosts.entries import HTTP_TYPES, URL_KEYS, Left, check_streamable, headers_key, launch_table, target_of
 from unhang.mcp.hosts.files import HostFile, Server
 from unhang.mcp.hosts.syntax import quoted
 from unhang.mcp.hosts.tree import Edit, Node, Tree
@@ -19,8 +21,6 @@ MAX_BUDGET = 300
 # Our answer must reach the host before the host's own clock runs out.
 MARGIN = 5
 
-URL_KEYS = ("url", "httpUrl", "serverUrl")
-_HTTP_TYPES = ("http", "streamable-http", "streamableHttp", "streamable_http")
 _OAUTH_KEYS = {"oauth", "auth", "authProviderType", "oauth_resource", "scopes"}
 _HOST_ONLY_KEYS = {"headersHelper", "env_http_headers", "env", "env_vars", "args"}
 _CREDENTIAL = re.compile(r"auth|key|token|secret", re.IGNORECASE)
@@ -28,9 +28,7 @@ _OAUTH = "the host may sign in to it (OAuth), which it cannot do through a proxy
 # Marks an `args` that we added, which unlike an empty one of the user's has to go again.
 _ADDED = "[ "
 
-
-class Left(Exception):
-    """Why a server's entry stays as it is."""
+_Editor = Callable[[Tree, Server], list[Edit]]
 
 
 @dataclass
@@ -42,37 +40,22 @@ class Change:
 
 
 def wrap(file: HostFile, launcher: str) -> Change:
-    def edits(server: Server) -> list[Edit]:
+    def edits(tree: Tree, server: Server) -> list[Edit]:
         seconds = min(MAX_BUDGET, max(server.limit - MARGIN, server.limit * 0.9))
         options = ["proxy", "--name", server.name, "--budget", f"{seconds:g}"]
-        return _wrap_entry(file.tree, server, launcher, [quoted(word) for word in options])
+        return _wrap_entry(tree, server, launcher, [quoted(word) for word in options])
 
-    return _change(file, edits)
+    return _change(file, edits, secret_urls.move_to_env)
 
 
 def unwrap(file: HostFile) -> Change:
-    return _change(file, lambda server: _unwrap_entry(file.tree, server))
+    return _change(file, _unwrap_entry, secret_urls.move_back)
 
 
-def target_of(server: Server) -> list[str]:
-    """The command line, or else the URL, that an entry names."""
-    holder, key = launch_table(server.entry)
-    settings = holder.value()
-    if key in settings:
-        args = settings.get("args")
-        return [str(word) for word in [settings[key], *(args if isinstance(args, list) else [])]]
-    return [str(settings[key]) for key in URL_KEYS if key in settings][:1]
-
-
-def check_streamable(settings: dict[str, Any], url: str) -> None:
-    if settings.get("type", "http") not in _HTTP_TYPES or re.search(r"/sse/?(\?|$)", url):
-        raise Left("it does not use Streamable HTTP, which is the only kind of URL that unhang reaches")
-
-
-def _check_wrappable(settings: dict[str, Any], url: str) -> None:
+def _check_wrappable(settings: dict[str, Any], url: str, headers_at: str) -> None:
     """Raises `Left` for a URL entry that only the host itself can reach."""
     check_streamable(settings, url)
-    headers = settings.get("headers") or settings.get("http_headers") or {}
+    headers = settings.get(headers_at, {})
     if not isinstance(headers, dict) or not all(isinstance(value, str) for value in headers.values()):
         raise Left("its headers are not a table of strings")
     if keys := _HOST_ONLY_KEYS & settings.keys():
@@ -82,23 +65,21 @@ def _check_wrappable(settings: dict[str, Any], url: str) -> None:
         raise Left(_OAUTH)
 
 
-def _change(file: HostFile, edits_of: Callable[[Server], list[Edit]]) -> Change:
-    edits, left = [], []
-    for server in file.servers():
+def _change(file: HostFile, first: _Editor, then: _Editor) -> Change:
+    """`then` gets the entries that `first` has changed, parsed anew: in one pass their edits would overlap."""
+    edits, left, taken = [], [], []
+    for number, server in enumerate(file.servers()):
         try:
-            edits += edits_of(server)
+            edits += first(file.tree, server)
+            taken.append(number)
         except Left as reason:
             left.append((server.name, str(reason)))
-    after = file.with_text(file.tree.edited(edits)) if edits else file
+    between = file.edited(edits)
+    servers = between.servers()
+    after = between.edited([edit for number in taken for edit in then(between.tree, servers[number])])
     pairs = zip(file.servers(), after.servers(), strict=True)
     targets = [(old.name, target_of(old), target_of(new)) for old, new in pairs]
     return Change(after, [(name, old, new) for name, old, new in targets if old != new], left)
-
-
-def launch_table(entry: Node) -> tuple[Node, str]:
-    """The table that holds the command, and its key there. Older Zed has `command: {path, args, env}`."""
-    command = entry.get("command")
-    return (command, "path") if command and command.members is not None else (entry, "command")
 
 
 def _runs_proxy(words: list[str]) -> bool:
@@ -134,7 +115,7 @@ def _wrap_command(tree: Tree, command: Node, args: Node | None, launcher: str, o
 
 
 def _wrap_url(tree: Tree, entry: Node, key: str, url: Node, launcher: str, options: list[str]) -> list[Edit]:
-    _check_wrappable(entry.value(), url.scalar)
+    _check_wrappable(entry.value(), url.scalar, headers_key(tree))
     edits = [*tree.rename(url, "command"), tree.replace(url, quoted(launcher))]
     words = [*options, '"--url"', tree.source(url)]
     spellings = [key] if key != "url" else []
@@ -142,7 +123,7 @@ def _wrap_url(tree: Tree, entry: Node, key: str, url: Node, launcher: str, optio
         edits.append(_respell(kind, "stdio"))
         spellings += [kind.scalar] if kind.scalar != "http" else []
     # Header values are secrets: they go through the environment, as other users can read a command line.
-    if headers := entry.get(_headers_key(tree)):
+    if headers := entry.get(headers_key(tree)):
         edits += tree.rename(headers, "env")
         for number, (name, value) in enumerate((headers.members or {}).items(), 1):
             if not re.fullmatch(r"[\w-]+", name):
@@ -155,10 +136,6 @@ def _wrap_url(tree: Tree, entry: Node, key: str, url: Node, launcher: str, optio
     for spelling in spellings:
         words += ['"--was"', quoted(spelling)]
     return [*edits, tree.add_after(url, "args", f"{_ADDED}{', '.join(words)} ]")]
-
-
-def _headers_key(tree: Tree) -> str:
-    return "http_headers" if tree.root.get("mcp_servers") else "headers"
 
 
 def _respell(string: Node, word: str) -> Edit:
@@ -193,11 +170,13 @@ def _unwrap_url(tree: Tree, entry: Node, command: Node, args: Node, url: Node, v
     edits = [tree.replace(command, tree.source(url)), *tree.remove(args)]
     env, passed = entry.get("env"), entry.get("env_vars")
     variables = dict(env.members or {}) if env else {}
+    if url.scalar == secret_urls.STAND_IN and not variables.pop(secret_urls.VARIABLE, None):
+        raise Left(f"its env has lost {secret_urls.VARIABLE}: put that back, and unwrap again")
     for value in values:
         name, _, variable = value.partition(": env:")
         if value in URL_KEYS:
             key = value
-        elif value in _HTTP_TYPES:
+        elif value in HTTP_TYPES:
             kind = value
         elif variable in variables and re.fullmatch(r"[\w-]+", name):
             edits += tree.rename(variables.pop(variable), name)
@@ -208,7 +187,7 @@ def _unwrap_url(tree: Tree, entry: Node, command: Node, args: Node, url: Node, v
     if variables:  # they would be sent to the server as headers
         raise Left("its env was added to by hand: take that out, and unwrap again")
     if env:
-        edits += tree.rename(env, _headers_key(tree))
+        edits += tree.rename(env, headers_key(tree))
     if (node := entry.get("type")) and node.scalar == "stdio":
         edits.append(_respell(node, kind))
     return [*edits, *tree.rename(command, key)]

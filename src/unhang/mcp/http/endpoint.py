@@ -23,6 +23,8 @@ class Endpoint(msgspec.Struct, frozen=True):
     @classmethod
     def parse(cls, url: str, headers: Iterable[str] = (), env: Mapping[str, str] = os.environ) -> "Endpoint":
         """Takes the values of `--url` and `--header`. No error quotes them, as either may hold a secret."""
+        if given := _VARIABLE.fullmatch(url):
+            url = _look_up(given, env, "The server's URL")
         try:
             checked = web_url(url)
         except ConfigError as error:
@@ -63,13 +65,14 @@ def _parse_header(header: str, env: Mapping[str, str]) -> tuple[str, str]:
     if not colon or not HEADER_NAME.fullmatch(name):
         raise UnhangError("A header is not of the form NAME: VALUE. Write it as 'Authorization: Bearer env:MY_TOKEN'.")
 
-    def look_up(match: re.Match[str]) -> str:
-        variable = match[1] or match[2]
-        if not env.get(variable, "").strip():
-            raise UnhangError(f"The header {name} needs the environment variable {variable}, which is not set. Set it.")
-        return env[variable].strip()
-
-    value = _VARIABLE.sub(look_up, written)
+    value = _VARIABLE.sub(lambda given: _look_up(given, env, f"The header {name}"), written)
     if not (value.isascii() and value.isprintable()):
         raise UnhangError(f"The header {name} holds a character that a header cannot have. Paste its value again.")
     return name, value
+
+
+def _look_up(given: re.Match[str], env: Mapping[str, str], subject: str) -> str:
+    variable = given[1] or given[2]
+    if not (value := env.get(variable, "").strip()):
+        raise UnhangError(f"{subject} needs the environment variable {variable}, which is not set. Set it.")
+    return value
