@@ -1,4 +1,4 @@
-"""The examples in the docs work, and their links lead somewhere."""
+"""The examples in the docs work, their links lead somewhere, and they leave no public name out."""
 
 import re
 import subprocess
@@ -32,15 +32,38 @@ def test_the_example_works(tmp_path, tested_in, language, text):
         assert done.returncode == 0, done.stderr
 
 
+def without_blocks(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def links(page):
+    return re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub(r"`[^`]*`", "", without_blocks(page)))
+
+
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", without_blocks(page), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
-    prose = re.sub(r"^```.*?^```|`[^`\n]*`", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+    for path, anchor in links(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_links_to_every_page():
+    readme, *pages = PAGES
+    assert set(pages) <= {ROOT / path for path, _ in links(readme)}
+
+
+def test_every_public_name_is_in_the_docs():
+    surface = (ROOT / "tests" / "public_surface.txt").read_text()
+    # Leaves out what only describes a name: headings, kinds, bases, defaults, placeholders, dunders and enum members.
+    notation = r"^#.*|^(class|exception|enum) |\(\w*(Error|Exception).*|=<.*>|\bVALUE\b|__\w+__|\b[A-Z_]+="
+    word = r"--[\w-]+|/[\w/{}-]+|\w+"
+    names = set(re.findall(word, re.sub(notation, "", surface, flags=re.MULTILINE)))
+    text = "".join(page.read_text() for page in PAGES).replace("_total", "")  # A counter's name gains that ending.
+    assert len(names) > 300
+    assert sorted(names - set(re.findall(word, text)) - set(re.findall(r"\w+", text))) == []
