@@ -1,9 +1,11 @@
 """`unhang proxy --listen`, as its own process, in front of the stub."""
 
+import asyncio
 import contextlib
 import json
 import os
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -13,6 +15,7 @@ import pytest
 from tests.mcp.http.running import listening
 from tests.support.cli import UNHANG, json_lines, python, unhang
 from tests.support.waiting import eventually
+from unhang import UnhangError
 from unhang.mcp import wire
 from unhang.mcp.http.app import App
 from unhang.mcp.http.mirror import Mirror
@@ -266,3 +269,34 @@ def test_a_host_that_does_not_read_loses_notifications_and_never_a_reply():
     for message in [wire.notification("note")] * (MAX_QUEUED + 5) + [reply]:
         stream.put(message)
     assert (len(stream.queue), stream.queue[-1]) == (MAX_QUEUED + 1, reply)
+
+
+def test_a_few_large_notifications_fill_a_stream_too(monkeypatch):
+    monkeypatch.setattr("unhang.mcp.http.streams.MAX_QUEUED_BYTES", 1500)
+    stream = Stream()
+    for _ in range(5):
+        stream.put(wire.notification("note", {"text": "x" * 1000}))
+    assert len(stream.queue) == 2
+
+
+async def test_each_stateless_request_that_waits_for_a_server_is_told_that_it_cannot_start():
+    both_wait = threading.Event()
+
+    def cannot_start(deliver):
+        both_wait.wait(20)
+        raise UnhangError("Cannot start the server.")
+
+    async def body():
+        yield request.raw
+        sent.append(True)
+        if len(sent) == 2:
+            asyncio.get_running_loop().call_later(0.05, both_wait.set)
+
+    request, sent = wire.request(1, "tools/list", {"_meta": stateless()}), []
+    headers = {"Content-Type": "application/json", **Mirror().headers(request)}
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(App(cannot_start, None, True))) as http:
+        posts = [http.post("http://localhost/mcp", content=body(), headers=headers) for _ in range(2)]
+        replies = await asyncio.gather(*posts)
+    assert [(reply.status_code, reply.json()["error"]["message"]) for reply in replies] == [
+        (502, "Cannot start the server.")
+    ] * 2

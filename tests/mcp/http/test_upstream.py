@@ -11,8 +11,8 @@ import pytest
 
 from tests.support.waiting import eventually
 from unhang.mcp import wire
+from unhang.mcp.http import client as client_module
 from unhang.mcp.http import upstream as upstream_module
-from unhang.mcp.http.client import MAX_REDIRECTS
 from unhang.mcp.http.endpoint import Endpoint
 from unhang.mcp.http.upstream import HttpUpstream
 
@@ -259,7 +259,7 @@ def test_credentials_follow_a_redirect_only_within_the_origin(rig):
 
 def test_endless_redirects_end(rig):
     rig.upstream.send(CALL)
-    for _ in range(MAX_REDIRECTS + 1):
+    for _ in range(client_module.MAX_REDIRECTS + 1):
         rig.arrival().answer(308, headers={"Location": "/mcp"})
     assert "redirects to" in rig.next().detail
 
@@ -301,3 +301,14 @@ def test_closing_leaves_no_thread(rig):
     rig.send(CALL)
     rig.upstream.close()
     eventually(lambda: all(thread.name != "unhang-http" for thread in threading.enumerate()))
+
+
+def test_a_connection_that_is_never_set_up_is_given_up_and_was_never_sent(monkeypatch):
+    monkeypatch.setattr(client_module, "CONNECT_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:  # It never answers the TLS greeting.
+        rig = Rig(f"https://127.0.0.1:{silent.getsockname()[1]}/mcp")
+        with contextlib.closing(rig.upstream):
+            rig.upstream.send(CALL)
+            failure = rig.next()
+    assert failure.reason == "server_down"
+    assert failure.detail.endswith("could not be reached (no connection was made in time)")

@@ -111,9 +111,8 @@ class App:
             if header := self._mirror.mismatch(message, request.headers):
                 raise Refusal(400, f"The header {header} does not match the body.", HEADER_MISMATCH, message.id)
         key = _host_behind(request, message)
-        client: Client | None = self.clients.get(key, StatelessClient)
-        if client or message.kind == "request":
-            await relay(request, send, client or await self._open(key, message), [message])
+        if message.kind == "request" or self.clients.get(key, StatelessClient):
+            await relay(request, send, await self._open(key, message), [message])
         else:
             await Response(status_code=202)(request.scope, request.receive, send)
 
@@ -124,7 +123,8 @@ class App:
             )
 
         try:
-            client = self.clients.add(key, make)
+            # One that is there may still be starting its server for an earlier request, and may fail to.
+            client = self.clients.get(key, StatelessClient) or self.clients.add(key, make)
             await client.opened()
         except clients.Full:
             text = f"The proxy serves {clients.MAX_CLIENTS} hosts already. End a session, or try again later."

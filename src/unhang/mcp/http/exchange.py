@@ -74,6 +74,8 @@ def is_refusal(status: int) -> bool:
 
 def _cause_of(error: BaseException) -> str:
     """Made from error codes alone: the text of an exception may quote the URL or a header."""
+    if isinstance(error, httpx.ConnectTimeout):  # Its causes say only what was being waited for.
+        return "no connection was made in time"
     cause: BaseException | None = error
     for _ in range(10):
         if isinstance(cause, ssl.SSLError):

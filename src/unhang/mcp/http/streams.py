@@ -65,7 +65,9 @@ class Client(ABC):
 
     async def opened(self) -> None:
         """Raises `UnhangError` if the server cannot be started."""
-        await asyncio.wrap_future(self._session)
+        if not self._session.done():
+            await asyncio.wrap_future(self._session)
+        self._session.result()
 
     async def post(self, messages: list[wire.Message], stream: Stream) -> None:
         self.streams.append(stream)
