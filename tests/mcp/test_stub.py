@@ -137,6 +137,8 @@ def test_bad_input_gets_an_error_and_the_session_lives_on(stdio, ledger):
     assert stdio.ask(request(1, "no/such"))["error"]["code"] == -32601
     assert "There are: echo" in stdio.ask(call(2, "ecko"))["error"]["message"]
     assert "must be a number" in stdio.ask(call(3, "late", seconds="soon"))["result"]["content"][0]["text"]
+    for id, too_much in enumerate([{"seconds": 86_401, "steps": 0}, {"seconds": 0, "steps": 86_401}], 10):
+        assert "from 0 to 86400" in stdio.ask(call(id, "progress", **too_much))["result"]["content"][0]["text"]
     assert "It takes: text" in stdio.ask(call(4, "write", txet="a"))["result"]["content"][0]["text"]
     future = {"io.modelcontextprotocol/protocolVersion": "2099-01-01"}
     assert stdio.ask(call(5, "write", future))["error"]["data"]["supported"] == ["2026-07-28"]

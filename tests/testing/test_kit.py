@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import sys
 import threading
 
 import pytest
@@ -11,7 +12,7 @@ from mcp import Client, StdioServerParameters
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 from unhang.mcp import guard_session
-from unhang.testing import RecordingGuard, assert_cancel_reaches, assert_not_repeated, assert_returns
+from unhang.testing import HttpStub, RecordingGuard, assert_cancel_reaches, assert_not_repeated, assert_returns
 from unhang.testing.stacks import MAX_STACKS
 
 
@@ -178,3 +179,31 @@ def test_the_guard_of_a_test_ignores_the_users_config_and_alerts_nobody(unhang_t
         assert len(guard.alerts) == 1
         guard.close(wait=0)
         assert receiver.received == []
+
+
+def test_a_deep_stack_is_cut_to_12_frames(unhang_tool):
+    def descend(levels):
+        return go_on(levels) if levels else unhang_tool.write()
+
+    def go_on(levels):  # The two take turns, as a traceback folds one frame that repeats.
+        return descend(levels - 1)
+
+    with pytest.raises(AssertionError) as failure:
+        assert_returns(lambda: descend(30), within=1)
+    assert 0 < str(failure.value).count('  File "') <= 12
+
+
+def test_a_harness_that_never_gets_to_the_tool_is_not_waited_for_for_ever(unhang_tool, monkeypatch):
+    monkeypatch.setattr("unhang.testing.assertions.START_SECONDS", 0.1)
+    with pytest.raises(AssertionError, match="called no write of the tool within"):
+        assert_cancel_reaches(lambda: asyncio.sleep(3600), unhang_tool)
+
+
+def test_a_stub_that_never_starts_is_not_waited_for_for_ever(monkeypatch, tmp_path):
+    monkeypatch.setattr("unhang.testing.stubs.START_SECONDS", 0.1)
+    python = tmp_path / "python"
+    python.write_text("#!/bin/sh\nexec sleep 600\n")
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    with pytest.raises(RuntimeError, match="did not start"), HttpStub():
+        pass

@@ -5,13 +5,15 @@ import itertools
 from collections import Counter
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from unhang.config import Config
 from unhang.guard import Guard
 from unhang.mcp import wire
-from unhang.mcp.proxy import exchanges, link, questions, tickets
+from unhang.mcp.proxy import exchanges, handshake, link, questions, tickets
+from unhang.mcp.proxy.catalog import Catalog
 from unhang.mcp.proxy.guarding import Guarding
 from unhang.mcp.proxy.relay import Relay
 from unhang.mcp.proxy.settings import LONGEST_PAUSE, Settings, with_proxy_defaults
@@ -32,11 +34,11 @@ class Server:
 
 
 class World:
-    def __init__(self):
+    def __init__(self, settings=SETTINGS):
         self.time, self._timers, self._order = 0.0, [], itertools.count()
         self.host, self.alerts, self.starts = [], [], []
         self.server, self.starts_fail = None, False
-        self.relay = Relay(self, Guarding(Guard(Config(), "memory"), SETTINGS), SETTINGS)
+        self.relay = Relay(self, Guarding(Guard(Config(), "memory"), settings), settings)
         self._start()
 
     def to_host(self, message, related=None):
@@ -248,3 +250,66 @@ def test_past_the_limit_of_unanswered_questions_the_oldest_gets_an_error():
     for id in range(questions.MAX_QUESTIONS + 1):
         world.relay.from_server(wire.request(id, "roots/list"))
     assert [(reply.id, reply.error["code"]) for reply in world.server.got] == [(0, wire.OVERLOADED)]
+
+
+def test_past_the_limit_of_bytes_that_wait_for_a_restart_a_request_is_refused(monkeypatch):
+    monkeypatch.setattr(exchanges, "MAX_HELD_BYTES", 1500)
+    world = World().greet()
+    world.relay.link.lost("it crashed")
+    for id in 1, 2:
+        world.ask(id, params={"text": "x" * 1000})
+    assert [(reply.id, reply.error["code"]) for reply in world.host] == [(2, wire.UPSTREAM_FAILED)]
+
+
+@pytest.mark.parametrize(("budget", "patience"), [(1, 3), (7, 7), (50, 10)])
+def test_a_server_that_answers_no_probe_gets_one_budget_from_3_to_10_s(budget, patience):
+    world = World(Settings("mail", "mail:1", budget)).greet()
+    world.relay.link.probe()
+    world.wait(patience + 1)
+    assert world.starts == [patience + link.FIRST_BACKOFF]
+
+
+def fetch_tools(world, budget):
+    """Gives a list that gets the time at which the call may go ahead."""
+    released = []
+    Catalog(world, world.relay.link, handshake.Handshake()).fetch(budget, lambda: released.append(world.time))
+    return released
+
+
+def test_a_first_call_waits_5_s_for_the_tool_list_however_long_its_budget():
+    world = World().greet()
+    released = fetch_tools(world, 600)
+    world.wait(600)
+    assert released == [5]
+
+
+def test_an_endless_tool_list_is_read_for_100_pages():
+    world = World().greet()
+    released = fetch_tools(world, 600)
+    for _ in range(100):
+        assert released == []
+        world.relay.from_server(wire.response(world.server.got[-1].id, {"tools": [], "nextCursor": "more"}))
+    assert released == [0]
+
+
+def test_only_so_many_subscriptions_are_made_again_after_a_restart(monkeypatch):
+    monkeypatch.setattr(handshake, "MAX_STANDING", 2)
+    world = World().greet()
+    for uri in "abc":
+        world.ask(uri, "resources/subscribe", {"uri": uri})
+        world.answer()
+    world.relay.link.lost("it crashed")
+    world.wait(link.FIRST_BACKOFF)
+    world.answer()
+    assert [message.params["uri"] for message in world.server.got[1:]] == ["a", "b"]
+
+
+def test_only_so_many_ids_that_got_no_reply_are_kept_from_the_server(monkeypatch):
+    monkeypatch.setattr(exchanges, "MAX_RETIRED", 1)
+    world = World().greet()
+    for id in 1, 2:
+        world.ask(id)
+        world.relay.from_host(wire.cancellation(id, "stop"))
+    for id in 1, 2:
+        world.ask(id)
+    assert [exchanges.is_own(message.id) for message in world.server.got[-2:]] == [False, True]

@@ -10,9 +10,11 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.server import Server
 
 import unhang
-from tests.mcp.session.clients import text, verdict
+from tests.mcp.session.clients import connect, text, verdict
+from tests.support.waiting import aeventually
 from unhang.mcp import guard_session
-from unhang.mcp.client import catalog
+from unhang.mcp.client import catalog, connection
+from unhang.mcp.results import Health
 
 SAID = types.CallToolResult(content=[types.TextContent(type="text", text="said")])
 
@@ -143,3 +145,12 @@ async def test_a_warning_about_a_loop_follows_the_servers_own_content(unhang_gua
         results = [await session.call_tool("look") for _ in range(12)]
     assert {result.content[0].text for result in results} == {"said"}
     assert (len(results[0].content), max(len(result.content) for result in results)) == (1, 2)
+
+
+async def test_a_probe_that_gets_no_answer_is_given_up(unhang_stub, monkeypatch):
+    monkeypatch.setattr(connection, "PROBE_SECONDS", 0.1)
+    async with connect(unhang_stub) as session:
+        frozen = asyncio.create_task(session.call_tool("freeze"))
+        await aeventually(lambda: unhang_stub.effects)
+        assert await asyncio.wait_for(connection.Connection.of(session).probe(), 20) is Health.SILENT
+        frozen.cancel()
