@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from unhang.core.outcome import CallRefused, Outcome, OutcomeUnknown
     from unhang.core.problems import ConfigError, UnhangError
     from unhang.core.status import Reason, Status
-    from unhang.diagnosis import diagnose
+    from unhang.diagnosis.outside import diagnose
     from unhang.guard import Guard
     from unhang.runners.context import current
 
@@ -42,7 +42,7 @@ _HOMES = {
     "core.outcome": ("CallRefused", "Outcome", "OutcomeUnknown"),
     "core.problems": ("ConfigError", "UnhangError"),
     "core.status": ("Reason", "Status"),
-    "diagnosis": ("diagnose",),
+    "diagnosis.outside": ("diagnose",),
     "guard": ("Guard",),
     "runners.context": ("current",),
 }

@@ -12,7 +12,16 @@ import msgspec
 from unhang.core.copier import BIG, MAX_SECRET_LENGTH, Copier
 from unhang.core.secret_text import CUT, MAX_NAME, REDACTED, compiled, is_plain, is_secret_name, mask
 
-__all__ = ["CUT", "REDACTED", "describe_error", "describe_value", "printable", "redact_arguments", "redact_text"]
+__all__ = [
+    "CUT",
+    "REDACTED",
+    "describe_error",
+    "describe_value",
+    "one_line",
+    "printable",
+    "redact_arguments",
+    "redact_text",
+]
 
 TEXT_LIMIT = 2000
 FEW_ARGUMENTS = 12
@@ -113,6 +122,11 @@ def _message(error: BaseException, secrets: Collection[str], limit: int, depth: 
         else:
             parts.append(describe_value(argument, secrets, limit))
     return ", ".join(parts)
+
+
+def one_line(text: str, limit: int, secrets: Collection[str] = ()) -> str:
+    """Redacted and printable, in at most `limit` characters."""
+    return printable(redact_text(text, limit, secrets))[:limit]  # Escapes make it longer again.
 
 
 def printable(text: str) -> str:

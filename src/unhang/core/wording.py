@@ -6,7 +6,7 @@ import msgspec
 
 from unhang.core.durations import format_duration
 from unhang.core.record import LONGEST_NAME
-from unhang.core.redaction import describe_value, printable, redact_text
+from unhang.core.redaction import describe_value, one_line, printable
 from unhang.core.status import Reason, Status
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ def _resolve_command(call_id: str | None) -> str:
 
 
 def _name(outcome: "Outcome") -> str:
-    return printable(redact_text(outcome.tool, LONGEST_NAME))
+    return one_line(outcome.tool, LONGEST_NAME)
 
 
 def _as_text(value: object) -> str:

@@ -8,11 +8,14 @@ health keep what processes share. Every method raises `JournalError`, and nothin
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, json
 
 from unhang.core.record import Record, Resolution
 from unhang.core.status import Status
+
+T = TypeVar("T")
 
 TIMEOUT = 5.0
 MOST_OPEN = 1000
@@ -25,6 +28,13 @@ class Document(Struct, frozen=True):
     updated: float
     expires: float  # It is pruned some time after this moment.
     due: float | None = None  # When it needs attention, if it does.
+
+    def read(self, shape: type[T]) -> T | None:
+        """None if the body is damaged, so that one bad document need not blind its reader to the others."""
+        try:
+            return json.decode(self.body, type=shape)
+        except DecodeError:
+            return None
 
 
 class Query(Struct, frozen=True):
