@@ -4,6 +4,7 @@ import pytest
 
 import unhang
 from tests.support.receiver import Receiver
+from tests.support.waiting import eventually
 from unhang.guard import shutdown
 from unhang.testing import MovableClock
 
@@ -24,6 +25,7 @@ class Bench:
 
     def titles(self):
         """Of all the alerts raised so far."""
+        eventually(lambda: not any(guard.engine.errands for guard in self.guards))  # A flush has less patience.
         for guard in self.guards:
             shutdown.flush(guard.engine, 20)
         return [request.title for request in self.receiver.received]

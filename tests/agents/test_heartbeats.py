@@ -2,6 +2,7 @@ import asyncio
 import logging
 import math
 import socket
+import subprocess
 import threading
 import time
 
@@ -21,18 +22,18 @@ IN_THE_MODEL = "Agent bot has stalled in the model or the harness"
 
 def test_a_stall_with_no_tool_in_flight_blames_the_model_once_for_each_stall(bench):
     with bench.guard().agent("bot", run="ticket-42", stall=0.3) as agent:
-        agent.step("think")
         [alert] = bench.receiver.wait(1)
         time.sleep(0.7)
         assert bench.titles() == [IN_THE_MODEL]
-        agent.step("think again")
-        assert "step think again" in bench.receiver.wait(2)[1].message
+        agent.step("think")
+        assert "step think" in bench.receiver.wait(2)[1].message
     assert "No tool is in flight" in alert.message
     assert "run ticket-42" in alert.message
 
 
 def test_a_stall_in_a_tool_names_it_and_says_what_it_waits_on(bench):
     guard = bench.guard()
+    guard.call("warm_up", lambda: None)
     with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as client:
         agent = guard.agent("bot", stall=1.5)
         threading.Thread(target=lambda: (bench.receiver.wait(1), agent.cancel()), daemon=True).start()
@@ -42,6 +43,21 @@ def test_a_stall_in_a_tool_names_it_and_says_what_it_waits_on(bench):
         assert alert.title == "Agent bot has stalled in tool fetch"
         assert f"blocked on socket 127.0.0.1:{server.getsockname()[1]}" in alert.message
         assert f"unhang show {outcome.id}" in alert.message
+
+
+def test_a_stall_alert_hides_a_secret_argument_in_the_command_line_that_it_quotes(bench):
+    guard = bench.guard()
+    guard.call("warm_up", lambda: None)
+
+    def pay(card):
+        with subprocess.Popen(["sh", "-c", "read line", card], stdin=subprocess.PIPE) as child:
+            unhang.current().on_cancel(child.kill)
+            child.wait()
+
+    with guard.agent("bot", stall=1.5) as agent:
+        threading.Thread(target=lambda: (bench.receiver.wait(1), agent.cancel()), daemon=True).start()
+        guard.call("pay", pay, {"card": "4111-1111"}, secret_args=["card"], budget="off", effect="read")
+    assert "(sh -c 'read line' [redacted])" in bench.receiver.received[0].message
 
 
 async def test_a_stall_is_noticed_while_the_event_loop_is_blocked(bench):
@@ -102,10 +118,10 @@ def test_time_in_paused_counts_toward_neither_stall_nor_limit(bench):
     def ask_a_person():
         with unhang.current().paused():
             time.sleep(2)
+            return bench.titles()
 
     with guard.agent("bot", stall=1.5, limit=1.5):
-        guard.run_tool("approve", ask_a_person)
-        assert bench.titles() == []
+        assert guard.run_tool("approve", ask_a_person) == []
         assert len(bench.receiver.wait(2)) == 2
 
 
@@ -188,6 +204,13 @@ def test_a_ping_that_hangs_holds_up_no_step(bench):
         agent.step("work")
         assert time.monotonic() - began < pings.PING_LIMIT / 2
         eventually(lambda: service.attempts)
+
+
+def test_a_ping_that_hangs_is_given_up(bench, monkeypatch, caplog):
+    monkeypatch.setattr(pings, "PING_LIMIT", 0.2)
+    with Receiver("hang") as service:
+        bench.guard().agent("bot", ping_url=service.url).step("work")
+        eventually(lambda: "A ping to 127.0.0.1 failed. It gave no answer in 0.2 s" in caplog.text)
 
 
 def test_failing_pings_are_logged_once_without_the_url(bench, caplog):

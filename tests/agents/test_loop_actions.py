@@ -199,3 +199,14 @@ def test_many_looping_runs_give_a_bounded_number_of_alerts(bench):
             notes(guard, 3)
     assert bench.titles() == [LOOPING] * runs.MOST_ALERTS
     assert sum("only logged" in request.message for request in bench.receiver.received) == 1
+
+
+def test_alerts_come_again_once_a_flood_of_them_has_left_the_window(bench, monkeypatch):
+    monkeypatch.setattr(runs, "MOST_ALERTS", 1)
+    guard, counts = bench.guard(), []
+    for wait in (0, runs.ALERT_WINDOW / 2, runs.ALERT_WINDOW / 2):
+        bench.clock.advance(wait)
+        with guard.agent("bot"):
+            notes(guard, 3)
+        counts.append(len(bench.titles()))
+    assert counts == [1, 1, 2]

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unhang.agents import digests, loops
-from unhang.agents.loops import LoopDetector
+from unhang.agents.loops import Loop, LoopDetector
 
 
 def flags(calls, seconds_apart=0.0):
@@ -130,6 +130,13 @@ def test_the_summary_names_the_tools_and_quotes_nothing():
     assert b"hunter" not in pickle.dumps(detector)
 
 
+def test_a_tool_that_failed_only_once_is_not_blamed_for_a_loop_of_errors():
+    detector = LoopDetector()
+    for number, tool in enumerate(["greet", "slow", "job", *["slow"] * 6]):
+        loop = detector.observe(tool, {"number": number}, f"Unknown tool: {tool}", error=True)
+    assert loop == Loop("slow failed 7 times with the same error, and nothing succeeded in between.", ("slow",))
+
+
 def test_records_and_exceptions_are_compared_by_content():
     row = dataclasses.make_dataclass("Row", ["value"])
     assert flags([("get", {}, row(1)) for _ in range(6)]) == [6]
@@ -161,6 +168,24 @@ def test_odd_and_huge_values_count_as_news():
         assert flags([("tool", value, value)] * 7) == []
 
 
+@pytest.mark.parametrize(("depth", "flagged"), [(30, [6]), (40, [])])
+def test_a_value_nested_too_deep_counts_as_news(depth, flagged):
+    value = "same"
+    for _ in range(depth):
+        value = [value]
+    assert flags([("tool", {}, value)] * 6) == flagged
+
+
+@pytest.mark.parametrize(("before", "after", "flagged"), [(2000, 9000, [6]), (9000, 2000, [6]), (2100, 2100, [])])
+def test_a_timestamp_is_passed_over_only_near_the_ends_of_a_text(before, after, flagged):
+    assert flags([("log", {}, f"{' ' * before}10:00:0{n}{' ' * after}") for n in range(6)]) == flagged
+
+
+@pytest.mark.parametrize(("length", "is_seen"), [(24, True), (25, False)])
+def test_a_round_longer_than_the_history_is_not_seen(length, is_seen):
+    assert bool(flags([("read", {"page": n}, f"row {n}") for n in range(length)] * 3)) is is_seen
+
+
 def test_memory_does_not_grow_with_the_run():
     detector = LoopDetector()
 
@@ -168,14 +193,15 @@ def test_memory_does_not_grow_with_the_run():
         for n in calls:
             detector.observe(f"tool{n}", {"n": n}, f"error {n}", True)
         gc.collect()
-        return tracemalloc.get_traced_memory()[0]
+        ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, loops.__file__)])
+        return len(ours.traces)  # Not of the whole process: other tests' threads may still be at work.
 
     tracemalloc.start()
     try:
         early, late = held_after(range(100)), held_after(range(100, 1100))
     finally:
         tracemalloc.stop()
-    assert late - early < 20_000
+    assert 0 < late < 2 * early
 
 
 values = st.recursive(

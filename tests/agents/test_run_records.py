@@ -31,6 +31,14 @@ def test_a_run_is_kept_with_its_latest_steps_redacted(bench):
     assert "hunter2" not in repr(run)
 
 
+def test_long_names_are_cut(bench):
+    guard = bench.guard()
+    with guard.agent("a" * 300, run="r" * 300) as agent:
+        agent.step("s" * 300)
+    [run] = stored(guard)
+    assert {len(run.agent), len(run.run), len(run.steps[0].name)} == {200}
+
+
 @pytest.mark.parametrize(
     ("error", "end"),
     [
@@ -82,7 +90,8 @@ def test_a_flood_of_steps_makes_few_writes(bench, monkeypatch):
         for _ in range(300):
             agent.step("work")
             time.sleep(0.001)
-    assert 0 < len(writes) <= 3 + (time.monotonic() - began) / keeper.PAUSE
+        eventually(lambda: writes)
+    assert len(writes) <= 3 + (time.monotonic() - began) / keeper.PAUSE
 
 
 def test_a_locked_journal_holds_up_no_run_and_gets_the_record_later(bench, monkeypatch):

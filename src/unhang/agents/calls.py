@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from unhang.core.policy import Policy
+from unhang.core.redaction import redact_text
 from unhang.core.targets import Target
 from unhang.runners.work import Work
 
@@ -33,6 +34,9 @@ class WaitingCall(Protocol):
     def arguments(self) -> Mapping[str, Any]: ...
 
     @property
+    def secrets(self) -> tuple[str, ...]: ...
+
+    @property
     def target(self) -> Target | None: ...
 
     @property
@@ -52,4 +56,8 @@ def diagnose_calls(calls: Sequence[WaitingCall]) -> list[str | None]:
         for probe in filter(None, probes):
             probe.sample()
         time.sleep(SAMPLE_EVERY)
-    return [probe.diagnosis().summary if probe else None for probe in probes]
+    # A summary quotes command lines, into which a tool may have put a secret argument.
+    return [
+        redact_text(probe.diagnosis().summary, secrets=call.secrets) if probe else None
+        for call, probe in zip(calls, probes, strict=True)
+    ]

@@ -149,8 +149,10 @@ class Repeats:
         times = errors.count(errors[-1]) if errors else 0
         if times < 2 or max(times, len(errors) - len(set(errors))) < SAME_ERRORS:
             return None
-        what = "error" if len(set(errors)) == 1 else "errors"
-        return _found(f"failed {len(errors)} times in a row with the same {what}", list(self._failures))
+        # An error that came only once is no part of the loop.
+        again = [seen for seen in self._failures if errors.count((seen.tool, seen.result)) > 1]
+        what = "error" if len(again) == times else "errors"
+        return _found(f"failed {len(again)} times with the same {what}, and nothing succeeded in between", again)
 
 
 def _alternates(history: list[_Seen]) -> bool:

@@ -11,7 +11,7 @@ from unhang.journal import Document, Store
 
 KEEP = 7 * 86400.0
 MOST_LIVE = 10_000
-KIND = "run"
+_KIND = "run"
 
 End = Literal["finished", "failed", "cancelled", "killed"]
 
@@ -43,17 +43,22 @@ class RunRecord(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 
 def to_document(run: RunRecord, now: float) -> Document:
-    return Document(KIND, run.id, msgspec.json.encode(run).decode(), now, now + KEEP, due=run.reports_by)
+    return Document(_KIND, run.id, msgspec.json.encode(run).decode(), now, now + KEEP, due=run.reports_by)
 
 
 def live_runs(store: Store) -> list[RunRecord]:
     """The runs that promised to report again, the most overdue first."""
-    return _decode(store.documents(KIND, due_by=sys.float_info.max, limit=MOST_LIVE))
+    return _decode(store.documents(_KIND, due_by=sys.float_info.max, limit=MOST_LIVE))
 
 
 def list_runs(store: Store, limit: int = 100) -> list[RunRecord]:
     """The last ones written, those with the latest step or call first."""
-    return sorted(_decode(store.documents(KIND, limit=limit)), key=lambda run: -run.beat)
+    return sorted(_decode(store.documents(_KIND, limit=limit)), key=lambda run: -run.beat)
+
+
+def find_run(store: Store, run_id: str) -> RunRecord | None:
+    document = store.get(_KIND, run_id)
+    return next(iter(_decode([document])), None) if document else None
 
 
 def _decode(documents: list[Document]) -> list[RunRecord]:

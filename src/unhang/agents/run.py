@@ -15,12 +15,12 @@ from unhang.agents.record import End
 from unhang.agents.runs import Services
 from unhang.core.identity import salted
 from unhang.core.outcome import Outcome
+from unhang.core.record import LONGEST_NAME
 from unhang.core.redaction import redact_text
 from unhang.core.status import Reason, Status
 from unhang.runners.context import current_context
 from unhang.runners.work import Ending
 
-LONGEST_NAME = 200
 MOST_DIAGNOSED = 3
 WAIT_FOR_END = 0.25
 

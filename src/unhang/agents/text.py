@@ -1,4 +1,4 @@
-"""The words of the alerts about a run, and of the note that a model gets."""
+"""The words of the alerts about a run."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from unhang.agents.record import KIND, RunRecord, list_runs
+from unhang.agents.record import RunRecord, find_run, list_runs
 from unhang.core.record import Record
 from unhang.core.status import TIMEOUTS, Status
 from unhang.journal import Journal, Query, Store
@@ -85,7 +85,7 @@ def call_detail(journal: Journal, call_id: str) -> Json | None:
 
 def run_detail(journal: Journal, run_id: str) -> Json | None:
     with journal.reading() as store:
-        run = _find_run(store, run_id)
+        run = find_run(store, run_id)
         records = store.calls(Query(run=run.run, limit=MOST_IN_RUN)) if run else []
     if run is None:
         return None
@@ -97,14 +97,6 @@ def run_detail(journal: Journal, run_id: str) -> Json | None:
         "calls": [_row(onlooker.sees(record), onlooker) for record in reversed(records) if _belongs(record, run)],
         "is_cut": len(records) == MOST_IN_RUN or run.step_count > len(run.steps),
     }
-
-
-def _find_run(store: Store, run_id: str) -> RunRecord | None:
-    document = store.get(KIND, run_id)
-    try:
-        return msgspec.json.decode(document.body, type=RunRecord) if document else None
-    except msgspec.MsgspecError:
-        return None
 
 
 def _tool_names(store: Store) -> list[str]:
