@@ -137,6 +137,20 @@ async def test_a_loop_warning_is_shown_beside_the_result(harness, guard):
     assert any(text.startswith(shown[0]) and "look_up" in text for text in shown)
 
 
+@pytest.mark.parametrize("shape", [str, lambda text: {"log": text}], ids=["text", "record"])
+async def test_long_results_that_differ_only_at_their_ends_are_no_loop(harness, guard, shape):
+    log = ["a line\n" * 500]
+
+    def read_log():
+        """Gives the whole log, which grows."""
+        log.append("another\n")
+        return shape("".join(log))
+
+    calls = [ask("read_log") for _ in range(7)]
+    await harness(Script(*calls), [read_log], guard).run()
+    assert [("another" in call.shown, "a loop" in call.shown) for call in calls] == [(True, False)] * 7
+
+
 async def test_a_loop_warning_is_shown_beside_an_error(guard):
     def look_up(order: int) -> str:
         """Fails."""

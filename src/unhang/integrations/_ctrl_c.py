@@ -15,7 +15,7 @@ POLL_SECONDS = 0.1
 _WAIT_FOR_THEIR_POOLS = ("langchain_core", "langgraph", "strands")
 
 
-def is_held_up() -> bool:
+def _is_held_up() -> bool:
     """Whether a Ctrl-C is still inside a framework. One that has reached the program is the program's business."""
     handled: object = sys._current_exceptions().get(threading.main_thread().ident or 0)
     error = handled[1] if isinstance(handled, tuple) else handled  # A tuple before Python 3.12.
@@ -40,5 +40,5 @@ class _Poll:
 
     def on_due(self) -> None:
         self.due = time.monotonic() + POLL_SECONDS
-        if is_held_up():
+        if _is_held_up():
             self._cancel()
