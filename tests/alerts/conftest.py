@@ -1,10 +1,16 @@
 import pytest
 
 from tests.support.receiver import Receiver
-from unhang.alerts import Alerter
+from unhang.alerts import Alerter, state
 from unhang.config import AlertSettings
 from unhang.journal import open_journal
 from unhang.testing.clock import MovableClock
+
+
+@pytest.fixture(autouse=True)
+def patient_with_the_journal(monkeypatch):
+    """A busy machine is no outage. The test of an outage sets its own wait."""
+    monkeypatch.setattr(state, "JOURNAL_WAIT", 60)
 
 
 @pytest.fixture

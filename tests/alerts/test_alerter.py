@@ -2,14 +2,18 @@ import logging
 import sqlite3
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import pytest
 
 from tests.alerts.samples import note, notifly, timed_out
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
-from unhang.alerts import State, alerter, list_alerts, outbox, state, text
+from unhang.alerts import State, alerter, list_alerts, outbox, sender, state, text
+from unhang.alerts.channel import Channel
+from unhang.alerts.model import DAY, Attempt
 from unhang.core.diagnosis import Diagnosis, Verdict
 from unhang.journal import open_journal
 
@@ -32,6 +36,11 @@ def titles(receiver):
 
 def deliveries(journal):
     return [delivery for entry in list_alerts(journal, 1000) for delivery in entry.deliveries.values()]
+
+
+def lines_about(receiver, caplog):
+    """An earlier test's channel may still be failing."""
+    return [line for line in caplog.records if getattr(line, "channel", "").endswith(f":{receiver.port}")]
 
 
 def test_the_third_timeout_sends_one_push_that_says_what_hangs_and_why(alerter_for, receiver):
@@ -67,22 +76,36 @@ def test_fifty_tools_at_once_make_three_alerts_and_a_digest(alerter_for, receive
     assert "- 27 more had 81 timeouts" in receiver.received[3].message
 
 
+def test_the_digest_that_a_flush_hurries_holds_every_tool_noted_before_it(alerter_for, receiver, journal):
+    alerts = alerter_for(notifly(receiver), threshold=1)
+    with ThreadPoolExecutor() as pool, journal.reading():  # Holds the background up, with the first tools in hand.
+        for number in range(5):
+            time_out(alerts, 1, f"early{number}")
+        eventually(lambda: not alerts._timeouts)
+        time_out(alerts, 1, "last")
+        flushed = pool.submit(alerts.flush, LONG)
+        assert alerts._hurry.wait(LONG)
+    assert flushed.result()
+    assert titles(receiver)[3:] == ["3 tools are hanging (3 timeouts)"]
+
+
 def test_with_no_channel_the_alert_is_logged(alerter_for, journal, caplog):
     seen = []
     alerts = alerter_for(on_alert=seen.append)
     time_out(alerts, 3, "evil\n\x1b[2J")
     assert alerts.flush(LONG)
-    [line] = caplog.records
+    [line] = [line for line in caplog.records if "evil" in line.getMessage()]
     assert (line.levelname, line.event) == ("WARNING", "alert")
     assert r"evil\n\x1b[2J is hanging" in line.getMessage() and line.getMessage().isprintable()
     assert [(entry.alert, entry.state) for entry in list_alerts(journal)] == [(seen[0], State.LOGGED)]
 
 
-def test_a_broken_handler_stops_no_alert(alerter_for, receiver):
+def test_a_broken_handler_stops_no_alert(alerter_for, receiver, caplog):
     alerts = alerter_for(notifly(receiver), on_alert=lambda alert: 1 / 0)
     alerts.send(note())
     alerts.send(note())
     assert alerts.flush(LONG) and len(receiver.received) == 2
+    assert caplog.text.count("The handler of an alert raised ZeroDivisionError") == 2
 
 
 def test_an_incident_is_told_once_until_its_name_lapses(alerter_for, receiver, clock):
@@ -123,7 +146,7 @@ def test_alerts_arrive_in_order_once_a_failing_server_recovers(alerter_for, rece
     assert alerts.flush(LONG)
     assert titles(receiver) == ["a", "b", "c"]
     assert sorted((one.state, one.attempts) for one in deliveries(journal)) == [("sent", 1), ("sent", 1), ("sent", 5)]
-    assert [line.event for line in caplog.records] == ["alert_delayed"]
+    assert [line.event for line in lines_about(receiver, caplog)] == ["alert_delayed"]
 
 
 def test_an_alert_that_the_server_chokes_on_lets_the_next_one_by(alerter_for, receiver, quick_retries):
@@ -164,7 +187,7 @@ def test_a_wrong_token_gives_one_clear_line_and_no_retry(alerter_for, receiver, 
         assert alerts.flush(LONG)
         clock.advance(3600)
     assert len(receiver.attempts) == 2
-    [line] = caplog.records
+    [line] = lines_about(receiver, caplog)
     assert line.levelno == logging.ERROR and "401 Unauthorized. Check the channel's token." in line.getMessage()
     assert {entry.state for entry in list_alerts(journal)} == {State.REJECTED}
 
@@ -202,6 +225,43 @@ def test_a_flood_keeps_the_newest_alerts(alerter_for, receiver, journal, monkeyp
     entries = list_alerts(journal, 3000)
     assert outbox.MOST_WAITING < len(entries) <= 1200
     assert {int(entry.alert.title) for entry in entries if entry.state is State.WAITING} == set(range(2500, 3000))
+
+
+def test_a_full_queue_takes_a_batch_larger_than_itself_and_stays_bounded(receiver, journal):
+    shared, channels = state.SharedState(journal), [Channel(notifly(receiver))]
+    for batch in (range(500), range(500, 1200)):
+        shared.transact(partial(outbox.add, alerts=[note(str(number)) for number in batch], channels=channels))
+    waiting = {int(entry.alert.title) for entry in list_alerts(journal, 1200) if entry.state is State.WAITING}
+    assert waiting == set(range(700, 1200))
+
+
+def test_the_pause_between_tries_doubles_up_to_a_minute(receiver):
+    channel, papers, pauses = Channel(notifly(receiver)), state.Papers(0.0, None, {}), []
+    outbox.add(papers, [note()], [channel])
+    queue = outbox.Queue(papers, channel)
+    for _ in range(8):
+        queue.settle(queue.claim().id, Attempt(State.WAITING))
+        pauses.append(queue.claim())
+        papers.now += pauses[-1]
+    assert pauses == [1, 2, 4, 8, 16, 32, 60, 60]
+
+
+def test_a_try_that_hangs_is_given_up_and_made_again(alerter_for, receiver, monkeypatch, quick_retries):
+    monkeypatch.setattr(sender, "ATTEMPT_LIMIT", 0.5)
+    receiver.script("hang")
+    alerter_for(notifly(receiver)).send(note())
+    assert receiver.wait()
+
+
+def test_an_alert_is_pruned_after_30_days(alerter_for, journal):
+    alerts, kept = alerter_for(), []
+    alerts.send(note())
+    assert alerts.flush(LONG)
+    for days in (29, 31):
+        with journal.writing() as store:
+            store.prune(now=journal.now() + days * DAY, started_before=0, limit=100)
+        kept.append(len(list_alerts(journal)))
+    assert kept == [1, 0]
 
 
 def test_alerts_go_out_with_a_damaged_journal(alerter_for, receiver, tmp_path, clock):

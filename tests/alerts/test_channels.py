@@ -5,6 +5,7 @@ import ssl
 import subprocess
 import sys
 import time
+from collections import Counter
 from email.utils import formatdate
 
 import pytest
@@ -169,3 +170,22 @@ def test_no_secret_of_a_channel_reaches_a_log_or_the_journal(alerter_for, receiv
     assert SECRET not in caplog.text
     journal.close()
     assert not any(SECRET.encode() in file.read_bytes() for file in tmp_path.iterdir())
+
+
+def test_channels_at_one_address_share_no_credential_or_cookie(alerter_for, receiver):
+    receiver.reply = (200, {"Set-Cookie": f"session={SECRET}"})
+    topic = receiver.url + "/topic"
+    alerts = alerter_for(
+        ChannelSettings("ntfy", f"{topic}?as=token", SECRET),
+        ChannelSettings("ntfy", f"{topic}?as=login".replace("//", "//me:pw@")),
+        ChannelSettings("ntfy", f"{topic}?as=nobody"),
+    )
+    for _ in range(3):
+        alerts.send(note())
+    assert alerts.flush(30)
+    sent = Counter((one.path, one.headers["Authorization"], one.headers["Cookie"]) for one in receiver.attempts)
+    assert sent == {
+        ("/?as=token", f"Bearer {SECRET}", None): 3,
+        ("/?as=login", "Basic bWU6cHc=", None): 3,
+        ("/?as=nobody", None, None): 3,
+    }

@@ -80,7 +80,8 @@ def test_a_protected_topic_takes_a_token_or_a_password_and_nothing_else(alerter_
     access = [f"--auth-file={tmp_path}/users.db", "--auth-default-access=deny-all"]
     with serving(tmp_path, *access, f"--auth-users=me:{hashed.strip()}:admin", f"--auth-tokens=me:{token}") as topic:
         with_password = ChannelSettings("ntfy", topic.replace("//", f"//me:{password}@"))
-        # In turn: ntfy has been seen to let an anonymous request in beside one of a user at the same address.
+        # In turn. ntfy keeps one "visitor" for an address and its users with no tier. Each request writes its user
+        # there, and reads it back later to check access. So requests made together can be judged as each other's user.
         for channel in (ChannelSettings("ntfy", topic), ChannelSettings("ntfy", topic, token), with_password):
             alerts = alerter_for(channel)
             alerts.send(note())

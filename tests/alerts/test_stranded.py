@@ -2,15 +2,11 @@
 
 import pytest
 
+from tests.alerts.samples import notifly
 from tests.support.receiver import Receiver
 from unhang.alerts import Alert, State, list_alerts, outbox
-from unhang.config import ChannelSettings
 
 LATER = (503, {"Retry-After": 3600})
-
-
-def channel(receiver):
-    return ChannelSettings("notifly", receiver.url, receiver.token)
 
 
 @pytest.fixture
@@ -20,7 +16,7 @@ def leave(alerter_for, monkeypatch):
     def leave(title, reply):
         with Receiver(reply) as theirs, monkeypatch.context() as patch:
             patch.setattr(outbox, "this_process", lambda: "node-7|boot|1|42|100")
-            alerter = alerter_for(channel(theirs))
+            alerter = alerter_for(notifly(theirs))
             alerter.send(Alert("test", title, ""))
             assert alerter.flush(20)
             alerter.close()
@@ -37,11 +33,11 @@ def adopted(watcher, receiver):
 def test_only_a_waiting_alert_of_another_host_is_adopted_and_only_after_a_while(leave, alerter_for, receiver, clock):
     for title, reply in (("waiting", LATER), ("sent", 200), ("rejected", 401)):
         leave(title, reply)
-    watcher = alerter_for(channel(receiver))
+    watcher = alerter_for(notifly(receiver))
     assert adopted(watcher, receiver) == []
     clock.advance(outbox.PRESUMED_GONE_AFTER)
     assert adopted(watcher, receiver) == ["waiting"]
-    assert adopted(alerter_for(channel(receiver)), receiver) == ["waiting"]
+    assert adopted(alerter_for(notifly(receiver)), receiver) == ["waiting"]
 
 
 def test_a_watcher_with_no_channel_leaves_it_waiting(leave, alerter_for, receiver, clock, journal):
@@ -56,4 +52,4 @@ def test_only_the_latest_alerts_are_looked_through(leave, alerter_for, receiver,
         leave(title, LATER)
     clock.advance(outbox.PRESUMED_GONE_AFTER)
     monkeypatch.setattr(outbox, "MOST_WAITING", 1)
-    assert adopted(alerter_for(channel(receiver)), receiver) == ["new"]
+    assert adopted(alerter_for(notifly(receiver)), receiver) == ["new"]

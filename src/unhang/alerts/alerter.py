@@ -11,8 +11,8 @@ from unhang.alerts import outbox, text
 from unhang.alerts.channel import Channel
 from unhang.alerts.chore import Chore
 from unhang.alerts.counting import Counting
-from unhang.alerts.courier import Courier
 from unhang.alerts.model import Alert
+from unhang.alerts.sender import Sender
 from unhang.alerts.state import LEAVE_ALONE, Papers, SharedState, key_of
 from unhang.config import AlertSettings
 from unhang.core.record import Record
@@ -23,7 +23,7 @@ from unhang.system.forks import reset_after_fork
 
 T = TypeVar("T")
 
-MOST_TIMEOUTS, MOST_ALERTS = 50_000, 1000  # Noted and not yet looked at. Past that the oldest are dropped.
+MOST_TIMEOUTS, MOST_ALERTS = 10_000, 1000  # Noted and not yet looked at. Past that the oldest are dropped.
 LULL, LONGEST_LULL_WAIT = 0.05, 1.0
 
 log = logging.getLogger("unhang")
@@ -49,7 +49,7 @@ class Alerter:
         self._hurry = threading.Event()
         self._state = SharedState(self._journal)
         self._clerk = Chore(self._decide, self._clock)
-        self._couriers = [Chore(Courier(channel, self._state).step, self._clock) for channel in self._channels]
+        self._senders = [Chore(Sender(channel, self._state).step, self._clock) for channel in self._channels]
 
     def timeout(self, record: Record) -> None:
         """Counts a call that timed out."""
@@ -60,7 +60,7 @@ class Alerter:
 
     def resume(self) -> None:
         """Delivers what any process left in the outbox, and the rolled-up alerts that are due."""
-        for chore in (self._clerk, *self._couriers):
+        for chore in (self._clerk, *self._senders):
             chore.wake()
 
     def adopt_stranded(self) -> None:
@@ -79,27 +79,27 @@ class Alerter:
                 self._clerk.wake()
             decided = self._clerk.finish(deadline, retries=False)
             # First one try for every channel: without threads, they take turns on this one.
-            finished = [
-                courier.finish(deadline, retries=again) for again in (False, True) for courier in self._couriers
-            ]
+            finished = [sender.finish(deadline, retries=again) for again in (False, True) for sender in self._senders]
             return decided and all(finished)
         finally:
             self._hurry.clear()
 
     def close(self) -> None:
         """Ends the threads without waiting. What is in the outbox stays there."""
-        for chore in (self._clerk, *self._couriers):
+        for chore in (self._clerk, *self._senders):
             chore.stop()
 
     def _note(self, inbox: deque[T], item: T) -> None:
         first = not inbox
         inbox.append(item)
         self._clerk.wake()
-        for courier in self._couriers if first else ():
-            courier.stand_by()
+        for sender in self._senders if first else ():
+            sender.stand_by()
 
     def _decide(self, _limit: float | None) -> float | None:
         self._wait_for_lull()
+        # Before the notes are taken. A flush that began later has more of them, and its digest must hold them all.
+        hurry = self._hurry.is_set()
         others = [self._alerts.popleft() for _ in range(len(self._alerts))]
         by_tool: dict[str, list[tuple[float, Record]]] = {}
         for _ in range(len(self._timeouts)):
@@ -112,14 +112,14 @@ class Alerter:
             offset = papers.now - self._clock.monotonic()
             for timeouts in by_tool.values():
                 counting.add_timeouts([(min(moment + offset, papers.now), record) for moment, record in timeouts])
-            due = counting.finish(hurry=self._hurry.is_set())
+            due = counting.finish(hurry=hurry)
             alerts = [text.clean(alert) for alert in counting.alerts]
             outbox.add(papers, alerts, self._channels)
             return alerts, None if due is None else due - papers.now
 
         alerts, delay = self._state.transact(work)
-        for courier in self._couriers if alerts else ():
-            courier.wake()
+        for sender in self._senders if alerts else ():
+            sender.wake()
         for alert in alerts:
             self._announce(alert)
         return min(delay or LEAVE_ALONE, LEAVE_ALONE) if self._state.unsaved else delay

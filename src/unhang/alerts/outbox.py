@@ -46,18 +46,15 @@ def _deliveries(channels: Sequence[Channel]) -> dict[str, Delivery]:
 
 
 def add(papers: Papers, alerts: Sequence[Alert], channels: Sequence[Channel]) -> None:
-    for number, alert in enumerate(alerts):
-        _enqueue(papers, new_entry(alert, papers.now, channels), number, channels)
-    for channel in channels if alerts else ():
-        Queue(papers, channel).trim()
+    _enqueue(papers, [new_entry(alert, papers.now, channels) for alert in alerts], channels)
 
 
 def adopt(papers: Papers, entry_ids: Sequence[str], channels: Sequence[Channel]) -> None:
     """Adds our channels to stranded alerts. Their own stay, for a process that has them too."""
-    for number, entry_id in enumerate(entry_ids):
-        entry = papers.get(ENTRIES, entry_id, Entry)
-        if entry and is_stranded(entry, channels, papers.now):  # Another watcher may have been quicker.
-            _enqueue(papers, replace(entry, deliveries=entry.deliveries | _deliveries(channels)), number, channels)
+    entries = [papers.get(ENTRIES, entry_id, Entry) for entry_id in entry_ids]
+    # Another watcher may have been quicker.
+    stranded = [entry for entry in entries if entry and is_stranded(entry, channels, papers.now)]
+    _enqueue(papers, [replace(one, deliveries=one.deliveries | _deliveries(channels)) for one in stranded], channels)
 
 
 def is_stranded(entry: Entry, channels: Sequence[Channel], now: float) -> bool:
@@ -71,10 +68,15 @@ def is_stranded(entry: Entry, channels: Sequence[Channel], now: float) -> bool:
     return now >= entry.created + PRESUMED_GONE_AFTER if alive is None else not alive
 
 
-def _enqueue(papers: Papers, entry: Entry, number: int, channels: Sequence[Channel]) -> None:
-    papers.put(ENTRIES, entry.id, entry, expires=entry.created + KEPT_FOR)
-    for channel in channels:
-        Queue(papers, channel).place(entry, _Place((entry.created, number)), papers.now)
+def _enqueue(papers: Papers, entries: Sequence[Entry], channels: Sequence[Channel]) -> None:
+    queues = [Queue(papers, channel) for channel in channels]
+    for number, entry in enumerate(entries, 1):
+        papers.put(ENTRIES, entry.id, entry, expires=entry.created + KEPT_FOR)
+        for queue in queues:
+            queue.place(entry, _Place((entry.created, number)), papers.now)
+            # On the way too: a queue must never outgrow what one look at it can read.
+            if number % MOST_WAITING == 0 or number == len(entries):
+                queue.trim()
 
 
 def list_alerts(journal: Journal, limit: int = 100) -> list[Entry]:

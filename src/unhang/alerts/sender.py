@@ -10,7 +10,7 @@ from unhang.alerts.state import SharedState
 log = logging.getLogger("unhang")
 
 
-class Courier:
+class Sender:
     def __init__(self, channel: Channel, state: SharedState) -> None:
         self._channel = channel
         self._state = state
