@@ -14,7 +14,11 @@ from unhang.agents.record import live_runs
 from unhang.core.status import Status
 from unhang.journal import Query, open_journal
 
-PRELUDE = "import ctypes, os, signal, sys, threading, time, unhang\nguard = unhang.Guard()\n"
+PRELUDE = """
+import ctypes, os, signal, sys, threading, time, unhang
+guard = unhang.Guard()
+write_runs = lambda: guard.engine.runs.flush(60)
+"""
 
 
 class Site:

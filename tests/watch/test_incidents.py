@@ -1,11 +1,12 @@
 """What takes other hosts, or days. The records are made by hand, and the clock is moved."""
 
 import os
+import sqlite3
 from contextlib import closing
 
 import pytest
 
-from unhang.agents.record import RunRecord, to_document
+from unhang.agents.record import RunRecord, list_runs, to_document
 from unhang.config import Config
 from unhang.core.problems import JournalError
 from unhang.core.record import Record
@@ -96,6 +97,25 @@ def test_a_round_reads_a_bounded_number_of_runs_and_the_next_goes_on(journal, mo
     for number in range(3):
         report(journal, dead(number))
     assert [len(titles(journal)) for _ in range(2)] == [2, 3]
+
+
+def test_a_round_reads_a_bounded_number_of_calls(journal, monkeypatch):
+    monkeypatch.setattr(suspects, "MOST_CALLS", 2)
+    journal.save([Record(f"a{n}", "t", Status.RUNNING, journal.now(), dead(n), open=True) for n in range(3)])
+    assert set(suspects.find_suspects(journal)) == {dead(1), dead(2)}
+
+
+def test_a_run_that_was_killed_while_the_journal_was_locked_is_marked_so_later(journal, monkeypatch):
+    monkeypatch.setattr(processes, "LOCK_WAIT", 0.05)
+    report(journal, dead())
+    watch = ProcessWatch(journal)
+    with closing(sqlite3.connect(journal.name)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert [alert.kind for alert in watch.check()] == ["killed"]
+    monkeypatch.setattr(processes, "LOCK_WAIT", 20)
+    watch.check()
+    with journal.reading() as store:
+        assert [run.end for run in list_runs(store)] == ["killed"]
 
 
 def test_an_old_death_is_not_news(journal, clock):

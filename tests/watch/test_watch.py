@@ -104,16 +104,23 @@ def test_a_process_that_stops_while_it_holds_the_journals_lock_is_reported_and_t
 
 
 ENDINGS = {
-    "an exception": 'with guard.agent("bot"):\n    time.sleep(0.3)\n    1 / 0',
-    "os._exit after the block": 'with guard.agent("bot"):\n    time.sleep(0.5)\nos._exit(0)',
-    "a block never left": 'guard.agent("bot").__enter__()\ntime.sleep(0.3)',
+    "an exception": 'with guard.agent("bot"):\n    write_runs()\n    1 / 0',
+    "os._exit after the block": """
+        sys.modules["unhang.agents.run"].WAIT_FOR_END = 60  # The other programs may be holding the journal.
+        with guard.agent("bot"):
+            write_runs()
+        os._exit(0)
+    """,
+    "a block never left": 'guard.agent("bot").__enter__()\nwrite_runs()',
     "a tool that still hangs": 'with guard.agent("bot"):\n    guard.call("t", lambda: time.sleep(600), budget=0.5)',
     "a daemon thread in a call": """
+        began = threading.Event()
         def work():
             with guard.agent("bot"):
-                guard.call("t", lambda: time.sleep(600), budget=600)
+                guard.call("other", lambda: (began.set(), time.sleep(600)), budget=600)
         threading.Thread(target=work, daemon=True).start()
-        time.sleep(0.5)
+        began.wait()
+        write_runs()
     """,
     "children of multiprocessing": """
         import asyncio, multiprocessing
@@ -127,13 +134,14 @@ ENDINGS = {
     """,
     "killed while a session idles": """
         guard.agent("session").step("work")
-        time.sleep(0.5)
+        write_runs()
         os.kill(os.getpid(), signal.SIGKILL)
     """,
 }
 
 
 def test_no_normal_way_to_end_raises_an_alert(site):
+    site.journal.salt(60)
     for process in [site.program(source) for source in ENDINGS.values()]:
         process.wait(60)
     with site.journal.reading() as store:
@@ -164,9 +172,9 @@ def test_a_worker_that_its_own_caller_kills_raises_no_alert(site):
 def test_a_forked_child_that_leaves_the_block_does_not_end_its_parents_run(site):
     parent = site.program("""
         with guard.agent("bot") as agent:
+            write_runs()
             if os.fork():
                 os.wait()
-                time.sleep(0.5)
                 os.kill(os.getpid(), signal.SIGKILL)
     """)
     parent.wait(60)

@@ -66,8 +66,9 @@ class ProcessWatch:
             self._unsaved |= _closed(store, incidents, suspects, now) | _opened(new, incidents, diagnoses, now)
         if not self._unsaved:
             return incidents
-        dead = [run for suspect in new if suspect.kind == "killed" for run in suspect.runs]
-        return self._commit(stored, dead)
+        # Not only the new: an earlier round may have failed to write.
+        dead = [owner for owner, incident in self._unsaved.items() if incident.kind == "killed" and owner in suspects]
+        return self._commit(stored, [run for owner in dead for run in suspects[owner].runs])
 
     def _commit(self, seen: dict[str, Incident], dead: list[RunRecord]) -> dict[str, Incident]:
         now = self._journal.now()
