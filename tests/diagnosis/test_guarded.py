@@ -107,9 +107,9 @@ def test_a_fast_call_loads_and_starts_nothing_for_diagnosis():
 
 def test_a_secret_argument_is_hidden_even_where_the_cut_of_a_command_line_splits_it(guard):
     def tool(card):
-        subprocess.run([sys.executable, "-Sc", "import time; time.sleep(3)", "x" * 50, card])
+        subprocess.run([sys.executable, "-Sc", "import time; time.sleep(4)", "x" * 50, card])
 
     card = "4111'1111-" * 10
-    outcome = guard.call("pay", tool, {"card": card}, secret_args=["card"], budget=BUDGET, effect="read")
+    outcome = guard.call("pay", tool, {"card": card}, secret_args=["card"], budget=2 * BUDGET, effect="read")
     assert "xxxx" in outcome.diagnosis.summary
     assert "4111" not in repr(outcome.diagnosis)

@@ -6,6 +6,7 @@ import fcntl
 import gc
 import os
 import select
+import selectors
 import socket
 import subprocess
 import threading
@@ -212,9 +213,13 @@ def test_a_thread_that_shares_the_gil_with_many_is_not_said_to_poll_or_wait_on_a
     assert (diagnosis.verdict, diagnosis.waiting_on) in [("computing", None), ("blocked", "the GIL")]
 
 
-def test_only_so_many_descriptors_of_one_poll_are_looked_at():
+@pytest.mark.parametrize("selector", [selectors.SelectSelector, selectors.PollSelector, selectors.EpollSelector])
+def test_only_so_many_descriptors_of_one_poll_are_looked_at(selector):
     with contextlib.ExitStack() as stack:
         servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(70)]
         clients = [stack.enter_context(socket.create_connection(each.getsockname())) for each in servers]
-        with in_thread(lambda: select.select(clients, [], []), lambda: clients[0].shutdown(2)) as target:
+        waiting = stack.enter_context(selector())
+        for client in clients:
+            waiting.register(client, selectors.EVENT_READ)
+        with in_thread(waiting.select, lambda: clients[0].shutdown(2)) as target:
             assert probed(target).waiting_on.endswith(f" and {waits.MAX_DESCRIPTORS - 1} more")

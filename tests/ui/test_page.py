@@ -10,9 +10,10 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support import cli
 from tests.support.hanging import LONG, SHORT, SilentServer
 from tests.support.tools import need
-from tests.ui.served import HOSTILE, lose_a_write, serving
+from tests.ui.served import HOSTILE, finished, lose_a_write, serving
 from unhang.alerts import Alert
 from unhang.config import ServerSettings
+from unhang.core.status import Reason, Status
 from unhang.mcp.health import HealthWatch, Target
 
 expect.set_options(timeout=LONG * 1000)
@@ -160,6 +161,13 @@ def test_a_hang_shows_at_its_budget_with_three_samples_and_its_place_in_the_run(
     expect(page.locator(".timeline .name")).to_have_text(["warm up", "query", "ask", "query"])
     page.go_back()
     expect(page.locator(".samples")).to_be_visible()
+
+
+def test_the_time_of_a_call_that_crashed_does_not_run_on(visit, served, guard):
+    crashed = finished(1, status=Status.UNKNOWN, reason=Reason.CRASHED, elapsed=None)
+    guard.engine.journal.save([crashed])
+    page = visit(served, f"#call={crashed.id}")
+    expect(page.locator("dialog dd").nth(1)).to_have_text("0 s · no budget")
 
 
 def test_markup_and_terminal_escapes_show_as_text_everywhere(visit, served, guard):

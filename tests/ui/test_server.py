@@ -26,8 +26,9 @@ def site(tmp_path_factory):
     crash_in_a_write(location)
     with serving("ui", "--journal", location, env=os.environ | {"UNHANG_METRICS_TOKEN": "scraper\n"}) as served:
         served.call_id = call_id
-        eventually(lambda: "unhang_calls_total{" in served.http.get("/metrics").text)
         with closing(sqlite3.connect(location)) as database:
+            # The server's one write of its own: where its count of the calls has got to.
+            eventually(lambda: database.execute("SELECT 1 FROM documents WHERE kind = 'metrics'").fetchall())
             served.dump = lambda: list(database.iterdump())
             yield served
 

@@ -4,7 +4,11 @@ from msgspec.structs import replace
 from tests.support import journals
 from tests.support.waiting import eventually
 from tests.ui.served import finished, lose_a_write
+from unhang.agents.record import RunRecord, to_document
+from unhang.alerts import Alert, outbox
+from unhang.alerts.state import Papers
 from unhang.core.status import Reason, Status
+from unhang.telemetry import state
 from unhang.ui import views
 from unhang.ui.views import Filters
 
@@ -18,6 +22,12 @@ def location(request):
 def journal(guard):
     guard.engine.journal.salt()
     return guard.engine.journal
+
+
+def raise_alerts(journal, count):
+    with journal.transaction("test") as store:
+        for number in range(count):
+            outbox.add(Papers(journal.now() + number, store, {}), [Alert("test", str(number), "")], [])
 
 
 def test_filters_narrow_the_calls_and_never_hide_what_needs_a_person(guard, journal):
@@ -53,6 +63,29 @@ def test_every_list_is_cut_and_a_busy_tool_crowds_out_no_other(journal):
     assert (len(shown["calls"]), shown["more_calls"]) == (views.MOST_LISTED, True)
     assert len(shown["calls"][0]["args"][0][1]) == views.LONGEST_PREVIEW
     assert (len(shown["tools"]), len(shown["tools"][-1]["points"])) == (views.MOST_TOOLS, views.PLOTTED)
+
+
+def test_only_the_latest_runs_and_alerts_and_the_first_arguments_are_shown(journal):
+    now = journal.now()
+    runs = [RunRecord(id=f"r{n}", agent="bot", run="r", run_key="k", owner="", started=n, beat=n) for n in range(35)]
+    journal.put([to_document(run, now + run.beat) for run in runs])
+    raise_alerts(journal, 35)
+    journal.save([finished(1, args=dict.fromkeys("abcdefghij", 1))])
+    shown = views.overview(journal, Filters())
+    assert [run["id"] for run in shown["runs"]] == [f"r{n}" for n in range(34, 4, -1)]
+    assert [alert["title"] for alert in shown["alerts"]] == [str(n) for n in range(34, 4, -1)]
+    assert [name for name, _ in shown["calls"][0]["args"]] == list("abcdefgh")
+    assert '"j"' in views.call_detail(journal, finished(1).id)["arguments"]
+
+
+def test_only_the_latest_open_calls_unknown_calls_and_alerts_are_counted(journal, monkeypatch):
+    for name, most in (("MOST_OPEN", 2), ("LATEST_UNKNOWN", 3), ("LATEST_ALERTS", 4)):
+        monkeypatch.setattr(state, name, most)
+    journal.save([finished(number, status=Status.RUNNING, open=True) for number in range(5)])
+    journal.save([finished(number, status=Status.UNKNOWN, reason=Reason.DEADLINE) for number in range(5, 10)])
+    raise_alerts(journal, 5)
+    standing = state.read_state(journal)
+    assert (len(standing.running), len(standing.abandoned), len(standing.alerts)) == (2, 3, 4)
 
 
 def test_a_run_holds_only_its_own_calls_although_its_name_is_used_again(guard, journal):

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { dateAndTime, duration, words } from "./format.js";
-import { facts, origin, status } from "./parts.js";
+import { elapsed, facts, origin, status } from "./parts.js";
 import { linkToCall, linkToRun } from "./place.js";
 import { answers } from "./unresolved.js";
 
@@ -19,7 +19,7 @@ export function callPanel(call) {
     call.resolvable && h("div.needs.question", h("p", question(call)), answers(call)),
     facts([
       ["Started", dateAndTime(call.started)],
-      ["Elapsed", [duration(call.elapsed ?? call.now - call.started), h("span.quiet", ` · ${budget}`)]],
+      ["Elapsed", [duration(elapsed(call, call.now)), h("span.quiet", ` · ${budget}`)]],
       ["Effect", call.effect],
       ["Run", call.run_id ? h("a", { href: linkToRun(call.run_id) }, origin(call)) : origin(call)],
       ["Repeat of", call.repeat_of && h("a", { href: linkToCall(call.repeat_of) }, h("code", call.repeat_of))],
