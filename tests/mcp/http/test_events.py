@@ -110,3 +110,11 @@ def test_a_bad_url_or_header_is_named_and_not_quoted(url, header, problem):
     with pytest.raises(UnhangError, match=problem) as raised:
         Endpoint.parse(url, [header], {})
     assert "s3cret" not in str(raised.value)
+
+
+def test_the_marked_arguments_of_only_so_many_tools_are_remembered(monkeypatch):
+    monkeypatch.setattr("unhang.mcp.http.mirror.MAX_TOOLS", 1)
+    mirror, schema = Mirror(), {"properties": {"region": {"x-mcp-header": "Region"}}}
+    mirror.learn(wire.response(1, {"tools": [{"name": name, "inputSchema": schema} for name in "ab"]}))
+    calls = [wire.request(2, "tools/call", {"name": name, "arguments": {"region": "eu"}}) for name in "ab"]
+    assert ["Mcp-Param-Region" in mirror.headers(call) for call in calls] == [True, False]
