@@ -15,8 +15,9 @@ from tests.diagnosis.probing import conclusive
 from tests.support.cli import UNHANG, json_lines, python, unhang
 from tests.support.tools import need
 from tests.support.waiting import eventually
+from unhang import diagnose
 from unhang.core.problems import UnhangError
-from unhang.diagnosis import diagnose, outside, processes, procfs, spy, text
+from unhang.diagnosis import outside, processes, procfs, spy, text
 
 
 def diagnosed(process, interval=0.15):
@@ -209,7 +210,7 @@ def test_a_forbidden_pid_is_a_clear_error(start):
     closed = start(*python("import ctypes; ctypes.CDLL(None).prctl(4, 0); print('started', flush=True); input()"))
     source = """
         import os, sys
-        from unhang.diagnosis import diagnose
+        from unhang import diagnose
         if os.getuid() == 0:
             os.setuid(65534)
         diagnose(int(sys.argv[1]))
