@@ -1,7 +1,6 @@
 """A run, as the journal keeps it. The watcher and the web page read these."""
 
 import sys
-from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -58,12 +57,8 @@ def list_runs(store: Store, limit: int = 100) -> list[RunRecord]:
 
 def find_run(store: Store, run_id: str) -> RunRecord | None:
     document = store.get(_KIND, run_id)
-    return next(iter(_decode([document])), None) if document else None
+    return document.read(RunRecord) if document else None
 
 
 def _decode(documents: list[Document]) -> list[RunRecord]:
-    runs = []
-    for document in documents:
-        with suppress(msgspec.MsgspecError):  # One damaged run must not blind the watcher to the others.
-            runs.append(msgspec.json.decode(document.body, type=RunRecord))
-    return runs
+    return [run for document in documents if (run := document.read(RunRecord))]

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from unhang.agents.loops import Loop
 from unhang.agents.record import RunRecord
 from unhang.alerts import Alert
-from unhang.alerts.text import MAX_DETAIL, one_line
+from unhang.alerts.text import MAX_DETAIL, shown
 from unhang.core.durations import format_duration
+from unhang.core.redaction import one_line
 from unhang.system.owner import host_of
 
 LIMIT_PRIORITY = 9
@@ -21,7 +22,7 @@ class InFlight(NamedTuple):
 
 def describe_run(run: RunRecord) -> str:
     parts = {"agent": run.agent, "run": run.run, "step": run.steps[-1].name if run.steps else None}
-    return ", ".join(f"{part} {one_line(name)}" for part, name in parts.items() if name)
+    return ", ".join(f"{part} {shown(name)}" for part, name in parts.items() if name)
 
 
 def looping(run: RunRecord, loop: Loop, *, refusing: bool) -> Alert:
@@ -39,10 +40,10 @@ def stalled(run: RunRecord, stall: float, calls: Sequence[InFlight], call_count:
     lines = [silence]
     for call in calls:
         diagnosis = one_line(call.diagnosis or "no diagnosis could be made", MAX_DETAIL)
-        lines.append(f"{one_line(call.tool)} is in flight: {diagnosis}. See: unhang show {call.id}")
+        lines.append(f"{shown(call.tool)} is in flight: {diagnosis}. See: unhang show {call.id}")
     if call_count > len(calls):
         lines.append(f"{call_count - len(calls)} more calls are in flight.")
-    title = f"{_agent(run)} has stalled in tool {one_line(calls[0].tool)}"
+    title = f"{_agent(run)} has stalled in tool {shown(calls[0].tool)}"
     return Alert("stall", title, "\n".join([*lines, _where(run)]), tool=calls[0].tool)
 
 
@@ -53,8 +54,8 @@ def over_limit(run: RunRecord, limit: float) -> Alert:
 
 
 def _agent(run: RunRecord) -> str:
-    return f"Agent {one_line(run.agent or '')}"
+    return f"Agent {shown(run.agent or '')}"
 
 
 def _where(run: RunRecord) -> str:
-    return f"Where: {describe_run(run)}, host {one_line(host_of(run.owner))}"
+    return f"Where: {describe_run(run)}, host {shown(host_of(run.owner))}"

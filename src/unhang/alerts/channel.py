@@ -3,7 +3,7 @@
 from unhang.alerts.model import Attempt, Entry, State
 from unhang.alerts.state import key_of
 from unhang.config import ChannelSettings
-from unhang.core.redaction import describe_error, printable, redact_text
+from unhang.core.redaction import describe_error, one_line
 from unhang.system.forks import ForkGate
 
 ATTEMPT_LIMIT = 10.0
@@ -31,7 +31,7 @@ class Channel:
             attempt = self._try(entry, limit)
         except Exception as error:
             attempt = Attempt(State.WAITING, describe_error(error, self._secrets()))
-        detail = attempt.detail and printable(redact_text(attempt.detail, MAX_DETAIL, self._secrets()))
+        detail = attempt.detail and one_line(attempt.detail, MAX_DETAIL, self._secrets())
         return Attempt(attempt.state, detail, attempt.retry_after)
 
     def _try(self, entry: Entry, limit: float) -> Attempt:

@@ -73,7 +73,7 @@ class Counting:
     def _report(self, tally: Tally, last: Record, now: float) -> Tally:
         tally, finding = rules.take_finding(tally, now, self._settings)
         if finding:
-            self._storm, alone = rules.route(self._storm, text.one_line(last.tool), finding, now, self._settings)
+            self._storm, alone = rules.route(self._storm, text.shown(last.tool), finding, now, self._settings)
             if alone:
                 self.alerts.append(text.hanging_tool(finding, last))
         return tally

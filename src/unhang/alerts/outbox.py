@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from unhang.alerts.channel import Channel
 from unhang.alerts.model import DAY, Alert, Attempt, Delivery, Entry, State
-from unhang.alerts.state import Papers, decode
+from unhang.alerts.state import Papers
 from unhang.journal import Journal
 from unhang.system.owner import is_alive, this_process
 
@@ -83,7 +83,7 @@ def list_alerts(journal: Journal, limit: int = 100) -> list[Entry]:
     """The latest alerts, newest first. Raises JournalError."""
     with journal.reading() as store:
         documents = store.documents(ENTRIES, limit=limit)
-    entries = [_as_of(entry, journal.now()) for document in documents if (entry := decode(document, Entry))]
+    entries = [_as_of(entry, journal.now()) for document in documents if (entry := document.read(Entry))]
     return sorted(entries, key=lambda entry: -entry.created)
 
 
@@ -154,7 +154,7 @@ class Queue:
     def _places(self) -> list[tuple[float, str, _Place]]:
         places = []
         for document in self._papers.scheduled(self._kind):
-            if document.expires > self._papers.now and (place := decode(document, _Place)):
+            if document.expires > self._papers.now and (place := document.read(_Place)):
                 places.append((document.due or 0.0, document.key, place))
             else:
                 self._papers.delete(self._kind, document.key)

@@ -26,13 +26,6 @@ def key_of(*parts: str) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
-def decode(document: Document, shape: type[T]) -> T | None:
-    try:
-        return msgspec.json.decode(document.body, type=shape)
-    except msgspec.DecodeError:  # A damaged document must not stop every later alert.
-        return None
-
-
 class Papers:
     """The documents as one transaction sees them. With no `store`, the journal is down."""
 
@@ -47,7 +40,7 @@ class Papers:
         if (kind, key) not in self.seen:
             self.seen[kind, key] = self._store.get(kind, key) if self._store else self._copies.get((kind, key))
         document = self.seen[kind, key]
-        return decode(document, shape) if document and document.expires > self.now else None
+        return document.read(shape) if document and document.expires > self.now else None
 
     def scheduled(self, kind: str) -> list[Document]:
         """All of a kind that are due or will be, the soonest first."""

@@ -7,7 +7,7 @@ from unhang.alerts.model import Alert
 from unhang.alerts.rules import Finding
 from unhang.core.durations import format_duration
 from unhang.core.record import Record
-from unhang.core.redaction import printable, redact_text
+from unhang.core.redaction import one_line, printable, redact_text
 from unhang.core.status import Reason
 from unhang.system.owner import host_of
 
@@ -28,16 +28,16 @@ def clean(alert: Alert) -> Alert:
         message=message[:MAX_MESSAGE],
         priority=min(max(alert.priority, 0), 10),
         once=None,
-        tool=alert.tool and one_line(alert.tool),
+        tool=alert.tool and shown(alert.tool),
     )
 
 
-def one_line(text: str, limit: int = MAX_NAME) -> str:
-    return printable(redact_text(text, limit))[:limit]
+def shown(name: str) -> str:
+    return one_line(name, MAX_NAME)
 
 
 def hanging_tool(finding: Finding, last: Record) -> Alert:
-    tool, times = one_line(last.tool), _timeouts(finding.count)
+    tool, times = shown(last.tool), _timeouts(finding.count)
     budget = "off" if last.budget is None else format_duration(last.budget)
     since = ", since the last alert" if finding.waited else ""
     lines = [f"{tool} (budget {budget}) had {times} in {format_duration(finding.span)}{since}.", *_about(last)]
@@ -58,7 +58,7 @@ def _about(call: Record) -> list[str]:
     lines.append(f"Last arguments: {one_line(msgspec.json.encode(call.args).decode(), MAX_ARGUMENTS)}")
     scope = None if call.scope == "default" else call.scope
     caller = {"agent": call.agent, "run": call.run, "step": call.step, "scope": scope, "host": host_of(call.owner)}
-    lines.append("Called by: " + ", ".join(f"{part} {one_line(name)}" for part, name in caller.items() if name))
+    lines.append("Called by: " + ", ".join(f"{part} {shown(name)}" for part, name in caller.items() if name))
     doubt = "That call may have been carried out. " if call.unresolved else ""
     lines.append(f"{doubt}See: unhang show {call.id}")
     return lines
@@ -66,7 +66,7 @@ def _about(call: Record) -> list[str]:
 
 def digest(counts: dict[str, int]) -> Alert:
     worst_first = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
-    lines = [f"- {one_line(tool)} had {_timeouts(count)}" for tool, count in worst_first[:TOOLS_IN_DIGEST]]
+    lines = [f"- {shown(tool)} had {_timeouts(count)}" for tool, count in worst_first[:TOOLS_IN_DIGEST]]
     if rest := worst_first[TOOLS_IN_DIGEST:]:
         lines.append(f"- {len(rest)} more had {_timeouts(sum(count for _, count in rest))}")
     total = sum(counts.values())

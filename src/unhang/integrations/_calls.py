@@ -10,7 +10,7 @@ from typing import Any
 from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy
 from unhang.core.record import LONGEST_NAME
-from unhang.core.redaction import printable, redact_text
+from unhang.core.redaction import one_line
 from unhang.core.status import Status
 from unhang.core.targets import Target
 from unhang.core.wording import late_notice
@@ -187,7 +187,7 @@ def _prepare(guard: Guard, call: ToolCall) -> Policy:
 def _warn_of_isolation(name: str) -> None:
     log.warning(
         '%s runs in this process despite isolation = "process": only a function that returns a value can be moved.',
-        printable(redact_text(name, LONGEST_NAME)),
+        one_line(name, LONGEST_NAME),
     )
 
 

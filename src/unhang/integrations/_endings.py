@@ -1,7 +1,5 @@
 """Frameworks turn many errors into results. This reads from such a result what is really known."""
 
-from typing import Any
-
 from unhang.core.status import Reason, Status
 from unhang.mcp.client.sdk import lost_in_transit, rpc_error
 from unhang.mcp.results import SEARCHED, error_timed_out
@@ -27,7 +25,7 @@ _UNKNOWN_BELOW = ("may have been carried out", "may or may not have finished")
 _NOTHING = ("None", "null")
 
 
-def answered(value: object, content: Any) -> Ending:
+def answered(value: object, content: object) -> Ending:
     """`value` is the framework's result. `content` is the part of it that two equal answers have in common."""
     # The guard distrusts a bare return from a tool that it told to stop, but cannot see one inside a result.
     if (content is None or (isinstance(content, str) and content in _NOTHING)) and current().cancelled:

@@ -107,11 +107,10 @@ class Tally:
     def _load(self) -> Place:
         with self._journal.reading() as store:
             document = store.get(KIND, KEY)
-        with suppress(msgspec.MsgspecError):
-            if document:
-                self._saved = document.body.encode()
-                return msgspec.json.decode(document.body, type=Place)
-        return Place()
+        if document is None:
+            return Place()
+        self._saved = document.body.encode()
+        return document.read(Place) or Place()
 
     def _save(self, place: Place) -> None:
         body, now = msgspec.json.encode(place), self._journal.now()

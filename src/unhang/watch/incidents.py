@@ -4,8 +4,6 @@ An incident holds its own alerts, each with a `once` name. Any watcher may send 
 a watcher that dies between noting an incident and sending its alert loses nothing.
 """
 
-from contextlib import suppress
-
 import msgspec
 from msgspec import Struct
 
@@ -37,11 +35,8 @@ class Incident(Struct, frozen=True, kw_only=True):
 
 def load_incidents(store: Store) -> dict[str, Incident]:
     """By owner."""
-    incidents = {}
-    for document in store.documents(_KIND, limit=MOST_INCIDENTS):
-        with suppress(msgspec.MsgspecError):
-            incidents[document.key] = msgspec.json.decode(document.body, type=Incident)
-    return incidents
+    documents = store.documents(_KIND, limit=MOST_INCIDENTS)
+    return {document.key: incident for document in documents if (incident := document.read(Incident))}
 
 
 def save_incident(store: Store, incident: Incident) -> None:

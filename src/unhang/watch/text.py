@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from unhang.agents.text import describe_run
 from unhang.alerts import Alert
-from unhang.alerts.text import MAX_DETAIL, one_line
+from unhang.alerts.text import MAX_DETAIL, shown
 from unhang.core.durations import format_duration
 from unhang.core.record import Record
+from unhang.core.redaction import one_line
 from unhang.system.owner import host_of
 from unhang.watch.incidents import Incident
 from unhang.watch.suspects import Suspect
@@ -23,7 +24,7 @@ def agents_of(suspect: Suspect) -> tuple[str, ...]:
 
 def subject_of(suspect: Suspect) -> str:
     agents = agents_of(suspect)
-    return f"Agent {one_line(agents[0])}" if len(agents) == 1 else _process(suspect.owner)
+    return f"Agent {shown(agents[0])}" if len(agents) == 1 else _process(suspect.owner)
 
 
 def opened(suspect: Suspect, diagnosis: str | None, now: float) -> Alert:
@@ -77,7 +78,7 @@ def _over(title: str, message: str) -> Alert:
 
 def _call(call: Record) -> str:
     doubt = " It may have been carried out." if call.identity else ""
-    return f"In flight: {one_line(call.tool)}.{doubt} See: unhang show {call.id}"
+    return f"In flight: {shown(call.tool)}.{doubt} See: unhang show {call.id}"
 
 
 def _some(lines: list[str], what: str) -> list[str]:
@@ -86,7 +87,7 @@ def _some(lines: list[str], what: str) -> list[str]:
 
 
 def _process(owner: str) -> str:
-    return f"Process {_pid(owner)} on {one_line(host_of(owner))}"
+    return f"Process {_pid(owner)} on {shown(host_of(owner))}"
 
 
 def _pid(owner: str) -> str:
