@@ -12,7 +12,7 @@ from typing import Any
 
 from unhang.core.durations import format_duration
 from unhang.core.problems import UnhangError
-from unhang.core.redaction import describe_error, printable, redact_arguments, redact_text
+from unhang.core.redaction import describe_error, one_line, redact_arguments
 from unhang.mcp import wire
 from unhang.mcp.health.model import Check, Step, StepName, Target
 from unhang.mcp.transport import Failure, Upstream
@@ -216,4 +216,4 @@ class _Checker:
         settings = self._target.settings
         given = {"command": settings.command, "env": settings.env, "url": settings.url}
         secrets = redact_arguments({**given, "headers": self._headers}, secret_args=["headers"])[1]
-        return printable(redact_text(text, DETAIL_LIMIT, secrets))
+        return one_line(text, DETAIL_LIMIT, secrets)

@@ -27,7 +27,7 @@ log = logging.getLogger("unhang")
 def list_health(journal: Journal) -> list[ServerHealth]:
     """Every server that is being watched, by name."""
     with journal.reading() as store:
-        found = [_decode(document) for document in store.documents(KIND) if document.expires > journal.now()]
+        found = [each.read(ServerHealth) for each in store.documents(KIND) if each.expires > journal.now()]
     return sorted(filter(None, found), key=lambda health: health.name)
 
 
@@ -67,7 +67,8 @@ class HealthWatch:
         self, journal: Journal, key: str, check: Check, began: float
     ) -> tuple[ServerHealth | None, ServerHealth]:
         with journal.transaction(f"{KIND}:{key}") as store:
-            before = _decode(store.get(KIND, key))
+            document = store.get(KIND, key)
+            before = document.read(ServerHealth) if document else None
             after = _next(before, check, began, self._interval)
             now = journal.now()
             store.put(Document(KIND, key, msgspec.json.encode(after).decode(), now, now + KEEP_SECONDS))
@@ -107,10 +108,3 @@ def _key_of(target: Target) -> str:
     """Staging and production may share a name."""
     identity = repr((target.name, target.settings.command, target.settings.url))
     return hashlib.sha256(identity.encode()).hexdigest()[:16]
-
-
-def _decode(document: Document | None) -> ServerHealth | None:
-    try:
-        return msgspec.json.decode(document.body, type=ServerHealth) if document else None
-    except msgspec.DecodeError:
-        return None

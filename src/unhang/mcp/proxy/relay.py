@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from unhang.core.redaction import printable, redact_text
+from unhang.core.redaction import one_line
 from unhang.mcp import wire
 from unhang.mcp.proxy import resolve_tool
 from unhang.mcp.proxy.attempt import Line
@@ -107,8 +107,8 @@ class Relay:
             self.link.respond(wire.error(invalid.id, invalid.code, f"This request {invalid.problem}."))
         self._stray_lines += 1
         if self._stray_lines <= MAX_STRAY_LINES:
-            shown = redact_text(invalid.head.decode(errors="replace"), SHOWN_CHARACTERS) if invalid.kind is None else ""
-            self._world.afterwards(log.warning, "A line from the server %s. %s", invalid.problem, printable(shown))
+            shown = one_line(invalid.head.decode(errors="replace"), SHOWN_CHARACTERS) if invalid.kind is None else ""
+            self._world.afterwards(log.warning, "A line from the server %s. %s", invalid.problem, shown)
 
     def _progress(self, notification: Message, source: Exchange | None) -> None:
         token = notification.params.get("progressToken")
