@@ -156,6 +156,22 @@ def test_methods_partials_and_callable_objects_are_guarded(guard):
     assert asyncio.run(guard.tool(AsyncCallable())()) is True
 
 
+def test_closures_of_one_function_each_keep_their_own_signature(guard, events):
+    def defaulting(word):
+        return lambda text=word: text
+
+    def wrapping(fn):
+        return functools.wraps(fn)(lambda *args: fn(*args))
+
+    for word in ("one", "two"):
+        guard.call("tool", defaulting(word))
+    guard.run_tool("tool", wrapping(lambda first: None), 1)
+    guard.run_tool("tool", wrapping(lambda second: None), 2)
+    guard.close()
+    shown = [event.args for event in events if event.kind == "ok"]
+    assert shown == [{"text": "one"}, {"text": "two"}, {"first": 1}, {"second": 2}]
+
+
 def test_generators_are_refused_with_the_reason(guard):
     def lines():
         yield 1

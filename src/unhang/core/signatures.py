@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -44,16 +44,13 @@ class Callee(Struct, frozen=True):
     kwargs: dict[str, Any] = {}
 
 
-_known: WeakKeyDictionary[Callable[..., Any], Signature] = WeakKeyDictionary()
+_known: WeakKeyDictionary[FunctionType | CodeType, Signature] = WeakKeyDictionary()
 
 
 def take_apart(fn: Callable[..., Any]) -> Callee:
     """Raises TypeError for what cannot be guarded."""
     if type(fn) is FunctionType:
-        signature = _known.get(fn)
-        if signature is None:
-            signature = _known[fn] = _read(fn)
-        return Callee(fn, signature)
+        return Callee(fn, _known.get(fn) or _learn(fn))
     if isinstance(fn, partial):
         inner = take_apart(fn.func)
         return Callee(inner.function, inner.signature, inner.args + fn.args, inner.kwargs | fn.keywords)
@@ -65,6 +62,13 @@ def take_apart(fn: Callable[..., Any]) -> Callee:
     if isinstance(type(fn).__call__, FunctionType) and not hasattr(fn, "__wrapped__"):
         return take_apart(MethodType(type(fn).__call__, fn))
     return Callee(fn, _read(fn))
+
+
+def _learn(fn: FunctionType) -> Signature:
+    """A lambda or closure is often new for each call. With no defaults and no attributes, its code says it all."""
+    key = fn if fn.__defaults__ or fn.__kwdefaults__ or fn.__dict__ else fn.__code__
+    signature = _known[fn] = _known[key] = _known.get(key) or _read(fn)
+    return signature
 
 
 def _read(fn: Callable[..., Any]) -> Signature:
