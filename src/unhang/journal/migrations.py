@@ -79,7 +79,7 @@ POSTGRES: list[list[str]] = [
         "CREATE INDEX documents_by_update ON unhang.documents (kind, updated)",
         "CREATE INDEX documents_by_expiry ON unhang.documents (expires)",
         "CREATE INDEX documents_due ON unhang.documents (due) WHERE due IS NOT NULL",
-        # The two writes of every call, `sql.START` and `sql.SAVE`, cost more to plan than to run. A function keeps its
+        # The two writes of every call, its start and its end, cost more to plan than to run. A function keeps its
         # plans and, unlike a prepared statement, works behind a pooler. Each takes a row, and returns the time.
         """CREATE FUNCTION unhang.start_call(
             text, text, text, text, text, boolean, float8, integer, text, patience text, waits text, lock bigint

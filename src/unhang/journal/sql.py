@@ -15,20 +15,13 @@ from unhang.core.record import Record, Resolution
 from unhang.core.status import Status
 from unhang.journal.base import MOST_OPEN, Document, Query, Store
 
-_COLUMNS = "id, tool, status, run, identity, open, started, revision, body"
-_SLOTS = "?, ?, ?, ?, ?, ?, ?, ?, ?"
+COLUMNS = "id, tool, status, run, identity, open, started, revision, body"
 SAVE = f"""
-    INSERT INTO calls ({_COLUMNS}) VALUES ({_SLOTS})
+    INSERT INTO calls ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (id) DO UPDATE SET
         status = excluded.status, open = excluded.open AND NOT calls.lifted,
         revision = excluded.revision, body = excluded.body
     WHERE calls.revision <= excluded.revision
-"""
-# Takes a row, and then its identity again.
-START = f"""
-    INSERT INTO calls ({_COLUMNS}) SELECT {_SLOTS}
-    WHERE NOT EXISTS (SELECT 1 FROM calls WHERE open AND identity = ?)
-    ON CONFLICT (id) DO NOTHING
 """
 PUT = """
     INSERT INTO documents (kind, key, body, updated, expires, due) VALUES (?, ?, ?, ?, ?, ?)
@@ -53,8 +46,9 @@ _decode = msgspec.json.Decoder(Record).decode
 
 
 def to_row(record: Record) -> tuple[Any, ...]:
+    """Its values for `COLUMNS`."""
     r = record
-    return r.id, r.tool, r.status.value, r.run, r.identity or None, r.open, r.started, r.revision, _encode(r).decode()
+    return r.id, r.tool, str(r.status), r.run, r.identity or None, r.open, r.started, r.revision, _encode(r).decode()
 
 
 class SqlStore(Store):

@@ -21,6 +21,18 @@ _FIRST_NAP, _LONGEST_NAP = 0.0002, 0.005
 # A commit writes whole pages, and a checkpoint waits for the disk. Small pages make the first cheap, the second rare.
 _PAGE = 1024
 _LARGEST_LOG = 16 * 1024 * 1024
+_CACHED_PAGES = 256  # Some commits walk the whole cache, and the system has the file in its own anyway.
+# An equal call that is open makes the id NULL, and so the row is ignored. INSERT … SELECT would build a table first.
+_START = f"""
+    INSERT OR IGNORE INTO calls ({sql.COLUMNS}) VALUES (
+        CASE WHEN NOT EXISTS (SELECT 1 FROM calls WHERE open AND identity = ?5) THEN ?1 END,
+        ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9
+    )
+"""
+# What `sql.SAVE` does to a row that is there, without first building a new one. It takes the same values.
+_UPDATE = """
+    UPDATE calls SET status = ?3, open = ?6 AND NOT lifted, revision = ?8, body = ?9 WHERE id = ?1 AND revision <= ?8
+"""
 _DAMAGED = "is damaged or is not a journal, and was left as it is. Move it away to start a new one."
 _TROUBLES = {
     sqlite3.SQLITE_BUSY: "is locked by another process. End that process, or wait for it.",
@@ -64,12 +76,13 @@ class SqliteJournal(Journal):
         return self._clock.now()
 
     def start(self, record: Record, timeout: float = TIMEOUT) -> bool:
-        return self._commit_one(sql.START, (*sql.to_row(record), record.identity or None), timeout) == 1
+        return self._commit_one(_START, record, timeout)
 
     def save(self, records: Sequence[Record], timeout: float = TIMEOUT) -> None:
-        if len(records) == 1:
-            self._commit_one(sql.SAVE, sql.to_row(records[0]), timeout)
+        give_up = time.monotonic() + timeout
+        if len(records) == 1 and self._commit_one(_UPDATE, records[0], timeout):
             return
+        timeout = give_up - time.monotonic()
         with self.writing(timeout) if records else self.transaction("probe", timeout) as store:
             for record in records:
                 store.save(record)
@@ -99,11 +112,11 @@ class SqliteJournal(Journal):
             self._disconnect()
             self._lock.release()
 
-    def _commit_one(self, statement: str, values: Sequence[Any], timeout: float) -> int:
-        """Every call comes through here twice, so it does without the context managers."""
+    def _commit_one(self, statement: str, record: Record, timeout: float) -> bool:
+        """Whether it changed a row. Every call comes through here twice, so it does without the context managers."""
         self._acquire(timeout)
         try:
-            return self._run(statement, values).rowcount
+            return self._run(statement, sql.to_row(record)).rowcount == 1
         except (sqlite3.Error, UnicodeError) as error:
             raise self._explain(error) from None
         finally:
@@ -111,13 +124,13 @@ class SqliteJournal(Journal):
 
     def _acquire(self, timeout: float) -> None:
         give_up = time.monotonic() + timeout
-        if not self._lock.acquire(timeout=max(timeout, 0)):
+        if not self._lock.acquire(True, max(timeout, 0)):
             raise JournalError(f"The journal {self.name} is locked or does not answer. Check its disk and its users.")
         self._give_up = give_up
 
     def _run(self, statement: str, values: Sequence[Any] = ()) -> sqlite3.Cursor:
         """Waits for other processes itself: SQLite's own wait is coarse, and is skipped while WAL is switched on."""
-        connection, nap = self._connected(), _FIRST_NAP
+        connection, nap = self._connection or self._connected(), _FIRST_NAP
         while True:
             try:
                 return connection.execute(statement, values)
@@ -167,6 +180,7 @@ class SqliteJournal(Journal):
         self._run("PRAGMA journal_mode = WAL")
         self._run(f"PRAGMA wal_autocheckpoint = {_LARGEST_LOG // 2 // _PAGE}")
         self._run(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
+        self._run(f"PRAGMA cache_size = {_CACHED_PAGES}")
         self._run(f"PRAGMA journal_size_limit = {_LARGEST_LOG}")
         if version < len(SQLITE):
             with self._exclusively():
