@@ -30,8 +30,8 @@ def identify(salt: bytes, place: tuple[str, ...], arguments: Mapping[str, Any]) 
     encoder = None
     for name in sorted(arguments, key=str) if len(arguments) > 1 else arguments:
         value = arguments[name]
-        if type(value) is str and len(value) <= _LONG:
-            text = ascii(value)
+        if type(value) in _SCALARS:
+            text = _scalar(value)
         else:
             encoder = encoder or _Encoder()
             text = encoder.argument(name, value)
@@ -116,16 +116,14 @@ class _Encoder:
         self._seen: dict[int, tuple[object, str]] = {}
 
     def argument(self, name: str, value: object) -> str:
-        if name in ("self", "cls") and type(value) not in _SCALARS and type(value) not in _CONTAINERS:
+        if name in ("self", "cls") and type(value) not in _CONTAINERS:
             return self._by_type(value)  # Its fields are state, which the first call may have changed.
         return self._encode(value, 0)
 
     def _encode(self, value: Any, depth: int) -> str:
         kind = type(value)
-        if kind is str:
-            return ascii(value) if len(value) <= _LONG else "#" + salted(b"", value)
         if kind in _SCALARS:
-            return hex(value) if kind is int else repr(value)
+            return _scalar(value)
         if id(value) in self._seen:
             return self._seen[id(value)][1]
         self._seen[id(value)] = value, f"^{depth}"
@@ -169,6 +167,12 @@ class _Encoder:
     def _pairs(self, pairs: Iterable[tuple[object, object]], depth: int) -> str:
         by_key = sorted([(self._encode(key, depth), item) for key, item in pairs], key=lambda pair: pair[0])
         return ",".join([f"{key}:{self._encode(item, depth)}" for key, item in by_key])
+
+
+def _scalar(value: object) -> str:
+    if type(value) is str:
+        return ascii(value) if len(value) <= _LONG else "#" + salted(b"", value)
+    return hex(value) if type(value) is int else repr(value)
 
 
 def _fields(value: object) -> Mapping[str, object] | None:

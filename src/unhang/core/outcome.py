@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from unhang.core import wording
 from unhang.core.diagnosis import Diagnosis
-from unhang.core.status import Reason, Status
+from unhang.core.status import OK, Reason, Status
 
 
 class Outcome(Struct, frozen=True):
@@ -30,7 +30,7 @@ class Outcome(Struct, frozen=True):
 
     def unwrap(self) -> Any:
         """The value. Otherwise raises the tool's own exception, `OutcomeUnknown` or `CallRefused`."""
-        if self.status is Status.OK:
+        if self.status is OK:
             return self.value
         if self.status is Status.REFUSED:
             raise CallRefused(self) from self.error

@@ -35,6 +35,10 @@ class Effect(StrEnum):
     WRITE = "write"
 
 
+# For the path that every call takes: in Python 3.11, reaching a member through its enum costs two function calls.
+RUNNING, OK, UNKNOWN = Status.RUNNING, Status.OK, Status.UNKNOWN
+READ, WRITE = Effect.READ, Effect.WRITE
+
 TIMEOUTS = frozenset({Reason.DEADLINE, Reason.TOOL_TIMEOUT})
 
 

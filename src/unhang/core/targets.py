@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 if TYPE_CHECKING:
     import asyncio
 
 
-class ThreadTarget(NamedTuple):
+class ThreadTarget(Struct, frozen=True):
     """A thread of this process."""
 
     ident: int
     native_id: int
 
 
-class TaskTarget(NamedTuple):
+class TaskTarget(Struct, frozen=True):
     """An asyncio task, and the thread that runs its loop."""
 
     task: asyncio.Task[Any]
     thread: ThreadTarget
 
 
-class ProcessTarget(NamedTuple):
+class ProcessTarget(Struct, frozen=True):
     """Another process, with its descendants.
 
     `stack` gives its Python frames as (file, line, function), innermost last, or None. It is called once, after the

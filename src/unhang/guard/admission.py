@@ -14,7 +14,7 @@ from unhang.core.problems import JournalError
 from unhang.core.record import Record
 from unhang.core.redaction import describe_error, describe_value, printable
 from unhang.core.repeat import Action, Repeat, Ruling, has_stopped, rule
-from unhang.core.status import Effect, Reason, Status
+from unhang.core.status import OK, READ, WRITE, Effect, Reason, Status
 from unhang.guard.earlier import EarlierCalls
 from unhang.guard.records import outcome_of
 from unhang.guard.verifying import ask_verify
@@ -42,23 +42,21 @@ log = logging.getLogger("unhang")
 class Admission:
     """For one flight. If it does not admit it, the caller has been answered or has joined an earlier flight."""
 
-    hindrance: Ending | None = None  # Why it may not run, even if it repeats nothing.
-    _journal_failed = False
-
     def __init__(self, flight: "Flight", call: "Call") -> None:
         self.flight, self.call, self.engine = flight, call, flight.engine
-        is_plain = call.policy.effect is flight.record.effect and not call.policy.safe_commands
-        self.effect = flight.record.effect if is_plain else _effect_of(call)
-        key_arg, parameters = call.policy.key_arg, call.work.parameters
-        self.key_arg = key_arg if parameters is None or key_arg in parameters else None
-        self.blocks = self.effect is Effect.WRITE or self.key_arg is not None
-        if call.policy.breaker or self.engine.gates.abandoned:
+        policy, effect, parameters = call.policy, flight.record.effect, call.work.parameters
+        self.effect = effect if policy.effect is effect and not policy.safe_commands else _effect_of(call)
+        self.key_arg = policy.key_arg if parameters is None or policy.key_arg in parameters else None
+        self.blocks = self.effect is WRITE or self.key_arg is not None
+        self._journal_failed = False
+        self.hindrance: Ending | None = None  # Why it may not run, even if it repeats nothing.
+        if policy.breaker or self.engine.gates.abandoned:
             with self.engine.lock:
-                self.hindrance = self.engine.gates.refusal(flight.gate, call.policy)
+                self.hindrance = self.engine.gates.refusal(flight.gate, policy)
 
     @property
     def needs_journal(self) -> bool:
-        return self.blocks and self.effect is not Effect.READ and self.engine.refuses_when_down
+        return self.blocks and self.effect is not READ and self.engine.refuses_when_down
 
     def try_usual_way(self) -> bool:
         """One statement admits a call that repeats nothing. With an instant journal this never waits."""
@@ -123,7 +121,7 @@ class Admission:
             self._update(effect=self.effect, stops_by=flight.in_journal_time(call.cap + flight.grace(self.effect)))
         if not self.blocks:
             return flight.record
-        self.salt = self._salt()
+        self.salt = self.engine.salt or self._fetch_salt()
         arguments = call.work.arguments
         if self.key_arg is not None or call.policy.identity is not None:
             arguments = identifying(arguments, call.policy.identity, self.key_arg, call.work.parameters)
@@ -134,14 +132,13 @@ class Admission:
         record = self._update(identity=identity)
         return record if self.key_arg is None else self._choose_key()
 
-    def _salt(self) -> bytes:
-        if not self.engine.salt:
-            self.flight.hindrance = _JOURNAL_IS_SLOW
-            try:
-                self.engine.salt = self.engine.journal.salt(self._patience())
-            except JournalError as error:
-                self._do_without_journal(error)
-                return _SALT_WITHOUT_JOURNAL
+    def _fetch_salt(self) -> bytes:
+        self.flight.hindrance = _JOURNAL_IS_SLOW
+        try:
+            self.engine.salt = self.engine.journal.salt(self._patience())
+        except JournalError as error:
+            self._do_without_journal(error)
+            return _SALT_WITHOUT_JOURNAL
         return self.engine.salt
 
     def _choose_key(self, earlier_key: str | None = None) -> Record:
@@ -240,7 +237,7 @@ class Admission:
 
     def _refuse(self, action: Action, earlier: Record) -> None:
         if action is Action.ALREADY_DONE:
-            stored = earlier.result and not earlier.opaque and earlier.status is Status.OK
+            stored = earlier.result and not earlier.opaque and earlier.status is OK
             reason, detail = Reason.ALREADY_DONE, f"Its result was: {earlier.result}" if stored else None
         else:
             reason, detail = Reason.UNSAFE_REPEAT, self._why_refused(action, earlier)
@@ -265,8 +262,8 @@ def _effect_of(call: "Call") -> Effect:
             log.warning(
                 "The effect function of %s gave no effect (%s), so this is a write.", call.flight.record.tool, problem
             )
-            return Effect.WRITE
-    if effect is Effect.WRITE and call.policy.safe_commands:
+            return WRITE
+    if effect is WRITE and call.policy.safe_commands:
         command = call.work.arguments.get("command")
         is_command = isinstance(command, str) or (isinstance(command, list | tuple) and {*map(type, command)} == {str})
         if is_command and is_safe(command, call.policy.safe_commands):  # type: ignore[arg-type]

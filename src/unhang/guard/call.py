@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from unhang.agents.run import AgentRun, Labels
+from unhang.agents.run import AgentRun, Labels, current_run
 from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy
 from unhang.core.redaction import redact_arguments
 from unhang.core.status import Effect, Reason, Status
 from unhang.core.targets import Target
-from unhang.guard import launch
+from unhang.guard import launch, shutdown
 from unhang.guard.context import FlightContext
 from unhang.guard.flight import Flight
 from unhang.guard.sampling import FIRST_STEP, Sampler
@@ -41,36 +41,38 @@ class Call:
     Moments are by time.monotonic(). The engine's lock guards every change of state.
     """
 
-    # Most calls leave all of these as they are.
-    outcome: Outcome | None = None
-    ending: Ending | None = None  # What the outcome was made from, if the tool ended.
-    parent: Flight | None = None  # The call whose tool made this one.
-    loop: "AbstractEventLoop | None" = None
+    # Few calls touch these. What every call reads is set in `__init__`, since a class's default is slow to reach.
     made_key: str | None = None
-    lifts: tuple[str, ...] = ()  # Earlier calls that are closed once this caller has its outcome.
-    sampler: Sampler | None = None
     paused_at: float | None = None
     has_walked_away = False
     stops_tool_on_cancel = True
     _unpaused = (0.0, 0.0)
     _retries = 0
     _retry_at: float | None = None
-    _so_far: Outcome | None = None  # The outcome, should no retry do better.
-    _finishers: tuple[Callable[[Outcome], object], ...] = ()
 
     def __init__(
         self, engine: "Engine", tool: str, work: Work, policy: Policy, run: AgentRun | None, started: float | None
     ) -> None:
+        """`run` is the enclosing `guard.agent` block unless it is given."""
         self.started = now = started or time.monotonic()
-        self.engine, self.tool, self.work, self.policy, self.run = engine, tool, work, policy, run
+        self.engine, self.tool = engine, tool
+        self.work, self.policy = work, policy
+        self.run = run = run or current_run.get()
         self.labels, self.step = (run.labels, run.current_step) if run else (_NO_RUN, None)
         self.shown_args, self.secrets = redact_arguments(work.arguments, policy.secret_args)
         self.context = copy_context()
-        self._deadline = now + policy.budget
+        self.loop: AbstractEventLoop | None = None
+        self.parent: Flight | None = None  # The call whose tool made this one.
+        self.outcome: Outcome | None = None
+        self.ending: Ending | None = None  # What the outcome was made from, if the tool ended.
+        self.lifts: tuple[str, ...] = ()  # Earlier calls that are closed once this caller has its outcome.
+        self.sampler: Sampler | None = None
         self.cap = now + policy.max_budget
+        self._deadline = now + policy.budget
+        self._so_far: Outcome | None = None  # The outcome, should no retry do better.
+        self._finishers: tuple[Callable[[Outcome], object], ...] = ()
         self._wake: list[Callable[[], object]] = []
-        enclosing = current_context.get()
-        if enclosing.id is not None:
+        if (enclosing := current_context.get()).id is not None:
             self._nest_in(enclosing)
         self.flight = Flight(self)
 
@@ -104,6 +106,8 @@ class Call:
     def begin(self, wake: Callable[[], object]) -> None:
         """`wake` is called once, on any thread, when there is an outcome to `take`."""
         self._wake.append(wake)
+        if not self.engine.exit_is_arranged:
+            shutdown.arrange_exit(self.engine)
         if self.engine.observers:
             self._finishers = self.engine.observe(self)
         if self.parent is not None:

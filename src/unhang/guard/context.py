@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import Context
 from typing import TYPE_CHECKING
 
 from unhang.agents.run import Labels
@@ -10,9 +11,10 @@ from unhang.core.durations import Duration, parse_duration
 from unhang.core.outcome import Outcome, OutcomeUnknown
 from unhang.core.settings import under
 from unhang.core.status import Status
-from unhang.runners.context import CallContext
+from unhang.runners.context import CallContext, current_context
 
 if TYPE_CHECKING:
+    from unhang.guard.call import Call
     from unhang.guard.flight import Flight
 
 
@@ -81,6 +83,13 @@ class FlightContext(CallContext):
         while (parent := flights[-1].parent) is not None:
             flights.append(parent)
         return flights
+
+
+def tool_context(flight: "Flight", call: "Call") -> tuple[Context, FlightContext]:
+    """The tool sees its caller's context variables, and `current()`."""
+    variables, context = call.context.copy(), FlightContext(flight)
+    variables.run(current_context.set, context)
+    return variables, context
 
 
 def _restart_clock(flight: "Flight") -> None:

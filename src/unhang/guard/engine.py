@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from unhang.agents.run import AgentRun, current_run
+from unhang.agents.run import AgentRun
 from unhang.agents.runs import Runs
 from unhang.config import Config
 from unhang.core.errors import Rule
@@ -85,13 +85,13 @@ class Engine:
 
     def run(self, tool: str, work: Work, policy: Policy, run: AgentRun | None = None) -> Outcome:
         """`run` is the enclosing `guard.agent` block unless it is given."""
-        call = self._new_call(tool, work, policy, run)
+        call = Call(self, tool, work, policy, run, None)
         answered = threading.Lock()
         answered.acquire()
         wait = SIGNAL_CHECK
         try:
             call.begin(answered.release)
-            while not answered.acquire(timeout=wait):
+            while not answered.acquire(True, wait):
                 if (left := call.deadline() + WATCHDOG_FIRST - time.monotonic()) <= 0:
                     call.on_due()
                 longest = SIGNAL_CHECK if threading.current_thread() is threading.main_thread() else LONGEST_WAIT
@@ -107,7 +107,7 @@ class Engine:
         """`started`, by time.monotonic(), charges the budget with time that was spent before the policy was known."""
         import asyncio
 
-        call = self._new_call(tool, work, policy, run, started)
+        call = Call(self, tool, work, policy, run, started)
         call.loop = loop = asyncio.get_running_loop()
         answered = loop.create_future()
         try:
@@ -132,16 +132,9 @@ class Engine:
 
         After `call.walk_away()`, for a caller who wants no answer any more, it is not called.
         """
-        call = self._new_call(tool, work, policy, run, started)
+        call = Call(self, tool, work, policy, run, started)
         call.begin(lambda: call.has_walked_away or answer(call.take()))
         return call
-
-    def _new_call(
-        self, tool: str, work: Work, policy: Policy, run: AgentRun | None, started: float | None = None
-    ) -> Call:
-        if not self.exit_is_arranged:
-            shutdown.arrange_exit(self)
-        return Call(self, tool, work, policy, run or current_run.get(), started)
 
     def _hand_over(self, call: Call) -> Outcome:
         outcome = call.take()

@@ -20,7 +20,7 @@ from unhang.core.outcome import Outcome
 from unhang.core.policy import WRITE_GRACE
 from unhang.core.record import Record
 from unhang.core.redaction import redact_text
-from unhang.core.status import TIMEOUTS, Effect, Reason, Status
+from unhang.core.status import OK, TIMEOUTS, UNKNOWN, WRITE, Effect, Reason, Status
 from unhang.core.targets import Target
 from unhang.guard.records import describe, outcome_of, start_record
 from unhang.runners.watchdog import watchdog
@@ -45,25 +45,15 @@ _OUT_OF_TIME = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT)
 class Flight:
     """The engine's lock guards every change of state. Nothing that waits is done under it."""
 
-    # Most flights leave all of these as they are.
-    running = False
+    # Few flights touch these. What every flight reads is set in `__init__`, since a class's default is slow to reach.
     stopped = False  # The tool was told to stop.
     heard_stop = False  # And it has been reached: what it does next may be our doing.
-    overdue = False  # A caller has left it.
-    ending: Ending | None = None
-    hindrance = _OUT_OF_TIME  # What its caller is told if time runs out before the tool starts.
-    target: Target | None = None
-    interrupt: Callable[[], object] | None = None  # The runner's own way to stop it. Must not wait.
     key: str | None = None
-    opaque: tuple[object, ...] = ()
-    closure: tuple[object, ...] = ()
     partial: Any = None
     last_note: str | None = None
-    is_saved_on_take = False
     pauses = 0
     due = inf
     _last_deadline = 0.0
-    _on_cancel: tuple[Callable[[], object], ...] = ()
 
     def __init__(self, call: "Call") -> None:
         self.engine: Engine = call.engine
@@ -72,18 +62,28 @@ class Flight:
         self.parent, self.run, self.labels = call.parent, call.run, call.labels
         self.id = new_id()
         self.started = time.monotonic()
+        self.gate = call.tool, call.policy.scope, call.work.scope
         self.callers = [call]
         self.children: dict[Call, None] = {}  # Calls that its tool has made, and that still wait.
-        self.gate = call.tool, call.policy.scope, call.work.scope
+        self.running = False
+        self.overdue = False  # A caller has left it.
+        self.ending: Ending | None = None
+        self.hindrance = _OUT_OF_TIME  # What its caller is told if time runs out before the tool starts.
+        self.target: Target | None = None
+        self.interrupt: Callable[[], object] | None = None  # The runner's own way to stop it. Must not wait.
+        self.opaque: tuple[object, ...] = ()
+        self.closure: tuple[object, ...] = ()
+        self.is_saved_on_take = False
+        self._on_cancel: tuple[Callable[[], object], ...] = ()
         self.record: Record = start_record(self, call)
 
     @property
     def repeatable(self) -> bool:
-        return self.record.effect is not Effect.WRITE or self.key is not None
+        return self.record.effect is not WRITE or self.key is not None
 
     def grace(self, effect: Effect) -> float:
         grace = self.work.default_grace if self.policy.grace is None else self.policy.grace
-        return grace if grace is not None else WRITE_GRACE if effect is Effect.WRITE else 0.0
+        return grace if grace is not None else WRITE_GRACE if effect is WRITE else 0.0
 
     def deadline(self) -> float:
         callers = self.callers
@@ -168,7 +168,7 @@ class Flight:
         )
         latest = max((other.cap for other in self.callers), default=now)
         return self.revise(
-            status=Status.UNKNOWN,
+            status=UNKNOWN,
             reason=reason,
             error=redact_text(" ".join(filter(None, details)), secrets=self.secrets) or None,
             diagnosis=(call.sampler and call.sampler.diagnosis(self.secrets)) or self.record.diagnosis,
@@ -248,7 +248,7 @@ class Flight:
                 self._end(ending, result, error)
                 # A task can be cancelled until it runs again. Closed by then, its write would hold back no repeat.
                 if callers[0].loop and not self.engine.journal.instant:
-                    self.is_saved_on_take = ending.status is Status.OK and bool(self.record.identity)
+                    self.is_saved_on_take = ending.status is OK and bool(self.record.identity)
             else:
                 self._end_late(ending, result, error)
         return callers
@@ -284,7 +284,7 @@ class Flight:
             revision=record.revision + 1,
             open=False,
         )
-        if ending.status is Status.UNKNOWN:
+        if ending.status is UNKNOWN:
             # The tool has ended, so "not done" is believed at once, unless its policy asks for a grace.
             stops_by = now + (self.policy.grace or 0.0)
             self.revise(left=now, stops_by=stops_by, open=bool(record.identity), blocks_once=ending.blocks_once)
@@ -297,13 +297,13 @@ class Flight:
 
     def _end_late(self, ending: Ending, result: str | None, error: str | None) -> None:
         """Under the lock, with nobody to tell. An error or a bare return that our cancel provoked proves nothing."""
-        succeeded = ending.status is Status.OK and not ending.control_flow
+        succeeded = ending.status is OK and not ending.control_flow
         if succeeded:
             believed = ending.value is not None or not self.heard_stop
         else:
             # A caller who cancels also tends to close what the tool was using.
             provoked = self.heard_stop or (self.stopped and self.record.reason is Reason.CANCELLED)
-            believed = ending.status is not Status.UNKNOWN and not provoked
+            believed = ending.status is not UNKNOWN and not provoked
         self._land(ending)
         now = self.engine.journal.now()
         if not believed:
@@ -311,7 +311,7 @@ class Flight:
             self.revise(ended=now, stops_by=stops_by, blocks_once=ending.blocks_once and not self.stopped)
             self._stay_open()
             return
-        status, elapsed = Status.OK if succeeded else Status.FAILED, time.monotonic() - self.started
+        status, elapsed = OK if succeeded else Status.FAILED, time.monotonic() - self.started
         self.revise(status=status, reason=None, late=True, result=result, error=error, elapsed=elapsed, ended=now)
         self.engine.bus.publish("late", self.record)
         self._stay_open()
@@ -319,7 +319,7 @@ class Flight:
     def untell(self, outcome: Outcome) -> None:
         """Its caller was interrupted just as the result came, so the result is late after all."""
         with self.engine.lock:
-            if outcome.status is Status.OK and outcome.id == self.id and self.record.identity and not self.record.open:
+            if outcome.status is OK and outcome.id == self.id and self.record.identity and not self.record.open:
                 self.revise(open=True, late=True, left=self.engine.journal.now())
                 self._stay_open()
 
@@ -329,7 +329,7 @@ class Flight:
             return
         self.engine.recorder.save_later(self.record)
         # No journal can hold a late value, nor the objects that say whether a repeat may have our key.
-        if self.record.status is Status.OK or self.record.key:
+        if self.record.status is OK or self.record.key:
             self.due = time.monotonic() + self.policy.hold
             self.engine.keep_unclaimed(self)
 
@@ -343,7 +343,7 @@ class Flight:
     def late_outcome(self, call: "Call") -> Outcome | None:
         """The late result, if the tool has reached one undisturbed."""
         with self.engine.lock:
-            undisturbed = self.record.status is Status.OK and not self.heard_stop
+            undisturbed = self.record.status is OK and not self.heard_stop
             return outcome_of(self, call) if undisturbed else None
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from unhang.core.outcome import Outcome
 from unhang.core.record import LONGEST_NAME, Record
 from unhang.core.redaction import describe_error, describe_value, redact_text
-from unhang.core.status import Effect, Status, is_safe_to_retry
+from unhang.core.status import OK, RUNNING, UNKNOWN, WRITE, Effect, is_safe_to_retry
 from unhang.runners.work import Ending
 from unhang.system import owner
 
@@ -16,20 +16,17 @@ if TYPE_CHECKING:
     from unhang.guard.call import Call
     from unhang.guard.flight import Flight
 
-# Reaching a member through its enum costs as much as a function call, and every call comes this way.
-_RUNNING, _OK = Status.RUNNING, Status.OK
-
 
 def start_record(flight: "Flight", call: "Call") -> Record:
     """Admission adds the identity, and the effect if that depends on the arguments."""
     policy, labels, started = call.policy, call.labels, call.engine.journal.now()
     tool, scope = _shown(flight.gate, labels.scopes)
-    effect = policy.effect if type(policy.effect) is Effect else Effect.WRITE
+    effect = policy.effect if type(policy.effect) is Effect else WRITE
     deadline, stops_by = call.deadline() - flight.started, call.cap + flight.grace(effect) - flight.started
     return Record(
         flight.id,
         tool,
-        _RUNNING,
+        RUNNING,
         started,
         owner.this_process(),
         effect,
@@ -69,10 +66,10 @@ def outcome_of(flight: "Flight", call: "Call") -> Outcome:
     record, ending, elapsed = flight.record, flight.ending, time.monotonic() - call.started
     status, reason = record.status, record.reason
     value, error = (ending.value, ending.error) if ending else (None, None)
-    if status is _OK and not record.late:
+    if status is OK and not record.late:
         return Outcome(flight.id, call.tool, status, None, value, error, None, elapsed, repeat_of=record.repeat_of)
     partial = diagnosis = None
-    if status is Status.UNKNOWN:
+    if status is UNKNOWN:
         partial, diagnosis = flight.work.partial(), record.diagnosis
         partial = flight.partial if partial is None else partial
     return Outcome(

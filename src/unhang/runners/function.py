@@ -7,11 +7,10 @@ from typing import Any
 
 from unhang.core.identity import without_context
 from unhang.core.signatures import generator_error, take_apart
-from unhang.core.status import Status
+from unhang.core.status import OK
 from unhang.runners.context import CallContext
 from unhang.runners.work import Ending, Work
 
-_OK = Status.OK  # Reaching it through the enum costs as much as a function call.
 _PLAIN_VALUES = frozenset({type(None), str, int, float, bool, dict, list, tuple})
 
 
@@ -37,10 +36,10 @@ class FunctionWork(Work):
                 raise StillToAwait(value)
             if self._callee.signature.wraps_generator and isinstance(value, GeneratorType | AsyncGeneratorType):
                 raise generator_error(self.fn)
-        return Ending(_OK, value)
+        return Ending(OK, value)
 
     async def arun(self, context: CallContext) -> Ending:
-        return Ending(_OK, await self.fn(*self.args, **self.kwargs))
+        return Ending(OK, await self.fn(*self.args, **self.kwargs))
 
     def set_argument(self, name: str, value: str) -> None:
         super().set_argument(name, value)
@@ -59,4 +58,4 @@ class StillToAwait(BaseException):
         self._awaitable = awaitable
 
     async def arun(self, context: CallContext) -> Ending:
-        return Ending(Status.OK, await self._awaitable)
+        return Ending(OK, await self._awaitable)

@@ -51,6 +51,10 @@ class PinnedThreads:
         self._lock = threading.Lock()
         self._threads: dict[Hashable, PinnedThread] = {}
 
+    def is_current(self, scope: Hashable) -> bool:
+        """Whether this code runs on the thread of that scope."""
+        return scope in self._threads and self._threads[scope].is_current()
+
     def of(self, scope: Hashable) -> PinnedThread:
         """Raises RuntimeError if there is no room for another."""
         with self._lock:

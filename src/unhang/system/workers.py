@@ -24,7 +24,7 @@ class _Worker:
 
     def _serve(self) -> None:
         while True:
-            if self.has_job.acquire(timeout=IDLE_SECONDS):
+            if self.has_job.acquire(True, IDLE_SECONDS):
                 self._run_job()
                 continue
             try:
