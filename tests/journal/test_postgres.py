@@ -296,6 +296,15 @@ def test_the_time_is_caught_up_after_the_host_has_slept(url, connect, monkeypatc
         assert journal.now() == pytest.approx(time.time(), abs=SOON)
 
 
+def test_the_writes_of_a_call_are_prepared_only_on_a_direct_connection(url, connect):
+    def prepared(url):
+        with connect(url).reading(60) as store:
+            return store.execute("SELECT count(*) FROM pg_prepared_statements")
+
+    with PgBouncer(shared_server()) as pooler:
+        assert (prepared(url), prepared(pooler.before(url))) == ([(2,)], [(0,)])
+
+
 def test_all_of_it_works_through_pgbouncer_and_leaves_nothing_in_a_session(url):
     mailer = Mailer()
     with PgBouncer(shared_server()) as pooler, ExitStack() as stack:

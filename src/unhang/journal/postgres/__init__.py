@@ -184,7 +184,9 @@ class PostgresJournal(Journal):
         try:
             give_up = time.monotonic() + PREPARE_WITHIN
             salt = Schema(self.name, connection, give_up).prepare()
-            [(_, isolation, waits)] = rows_of(self._send(connection, [statements.DEFAULTS], give_up)[0])
+            [(_, isolation, waits, pid)] = rows_of(self._send(connection, [statements.SESSION], give_up)[0])
+            if connection.leads_to(pid):
+                connection.prepare([START_CALL, SAVE_CALL], give_up)
         except BaseException:
             connection.close()
             raise

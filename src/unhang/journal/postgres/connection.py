@@ -25,6 +25,8 @@ _DEFAULTS = {
     "keepalives_interval": "5",
     "keepalives_count": "3",
 }
+_BROKEN = (psycopg.Error, OSError)
+_BAD, _LAST, _ERROR = pq.ConnStatus.BAD, pq.ExecStatus.PIPELINE_SYNC, pq.ExecStatus.FATAL_ERROR
 _GONE = ("08", "57P")  # SQLSTATE: the connection broke, or the server is shutting down.
 
 
@@ -62,20 +64,36 @@ class Connection:
         except (psycopg.Error, UnicodeError) as error:
             raise Lost(_gist(error)) from None
         self._socket, self._pid = self._libpq.socket, os.getpid()
+        self._prepared: dict[bytes, bytes] = {}
         self.idle_since = time.monotonic()
 
+    def leads_to(self, server_pid: int) -> bool:
+        """Whether that server process greeted us. A pooler greets with a made-up id, and then takes turns on many."""
+        return self._libpq.backend_pid == server_pid
+
+    def prepare(self, texts: Sequence[bytes], give_up: float) -> None:
+        """Has the server parse these once. Only for a connection that keeps its server process."""
+        names = {text: b"unhang_%d" % number for number, text in enumerate(texts)}
+        try:
+            for text, name in names.items():
+                self._libpq.send_prepare(name, text)
+            self._results(give_up)
+        except _BROKEN as error:
+            raise Lost(_gist(error)) from None
+        self._prepared = names
+
     def exchange(self, statements: Sequence[Statement], give_up: float) -> list[PGresult]:
-        """One round trip, with a result for each statement. None is prepared, which a pooler would not follow."""
+        """One round trip, with a result for each statement."""
         if self._pid != os.getpid():
             raise Lost("the connection belongs to the parent process")
         try:
             for text, values in statements:
-                self._libpq.send_query_params(text, [_encode(value) for value in values])
-            self._libpq.pipeline_sync()
-            while self._libpq.flush():
-                self._wait(give_up, to_write=True)
+                if name := self._prepared.get(text):
+                    self._libpq.send_query_prepared(name, _encoded(values))
+                else:
+                    self._libpq.send_query_params(text, _encoded(values))
             return self._results(give_up)
-        except (psycopg.Error, OSError) as error:
+        except _BROKEN as error:
             raise Lost(_gist(error)) from None
 
     def close(self) -> None:
@@ -88,18 +106,22 @@ class Connection:
             os.close(self._socket)
 
     def _results(self, give_up: float) -> list[PGresult]:
+        """Sends what is queued, and waits for all of its results."""
         libpq = self._libpq
+        libpq.pipeline_sync()
+        while libpq.flush():
+            self._wait(give_up, to_write=True)
         results: list[PGresult] = []
         while True:
             while libpq.is_busy():
                 self._wait(give_up)
             result = libpq.get_result()
             if result is None:  # Between two statements.
-                if libpq.status == pq.ConnStatus.BAD:
+                if libpq.status == _BAD:
                     raise Lost("the server closed the connection")
-            elif result.status == pq.ExecStatus.PIPELINE_SYNC:
+            elif result.status == _LAST:
                 return results
-            elif result.status == pq.ExecStatus.FATAL_ERROR:
+            elif result.status == _ERROR:
                 raise _error_in(result)
             else:
                 results.append(result)
@@ -126,9 +148,9 @@ def _is_ready(socket: int, timeout: float, to_write: bool) -> bool:
     return bool(poller.poll(timeout * 1000))
 
 
-def _encode(value: object) -> bytes | None:
+def _encoded(values: Sequence[object]) -> list[bytes | None]:
     """PostgreSQL's text cannot hold a NUL. A record's own copy of a name is JSON, and stays exact."""
-    return None if value is None else str(value).replace("\0", "\ufffd").encode(errors="replace")
+    return [None if each is None else str(each).replace("\0", "\ufffd").encode(errors="replace") for each in values]
 
 
 def _error_in(result: PGresult) -> Exception:

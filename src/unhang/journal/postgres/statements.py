@@ -12,8 +12,9 @@ from unhang.journal.postgres.connection import Statement
 BEGIN: Statement = (b"BEGIN ISOLATION LEVEL READ COMMITTED", ())
 COMMIT: Statement = (b"COMMIT", ())
 TIME: Statement = (b"SELECT date_part('epoch', clock_timestamp())", ())
-DEFAULTS: Statement = (
-    TIME[0] + b", current_setting('default_transaction_isolation'), current_setting('synchronous_commit')",
+SESSION: Statement = (
+    TIME[0] + b", current_setting('default_transaction_isolation'), current_setting('synchronous_commit'),"
+    b" pg_backend_pid()",
     (),
 )
 START_CALL = b"SELECT unhang.start_call($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)"
