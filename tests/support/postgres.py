@@ -53,6 +53,7 @@ class _Server:
             os.chown(self.directory, _AS_USER["user"], _AS_USER["group"])
             if not all(parent.stat().st_mode & 0o001 for parent in self.programs.parents):  # Such as /root.
                 self.programs = shutil.copytree(self.programs.parent, self.directory / "tools", symlinks=True) / "bin"
+        self.environment = {"LD_LIBRARY_PATH": str(self.programs.parent / "libraries"), "PATH": os.defpath}
         self.port, self.process, self._owner = free_port(), None, os.getpid()
 
     def url(self, database="postgres"):
@@ -78,10 +79,9 @@ class _Server:
         self.close()
 
     def _launch(self, program, *arguments):
-        environment = {"LD_LIBRARY_PATH": str(self.programs.parent / "libraries"), "PATH": os.defpath}
         with open(self.directory / "log", "ab") as log:
             options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "cwd": self.directory}
-            return subprocess.Popen([self.programs / program, *arguments], env=environment, **options, **_AS_USER)
+            return subprocess.Popen([self.programs / program, *arguments], env=self.environment, **options, **_AS_USER)
 
     def _answers(self):
         assert self.process.poll() is None, (self.directory / "log").read_text()
