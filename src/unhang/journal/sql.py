@@ -42,7 +42,7 @@ _SELECT_CALLS = "SELECT body, open, lifted, resolution FROM calls"
 _SELECT_DOCUMENTS = "SELECT kind, key, body, updated, expires, due FROM documents"
 
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Record).decode
+decode = msgspec.json.Decoder(Record).decode
 
 
 def to_row(record: Record) -> tuple[Any, ...]:
@@ -66,7 +66,7 @@ class SqlStore(Store):
         rows = self.execute(f"{_SELECT_CALLS} WHERE {condition}", values)
         try:
             return [
-                replace(_decode(body), open=bool(is_open), lifted=bool(lifted), resolution=resolution)
+                replace(decode(body), open=bool(is_open), lifted=bool(lifted), resolution=resolution)
                 for body, is_open, lifted, resolution in rows
             ]
         except (msgspec.MsgspecError, TypeError):

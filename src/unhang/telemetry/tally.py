@@ -6,10 +6,9 @@ that is left for new calls. So the tally follows the calls by their numbers, and
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any
 
 import msgspec
 from msgspec import Struct, field
@@ -18,7 +17,7 @@ from unhang.core.problems import JournalError
 from unhang.core.record import Record
 from unhang.core.status import Status
 from unhang.journal import Document, Journal
-from unhang.journal.sql import SqlStore
+from unhang.journal.numbered import Numbered, NumberedCalls
 from unhang.telemetry.state import MOST_OPEN, Onlooker
 from unhang.telemetry.totals import Totals
 
@@ -27,8 +26,6 @@ SAVE_EVERY = 60.0
 BATCH = 1000
 KIND, KEY = "metrics", "tally"
 KEEP = 365 * 86400.0
-
-_decode = msgspec.json.Decoder(Record).decode
 
 
 class Place(Struct):
@@ -46,7 +43,7 @@ class Tally:
     """One thread advances it, and any may ask for its totals."""
 
     def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+        self._journal, self._calls = journal, NumberedCalls(journal)
         self._place: Place | None = None
         self._horizon: int | None = None
         self._saved, self._save_at = b"", 0.0
@@ -61,11 +58,11 @@ class Tally:
 
     def advance(self) -> None:
         place = self._place = self._place or self._load()
-        if place.call_id and not self._select("id FROM calls WHERE id = ?", place.call_id):
+        if place.call_id and not self._calls.find(place.call_id):
             # All that we had read is pruned, and SQLite gives such numbers out again.
             place.number, place.call_id, place.floor = 0, "", place.newest
         # On PostgreSQL a call may be committed after one with a higher number, so we stay one round behind.
-        [(last,)] = self._select("coalesce(max(seq), 0) FROM calls")
+        last = self._calls.last_number()
         horizon, self._horizon = last if self._horizon is None else self._horizon, last
         self._count_those_that_ended(place)
         while self._count_batch(place, horizon) == BATCH:
@@ -76,25 +73,18 @@ class Tally:
         self.has_caught_up.set()
 
     def _count_those_that_ended(self, place: Place) -> None:
-        rows = [row for call_id in place.running for row in self._select("body FROM calls WHERE id = ?", call_id)]
+        calls = [self._calls.find(call_id) for call_id in place.running]
         place.running = []
-        self._count(place, _sound(body for (body,) in rows))
+        self._count(place, _records_of(calls))
 
     def _count_batch(self, place: Place, horizon: int) -> int:
-        query = "seq, id, body FROM calls WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?"
-        rows = self._select(query, place.number, horizon, BATCH)
-        if rows:
-            records = [record for record in _sound(body for *_, body in rows) if record.started > place.floor]
+        calls = self._calls.between(place.number, horizon, BATCH)
+        if calls:
+            records = [record for record in _records_of(calls) if record.started > place.floor]
             self._count(place, records)
-            place.number, place.call_id, _ = rows[-1]
+            place.number, place.call_id = calls[-1].number, calls[-1].id
             place.newest = max([place.newest, *(record.started for record in records)])
-        return len(rows)
-
-    def _select(self, query: str, *values: object) -> list[tuple[Any, ...]]:
-        """Only a journal that processes share has a tally, and those speak SQL."""
-        with self._journal.reading() as store:
-            assert isinstance(store, SqlStore)
-            return store.execute(f"SELECT {query}", values)
+        return len(calls)
 
     def _count(self, place: Place, records: Iterable[Record]) -> None:
         for record in map(Onlooker(self._journal).sees, records):
@@ -120,10 +110,8 @@ class Tally:
             self._saved = body
 
 
-def _sound(bodies: Iterable[str]) -> Iterator[Record]:
-    for body in bodies:
-        with suppress(msgspec.MsgspecError):  # One damaged call must not stop the count for good.
-            yield _decode(body)
+def _records_of(calls: Iterable[Numbered | None]) -> list[Record]:
+    return [call.record for call in calls if call and call.record]
 
 
 def _as_first_told(record: Record) -> tuple[Status, float]:
