@@ -5,6 +5,7 @@ Usage: python benchmarks/guard.py [calls] [deadlines] [memory] [import]
 
 import asyncio
 import logging
+import sqlite3
 import statistics
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psutil
@@ -57,6 +59,22 @@ def async_timer(runner, call):
     return lambda count: runner.run(timed(count))
 
 
+@contextmanager
+def bare_commits(path):
+    """The least that any journal in SQLite could do for a call: note its start, and then its end."""
+    with closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)) as database:
+        database.executescript(
+            "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            "PRAGMA wal_autocheckpoint = 8192; CREATE TABLE bare (ended)"
+        )
+
+        def commits():
+            row = database.execute("INSERT INTO bare VALUES (0)").lastrowid
+            database.execute("UPDATE bare SET ended = 1 WHERE rowid = ?", [row])
+
+        yield commits
+
+
 def calls(directory):
     print("| no-op write | unhang | peer | ratio | peer is |\n|---|---|---|---|---|")
     with ThreadPoolExecutor() as pool, asyncio.Runner() as runner:
@@ -67,6 +85,9 @@ def calls(directory):
                 peer = async_timer(runner, lambda: asyncio.wait_for(anoop(), 15))
                 row = compare(peer, async_timer(runner, lambda: guard.acall("noop", anoop)))
                 print(f"| async, {name} journal | {row} | `asyncio.wait_for` |")
+        with bare_commits(directory / "bare.db") as commits:
+            row = compare(timer(lambda: pool.submit(noop).result(15)), timer(lambda: pool.submit(commits).result(15)))
+            print(f"| no guard: the thread pool making two bare SQLite commits | {row} | the thread pool alone |")
 
 
 def hang_in_threads(guard):
