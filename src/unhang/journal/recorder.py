@@ -35,6 +35,7 @@ class Recorder:
 
     def after_fork(self) -> None:
         self.down = False  # Until all that is unsaved has been written.
+        self._held_up = False  # Since a `save` gave up, nothing has been written.
         self._lock = threading.RLock()
         self._records: dict[str, Record] = {}
         self._lifts: dict[str, None] = {}
@@ -43,11 +44,11 @@ class Recorder:
 
     def save(self, record: Record) -> None:
         """Commits it now if that is quick, and otherwise later."""
-        if not self.down:
+        if not (self.down or self._held_up):
             try:
                 self.journal.save((record,), BRIEFLY)
             except JournalError:
-                pass
+                self._held_up = True  # One thread may have many results to save, and their waits would add up.
             else:
                 if record.started >= self._prune_at:
                     self._prune_soon(record.started)
@@ -145,6 +146,7 @@ class Recorder:
             lifts = list(islice(self._lifts, BATCH)) if len(records) == len(self._records) else []
         self._write(records, lifts, timeout)
         with self._lock:
+            self._held_up = False
             for record in records:
                 if self._records.get(record.id) is record:
                     del self._records[record.id]
