@@ -1,6 +1,7 @@
 """Sessions in this process, as the HTTP listener drives them, on the stub."""
 
 import contextlib
+import os
 import queue
 from functools import partial
 
@@ -22,7 +23,7 @@ from unhang.testing.stubs import StdioStub
 class Client:
     def __init__(self, guard, stub, budget):
         self._inbox = queue.Queue()
-        connect = partial(StdioUpstream, [stub.command, *stub.args])
+        connect = partial(StdioUpstream, [stub.command, *stub.args], env=os.environ, stderr=print)
         settings = Settings("stub", "stub:1", budget)
         self.session = Session(guard, settings, connect, lambda message, _: self._inbox.put(message))
 
