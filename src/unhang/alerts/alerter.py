@@ -78,8 +78,11 @@ class Alerter:
             if self._clerk.has_work:
                 self._clerk.wake()
             decided = self._clerk.finish(deadline, retries=False)
-            # First one try for every channel: without threads, they take turns on this one.
-            finished = [sender.finish(deadline, retries=again) for again in (False, True) for sender in self._senders]
+            # Without threads the channels take turns on this one, so first each gets its share of the time.
+            for number, sender in enumerate(self._senders):
+                now = time.monotonic()
+                sender.finish(now + (deadline - now) / (len(self._senders) - number), retries=False)
+            finished = [sender.finish(deadline, retries=True) for sender in self._senders]
             return decided and all(finished)
         finally:
             self._hurry.clear()

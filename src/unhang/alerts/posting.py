@@ -5,7 +5,10 @@ It uses httpx's transport without its client, which would log the URL. A webhook
 
 import base64
 import ssl
+import subprocess
+import sys
 import time
+from concurrent.futures import Future
 from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -17,8 +20,10 @@ import httpx
 
 from unhang.alerts.formats import Request
 from unhang.alerts.model import Attempt, State
+from unhang.system.workers import workers
 
 MAX_REPLY = 4096
+_CONNECT = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2]))).close()"
 _TRY_AGAIN = frozenset({408, 425, 429, *range(500, 600)})
 _REMEDIES = {
     **dict.fromkeys((401, 403), "Check the channel's token."),
@@ -28,7 +33,7 @@ _REMEDIES = {
 
 
 def post(request: Request, limit: float, method: str = "POST") -> Attempt:
-    deadline = _Deadline(limit)
+    """Nothing can interrupt the look-up of a name, so the request is made on a thread that we can leave behind."""
     try:
         url = httpx.URL(request.url)
     except httpx.InvalidURL:
@@ -36,13 +41,55 @@ def post(request: Request, limit: float, method: str = "POST") -> Attempt:
     headers = {"Content-Type": "application/json", "User-Agent": "unhang"}
     if url.userinfo:
         headers["Authorization"] = "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+    deadline = _Deadline(limit)
     extensions = {"timeout": httpx.Timeout(limit).as_dict(), "trace": deadline.trace}
     message = httpx.Request(method, url, headers=headers | request.headers, content=request.body, extensions=extensions)
+    attempt: Future[Attempt] = Future()
+
+    def send() -> None:
+        try:
+            attempt.set_result(_exchange(message, limit))
+        except Exception as error:
+            attempt.set_exception(error)
+
     try:
-        with _transport(url) as transport, closing(transport.handle_request(message)) as response:
+        workers.submit(send)
+    except RuntimeError:  # Python 3.12 starts no thread once the program is ending.
+        return _no_answer(limit) if _hangs_connecting(url, limit / 2) else _exchange(message, limit)
+    with suppress(TimeoutError):
+        return attempt.result(limit)
+    return attempt.result() if deadline.has_sent else _no_answer(limit)
+
+
+def _hangs_connecting(url: httpx.URL, limit: float) -> bool:
+    """Tries it in a child, which can be killed."""
+    if getattr(sys, "frozen", False):  # The executable is then the user's own program.
+        return False
+    target = httpx.URL(_proxy_for(url) or url)
+    port = target.port or (443 if target.scheme == "https" else 80)
+    try:
+        subprocess.run(
+            [sys.executable, "-P", "-c", _CONNECT, target.host, str(port)],
+            input=b"",
+            capture_output=True,
+            timeout=limit,
+        )
+    except (subprocess.TimeoutExpired, OSError) as error:
+        return isinstance(error, subprocess.TimeoutExpired)
+    return False
+
+
+def _no_answer(limit: float) -> Attempt:
+    return Attempt(State.WAITING, f"It gave no answer in {limit:.3g} s.")
+
+
+def _exchange(message: httpx.Request, limit: float) -> Attempt:
+    try:
+        transport = httpx.HTTPTransport(verify=_tls(message.url.scheme), proxy=_proxy_for(message.url))
+        with transport, closing(transport.handle_request(message)) as response:
             return _judge(response)
     except httpx.TimeoutException:
-        return Attempt(State.WAITING, f"It gave no answer in {limit:.3g} s.")
+        return _no_answer(limit)
     except httpx.ConnectError as error:
         return Attempt(State.WAITING, f"It cannot be reached: {error}.")
     except httpx.TransportError as error:
@@ -54,9 +101,15 @@ class _Deadline:
 
     def __init__(self, limit: float) -> None:
         self._end = time.monotonic() + limit
+        self.has_sent = False  # From then on, each wait ends by the deadline.
 
     def trace(self, event: str, info: dict[str, Any]) -> None:
-        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+        if event.endswith("start_tls.started"):
+            info["timeout"] = self._left()
+        elif event.endswith("send_request_headers.started"):
+            self.has_sent = True
+            self._left()  # A try that was left behind must send nothing: the next one will.
+        elif event.endswith(("connect_tcp.complete", "start_tls.complete")):
             stream = info["return_value"]
             read = stream.read
             stream.read = lambda max_bytes, timeout=None: read(max_bytes, self._left())
@@ -67,12 +120,10 @@ class _Deadline:
         return left
 
 
-def _transport(url: httpx.URL) -> httpx.HTTPTransport:
+def _proxy_for(url: httpx.URL) -> str | None:
     proxies = {} if url.host in ("127.0.0.1", "localhost", "::1") or proxy_bypass(url.host) else getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if proxy and "://" not in proxy:
-        proxy = f"http://{proxy}"
-    return httpx.HTTPTransport(verify=_tls(url.scheme), proxy=proxy)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 @cache
