@@ -88,6 +88,24 @@ def test_what_a_dying_server_said_is_shown_without_its_secrets():
     assert check.problem.endswith("code 1. It said: Error: \\x1b[2J cannot use [redacted]")
 
 
+def test_a_secret_that_the_server_inherits_is_hidden_too(monkeypatch):
+    monkeypatch.setenv("MAIL_TOKEN", "hunter2hunter2")
+    (check,) = check_all([target(python("import os, sys; sys.exit('Error: cannot use ' + os.environ['MAIL_TOKEN'])"))])
+    assert check.problem.endswith("cannot use [redacted]")
+
+
+def test_a_secret_that_looks_like_a_variable_is_sent_as_it_is(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("CODEX_HOME", raising=False)
+    monkeypatch.setenv("KEY", "a${ABSENT}b")
+    with HttpStub() as stub:
+        servers = {"web": {"url": stub.url, "headers": {"X-Key": "${KEY}"}}}
+        (tmp_path / ".claude.json").write_text(json.dumps({"mcpServers": servers}))
+        for where in ["--url", stub.url, "--header", "X-Key: env:KEY"], ["--hosts"]:
+            done = unhang("health", *where)
+            assert done.returncode == 0, done.stdout
+
+
 def test_a_missing_program_and_a_closed_port_fail():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

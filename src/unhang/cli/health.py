@@ -75,7 +75,7 @@ def _given(command: tuple[str, ...], url: str | None, headers: tuple[str, ...], 
     if url is None:
         return Target(name or command_name(command), ServerSettings(command=command))
     endpoint = Endpoint.parse(url, headers)
-    return Target(name or endpoint.shown, ServerSettings(url=endpoint.url, headers=endpoint.headers))
+    return Target(name or endpoint.shown, ServerSettings(url=endpoint.url, headers=endpoint.headers), is_expanded=True)
 
 
 def _of_hosts() -> tuple[list[Target], list[Check]]:

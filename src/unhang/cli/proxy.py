@@ -7,11 +7,13 @@ from contextlib import nullcontext
 from functools import partial
 
 import click
+from msgspec.structs import replace
 
 from unhang.cli.options import DurationType, config_option, header_option
 from unhang.config import load_config
 from unhang.core.problems import UnhangError
 from unhang.guard import Guard
+from unhang.mcp.credentials import Credentials
 from unhang.mcp.pipes import Outlet
 from unhang.mcp.proxy import naming
 from unhang.mcp.proxy.session import Session
@@ -71,11 +73,12 @@ def proxy(
     config = with_proxy_defaults(load_config(config_file, search_cwd=False), _budgets(budget, max_budget))
     stderr = _log_without_blocking()
     env = {key: value for key, value in os.environ.items() if key != "UNHANG_TOKEN"}  # That is the listener's secret.
-    name, scope, connect = _child(name, command, env, stderr.put) if url is None else _remote(name, url, headers)
+    server = _child(name, command, env, stderr.put) if url is None else _remote(name, url, headers)
+    name, scope, connect, credentials = server
     run_key = naming.run_key(scope, env if command else None) if listen is None else None
     guard = Guard(config)
     settings = Settings.of(config, name, scope, resolve_tool=resolve_tool, run_key=run_key)
-    open_session = partial(Session, guard, settings, connect)
+    open_session = partial(Session, guard, replace(settings, credentials=credentials), connect)
     try:
         with sending_spans(guard) if otel else nullcontext():
             if listen is None:
@@ -97,18 +100,20 @@ def _budgets(budget: float | str | None, max_budget: float | str | None) -> dict
 
 def _child(
     name: str | None, command: tuple[str, ...], env: dict[str, str], stderr: Callable[[bytes], object]
-) -> tuple[str, str, Connect]:
+) -> tuple[str, str, Connect, Credentials]:
     name = name or naming.command_name(command)
-    return name, naming.command_scope(name, command, env), partial(StdioUpstream, command, env=env, stderr=stderr)
+    connect = partial(StdioUpstream, command, env=env, stderr=stderr)
+    return name, naming.command_scope(name, command, env), connect, Credentials(command=command, env=env)
 
 
-def _remote(name: str | None, url: str, headers: tuple[str, ...]) -> tuple[str, str, Connect]:
+def _remote(name: str | None, url: str, headers: tuple[str, ...]) -> tuple[str, str, Connect, Credentials]:
     from unhang.mcp.http.endpoint import Endpoint
     from unhang.mcp.http.upstream import HttpUpstream
 
     endpoint = Endpoint.parse(url, headers)
     name = name or endpoint.host
-    return name, naming.scope(name, endpoint.url, endpoint.headers), partial(HttpUpstream, endpoint)
+    credentials = Credentials(url=endpoint.url, headers=endpoint.headers)
+    return name, naming.scope(name, endpoint.url, endpoint.headers), partial(HttpUpstream, endpoint), credentials
 
 
 def _listen(address: str, command: tuple[str, ...], open_session: "partial[Session]") -> None:

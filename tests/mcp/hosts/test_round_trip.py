@@ -28,9 +28,13 @@ commands = st.fixed_dictionaries(
     {"command": words.map("/bin/{}".format)},
     optional={"args": st.lists(words, max_size=3), "env": st.dictionaries(names, words, max_size=2)},
 )
-headers = st.dictionaries(st.sampled_from(["Authorization", "X-Team"]), words)
+headers = st.dictionaries(
+    st.sampled_from(["Authorization", "X-Team"]), words.filter(lambda word: word.isascii() and "\t" not in word)
+)
 PLAIN_URL = "http://localhost:1/mcp"
-url = st.sampled_from([PLAIN_URL, f"{PLAIN_URL}?key=s3cret", "http://me:s3cret@localhost:1/mcp"])
+url = st.sampled_from(
+    [PLAIN_URL, f"{PLAIN_URL}?key=s3cret", "http://me:s3cret@localhost:1/mcp", PLAIN_URL + "/${s3cret}"]
+)
 json_urls = st.sampled_from(["url", "httpUrl", "serverUrl"]).flatmap(
     lambda key: st.fixed_dictionaries(
         {key: url}, optional={"type": st.sampled_from(["http", "streamable-http"]), "headers": headers}
@@ -173,6 +177,13 @@ def test_a_secret_url_finds_a_place_however_the_headers_are_absent(headers):
     wrapped = wrap(file, LAUNCHER).file
     assert wrapped.servers()[0].entry.value()["env"] == {"UNHANG_URL": f"{PLAIN_URL}?key=1"}
     assert unwrap(wrapped).file.data == file.data
+
+
+@pytest.mark.parametrize("entry", [{"url": f"{PLAIN_URL}?q=a b"}, {"url": PLAIN_URL, "headers": {"X-User": "José"}}])
+def test_an_entry_that_the_proxy_would_not_start_with_is_left(entry):
+    file = HostFile.parse(Path("config.json"), json.dumps({"mcpServers": {"s": entry}}).encode())
+    change = wrap(file, LAUNCHER)
+    assert (change.file.data, len(change.left)) == (file.data, 1)
 
 
 @given(configs(), st.data())

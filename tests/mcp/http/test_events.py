@@ -96,6 +96,13 @@ def test_a_header_can_come_from_the_environment(value):
     assert repr(endpoint) == "Endpoint(https://example.com)"
 
 
+def test_a_header_that_wrap_has_moved_may_be_empty_but_not_missing():
+    assert Endpoint.parse("http://localhost", ["A: env:UNHANG_HEADER_1"], {"UNHANG_HEADER_1": ""}).headers == {"A": ""}
+    for variable, env in ("UNHANG_HEADER_1", {}), ("KEY", {"KEY": ""}):
+        with pytest.raises(UnhangError, match="not set"):
+            Endpoint.parse("http://localhost", [f"A: env:{variable}"], env)
+
+
 @pytest.mark.parametrize(
     ("url", "header", "problem"),
     [

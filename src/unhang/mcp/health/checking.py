@@ -14,6 +14,7 @@ from unhang.core.durations import format_duration
 from unhang.core.problems import UnhangError
 from unhang.core.redaction import describe_error, one_line, redact_arguments
 from unhang.mcp import wire
+from unhang.mcp.credentials import Credentials
 from unhang.mcp.health.model import Check, Step, StepName, Target
 from unhang.mcp.transport import Failure, Upstream
 
@@ -136,7 +137,8 @@ class _Checker:
             from unhang.mcp.http.endpoint import Endpoint
             from unhang.mcp.http.upstream import HttpUpstream
 
-            endpoint = Endpoint.parse(settings.url, map(": ".join, settings.headers.items()), env)
+            headers = map(": ".join, settings.headers.items())
+            endpoint = Endpoint.parse(settings.url, headers, None if self._target.is_expanded else env)
             self._upstream, self._headers = HttpUpstream(endpoint, self), endpoint.headers
         else:
             from unhang.mcp.stdio import StdioUpstream
@@ -216,4 +218,5 @@ class _Checker:
         settings = self._target.settings
         given = {"command": settings.command, "env": settings.env, "url": settings.url}
         secrets = redact_arguments({**given, "headers": self._headers}, secret_args=["headers"])[1]
-        return one_line(text, DETAIL_LIMIT, secrets)
+        inherited = Credentials(env=dict(os.environ)).secrets if settings.command else ()
+        return one_line(text, DETAIL_LIMIT, [*secrets, *inherited])

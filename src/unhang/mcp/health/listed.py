@@ -56,7 +56,7 @@ def _target(name: str, server: Server) -> Target:
     headers |= {header: _expand(f"${{{variable}}}") for header, variable in _table(entry, "env_http_headers").items()}
     if variable := entry.get("bearer_token_env_var"):
         headers["Authorization"] = _expand(f"Bearer ${{{variable}}}")
-    return Target(name, ServerSettings(url=words[0], headers=headers), host_signs_in=not headers)
+    return Target(name, ServerSettings(url=words[0], headers=headers), host_signs_in=not headers, is_expanded=True)
 
 
 def _table(entry: dict[str, Any], key: str) -> dict[str, str]:

@@ -15,6 +15,8 @@ class Target(Struct, frozen=True):
     cwd: str | None = None
     # Its host may hold a login that we lack, so being asked for one is no failure.
     host_signs_in: bool = False
+    # The variables in its URL and headers have been replaced, and a secret may well look like one.
+    is_expanded: bool = False
 
 
 class Step(Struct, frozen=True):

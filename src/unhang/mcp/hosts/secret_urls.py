@@ -9,7 +9,8 @@ from unhang.mcp.hosts.tree import Edit, Tree
 
 VARIABLE = "UNHANG_URL"
 STAND_IN = f"env:{VARIABLE}"
-_QUERY_OR_PASSWORD = re.compile(r"[?@]")
+# A query, a password, or a placeholder, which the host would fill in on the command line.
+_MAY_HOLD_SECRET = re.compile(r"[?@$]")
 
 
 def move_to_env(tree: Tree, server: Server) -> list[Edit]:
@@ -18,7 +19,7 @@ def move_to_env(tree: Tree, server: Server) -> list[Edit]:
     if not (args and args.items and args.items[5].scalar == "--url"):
         return []
     url = args.items[6]
-    if not _QUERY_OR_PASSWORD.search(url.scalar):
+    if not _MAY_HOLD_SECRET.search(url.scalar):
         return []
     pair = tree.pair_like(args, VARIABLE, tree.source(url))
     if env is None:

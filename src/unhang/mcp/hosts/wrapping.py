@@ -15,7 +15,7 @@ from unhang.mcp.hosts.entries import HTTP_TYPES, URL_KEYS, Left, check_streamabl
 from unhang.mcp.hosts.files import HostFile, Server
 from unhang.mcp.hosts.syntax import quoted
 from unhang.mcp.hosts.tree import Edit, Node, Tree
-from unhang.mcp.http.endpoint import host_in, is_loopback
+from unhang.mcp.http.endpoint import MOVED_HEADER, host_in, is_loopback
 
 MAX_BUDGET = 300
 # Our answer must reach the host before the host's own clock runs out.
@@ -63,6 +63,11 @@ def _check_wrappable(settings: dict[str, Any], url: str, headers_at: str) -> Non
     names = " ".join([*headers, *settings, *re.findall(r"[?&]([^=&]*)=", url)])
     if _OAUTH_KEYS & settings.keys() or not (_CREDENTIAL.search(names) or is_loopback(host_in(url))):
         raise Left(_OAUTH)
+    # Hosts take these, but the proxy would not start.
+    if " " in url.strip() or not url.strip().isprintable():
+        raise Left("its URL has a space or a control character in it: write a space as %20, and wrap again")
+    if not all(value.isascii() and value.strip().isprintable() for value in headers.values()):
+        raise Left("one of its headers has a character that is not plain ASCII, which the proxy cannot send")
 
 
 def _change(file: HostFile, first: _Editor, then: _Editor) -> Change:
@@ -128,8 +133,8 @@ def _wrap_url(tree: Tree, entry: Node, key: str, url: Node, launcher: str, optio
         for number, (name, value) in enumerate((headers.members or {}).items(), 1):
             if not re.fullmatch(r"[\w-]+", name):
                 raise Left("one of its headers has an unusual name")
-            edits += tree.rename(value, f"UNHANG_HEADER_{number}")
-            words += ['"--header"', quoted(f"{name}: env:UNHANG_HEADER_{number}")]
+            edits += tree.rename(value, f"{MOVED_HEADER}{number}")
+            words += ['"--header"', quoted(f"{name}: env:{MOVED_HEADER}{number}")]
     if (token := entry.get("bearer_token_env_var")) and isinstance(token.scalar, str):
         edits += [*tree.rename(token, "env_vars"), tree.replace(token, f"[{tree.source(token)}]")]
         words += ['"--header"', quoted(f"Authorization: Bearer env:{token.scalar}")]

@@ -14,6 +14,8 @@ from unhang.core.problems import ConfigError, UnhangError
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 # The second form is for hosts' config files, where the host itself would expand the first onto the command line.
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)\}|(?<!\S)env:(\w+)$")
+# `wrap` moves each header's value into a variable that is named so. A host may leave one empty on purpose.
+MOVED_HEADER = "UNHANG_HEADER_"
 
 
 class Endpoint(msgspec.Struct, frozen=True):
@@ -21,9 +23,12 @@ class Endpoint(msgspec.Struct, frozen=True):
     headers: dict[str, str] = {}
 
     @classmethod
-    def parse(cls, url: str, headers: Iterable[str] = (), env: Mapping[str, str] = os.environ) -> "Endpoint":
-        """Takes the values of `--url` and `--header`. No error quotes them, as either may hold a secret."""
-        if given := _VARIABLE.fullmatch(url):
+    def parse(cls, url: str, headers: Iterable[str] = (), env: Mapping[str, str] | None = os.environ) -> "Endpoint":
+        """Takes the values of `--url` and `--header`. No error quotes them, as either may hold a secret.
+
+        With no `env`, they name no variables, whatever they look like.
+        """
+        if env is not None and (given := _VARIABLE.fullmatch(url)):
             url = _look_up(given, env, "The server's URL")
         try:
             checked = web_url(url)
@@ -60,12 +65,12 @@ def host_in(url: str) -> str:
         return ""
 
 
-def _parse_header(header: str, env: Mapping[str, str]) -> tuple[str, str]:
-    name, colon, written = (part.strip() for part in header.partition(":"))
+def _parse_header(header: str, env: Mapping[str, str] | None) -> tuple[str, str]:
+    name, colon, value = (part.strip() for part in header.partition(":"))
     if not colon or not HEADER_NAME.fullmatch(name):
         raise UnhangError("A header is not of the form NAME: VALUE. Write it as 'Authorization: Bearer env:MY_TOKEN'.")
-
-    value = _VARIABLE.sub(lambda given: _look_up(given, env, f"The header {name}"), written)
+    if env is not None:
+        value = _VARIABLE.sub(lambda given: _look_up(given, env, f"The header {name}"), value)
     if not (value.isascii() and value.isprintable()):
         raise UnhangError(f"The header {name} holds a character that a header cannot have. Paste its value again.")
     return name, value
@@ -73,6 +78,7 @@ def _parse_header(header: str, env: Mapping[str, str]) -> tuple[str, str]:
 
 def _look_up(given: re.Match[str], env: Mapping[str, str], subject: str) -> str:
     variable = given[1] or given[2]
-    if not (value := env.get(variable, "").strip()):
+    may_be_empty = variable.startswith(MOVED_HEADER) and variable in env
+    if not (value := env.get(variable, "").strip()) and not may_be_empty:
         raise UnhangError(f"{subject} needs the environment variable {variable}, which is not set. Set it.")
     return value

@@ -12,7 +12,7 @@ from unhang.mcp import wire
 from unhang.mcp.proxy.endings import ending_of, ending_of_failure, never_sent
 from unhang.mcp.proxy.exchanges import Exchange, own_name
 from unhang.mcp.proxy.link import Link
-from unhang.mcp.proxy.settings import DEFAULT_MAX_BUDGET, LONGEST_PAUSE
+from unhang.mcp.proxy.settings import DEFAULT_MAX_BUDGET, LONGEST_PAUSE, Settings
 from unhang.mcp.proxy.tickets import Ticket
 from unhang.mcp.proxy.turns import Turns
 from unhang.mcp.proxy.world import Alarm, World
@@ -32,8 +32,9 @@ MAX_CANCELLED = 32
 class Line:
     """What the tool calls of one session share."""
 
-    def __init__(self, world: World, link: Link, scope: str) -> None:
-        self.world, self.link, self.scope = world, link, scope
+    def __init__(self, world: World, link: Link, settings: Settings) -> None:
+        self.world, self.link = world, link
+        self.scope, self.credentials = settings.scope, settings.credentials
         self.turns = Turns(world)
         self.cancelled: dict[Attempt, None] = {}
 
@@ -141,7 +142,7 @@ class Attempt(Exchange):
                 next(iter(self._line.cancelled))._stop_listening()
 
     def on_reply(self, reply: Message) -> None:
-        self._end(ending_of(reply, awaited=any(ticket.open for ticket in self._work.tickets)))
+        self._end(ending_of(reply, self._line.credentials, awaited=any(ticket.open for ticket in self._work.tickets)))
 
     def on_failure(self, failure: Failure) -> None:
         self._end(ending_of_failure(failure, server_is_down=self._line.link.is_down))

@@ -2,15 +2,16 @@
 
 from unhang.core.status import Reason, Status
 from unhang.mcp import results, wire
+from unhang.mcp.credentials import Credentials
 from unhang.mcp.transport import Failure
 from unhang.mcp.wire import Message
 from unhang.runners.work import Ending
 
 
-def ending_of(reply: Message, *, awaited: bool) -> Ending:
+def ending_of(reply: Message, credentials: Credentials, *, awaited: bool) -> Ending:
     """The reply is the ending's value, so that whoever gets the outcome has it whole."""
     if (error := reply.error) is not None:
-        code, text = error.get("code"), str(error.get("message"))
+        code, text = error.get("code"), credentials.hide_in(str(error.get("message")))
         if doubt := results.doubt_about_error(code, text):
             return _in_doubt(reply, doubt, text)
         return Ending(Status.FAILED, reply, detail=text, text=text)
@@ -23,6 +24,7 @@ def ending_of(reply: Message, *, awaited: bool) -> Ending:
     text = results.text_of(result) if results.is_all_text(result) else _json(result)
     if result.get("isError") is not True:
         return Ending(Status.OK, reply, text=text)
+    text = credentials.hide_in(text)
     if doubt := results.doubt_about_result(result):
         return _in_doubt(reply, doubt, text)
     return Ending(Status.FAILED, reply, detail=text, text=text)

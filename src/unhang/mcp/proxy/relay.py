@@ -39,7 +39,7 @@ class Relay:
         self._questions = Questions(world, self.link)
         self._catalog = Catalog(world, self.link, self._handshake)
         consent = Consent(world, self._handshake, self._questions, guarding, settings)
-        self._calls = ToolCalls(Line(world, self.link, settings.scope), guarding, self._catalog, consent, settings)
+        self._calls = ToolCalls(Line(world, self.link, settings), guarding, self._catalog, consent, settings)
         self._stray_lines = 0
 
     # From the host.

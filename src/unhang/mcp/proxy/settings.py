@@ -2,10 +2,11 @@
 
 import math
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from unhang.config import Config
+from unhang.mcp.credentials import Credentials
 
 # Under 60 s, the shortest limit of any host.
 DEFAULT_BUDGET = 50.0
@@ -26,6 +27,7 @@ class Settings(Struct, frozen=True):
     resolve_tool: bool = False
     # Which earlier proxies' results this one may be given.
     run_key: str | None = None
+    credentials: Credentials = field(default_factory=Credentials)
 
     @classmethod
     def of(cls, config: Config, name: str, scope: str, *, resolve_tool: bool, run_key: str | None) -> "Settings":

@@ -1,0 +1,25 @@
+"""The secrets that a server was given. Its errors may quote them with no name beside them: "abc123 has expired"."""
+
+from functools import cached_property
+
+from unhang.core.redaction import REDACTED, redact_arguments
+
+# A shorter value, as in USE_TOKEN=true, would be found in ordinary words.
+SHORTEST = 8
+
+
+class Credentials:
+    def __init__(self, **given: object) -> None:
+        """Takes its command and environment, or its URL and headers."""
+        self._given = given
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        """The longest first, as one may hold another. Worked out late: most sessions never need them."""
+        found = redact_arguments(self._given)[1]
+        return sorted((secret for secret in found if len(secret) >= SHORTEST), key=len, reverse=True)
+
+    def hide_in(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, REDACTED)
+        return text

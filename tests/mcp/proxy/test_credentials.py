@@ -1,0 +1,22 @@
+"""A server's error may quote the key that it was given. The host gets it whole, and the journal does not."""
+
+import pytest
+
+from tests.mcp.proxy.stage import text
+
+KEY = "Zq7Wm2Kx9Rv4Tn8L"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [{"result": text(f"{KEY} has expired", isError=True)}, {"error": {"code": 1, "message": f"{KEY} timed out"}}],
+    ids=["result", "error"],
+)
+def test_a_key_that_an_error_quotes_is_not_stored(stage, answer):
+    host, server = stage.start(env={"MAIL_API_KEY": KEY})
+    id = stage.call()
+    server.send(id=server.expect("tools/call")["id"], **answer)
+    assert host.read() == {"jsonrpc": "2.0", "id": id, **answer}
+    record = stage.settled(lambda record: record.error)
+    assert "[redacted]" in record.error
+    assert KEY not in f"{record.error} {record.result}"
