@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import copy
 import functools
 import inspect
 import pickle
@@ -242,3 +243,33 @@ async def test_another_decorator_hides_neither_a_coroutine_nor_a_generator(guard
 def test_a_misspelt_secret_argument_is_warned_of(guard):
     with pytest.warns(UserWarning, match='Did you mean "phrase"'):
         guard.tool(secret_args=["phrse"])(lambda phrase: None)
+
+
+@pytest.mark.parametrize("isolation", ["thread", "pinned"])
+async def test_isolation_also_moves_the_coroutine_that_a_plain_function_returns(guard, isolation):
+    async def its_loop():
+        return asyncio.get_running_loop()
+
+    outcome = await guard.acall("tool", lambda: its_loop(), isolation=isolation)
+    assert outcome.unwrap() is not asyncio.get_running_loop()
+
+
+def test_a_copy_of_what_holds_a_guard_holds_the_same_guard(guard):
+    assert copy.deepcopy({"guard": guard})["guard"] is guard
+
+
+@pytest.mark.parametrize(
+    ("mistake", "said"),
+    [
+        (lambda guard: guard.tool(name=3)(int), "name of a tool"),
+        (lambda guard: guard.shell("true", tool=None), "name of a tool"),
+        (lambda guard: guard.shell("true", env=["A=1"]), "env must be a mapping"),
+        (lambda guard: guard.dispatch({"name": "int"}, [int]), "tools must be a mapping"),
+        (lambda guard: guard.resolve(guard.call("tool", int), done=True), "outcome.id"),
+        (lambda guard: guard.recognise(ValueError(), "tool_timeout"), "an exception type"),
+        (lambda guard: guard.recognise("ReadTimeout", "tool_timeout"), "an exception type"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(guard, mistake, said):
+    with pytest.raises(TypeError, match=said):
+        mistake(guard)

@@ -113,3 +113,32 @@ def test_a_cancelled_call_is_not_retried_even_if_it_never_began(guard):
     eventually(lambda: started)
     call.cancel()
     assert [answer.reason for answer in answers] == ["server_down"]
+
+
+class Unprintable:
+    """As the `NOT_GIVEN` of an SDK, or a key that is wrapped as a secret."""
+
+
+def test_a_default_that_stands_for_no_key_is_replaced_by_one(guard):
+    keys, not_given = [], Unprintable()
+
+    def charge(key=not_given):
+        keys.append(key)
+        raise TimeoutError
+
+    guard.call("charge", charge, key_arg="key", retries=1)
+    assert keys == [keys[0]] * 2
+    assert isinstance(keys[0], str)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same_is_safe"),
+    [(b"one", b"two", True), (("a", b"one"), ("a", b"two"), True), (Unprintable(), Unprintable(), False)],
+)
+def test_two_keys_that_are_shown_alike_are_not_the_same_key(guard, first, second, same_is_safe):
+    def charge(key):
+        raise TimeoutError
+
+    outcomes = [guard.call("charge", charge, {"key": key}, key_arg="key") for key in (first, second, first)]
+    assert outcomes[0].safe_to_retry is same_is_safe
+    assert [outcome.reason == "unsafe_repeat" for outcome in outcomes] == [False, True, not same_is_safe]

@@ -243,3 +243,21 @@ def test_a_running_command_does_not_outlive_the_program(tmp_path, ending):
         if ending == "kill":
             program.kill()
     assert_all_end(pids)
+
+
+def test_a_key_that_no_command_takes_licenses_no_repeat():
+    with unhang.Guard({"defaults": {"key_arg": "idempotency_key"}}, "memory") as guard:
+        first, second = (guard.shell("kill -KILL $$") for _ in range(2))
+    assert (first.reason, first.safe_to_retry, second.reason) == ("crashed", False, "unsafe_repeat")
+
+
+def test_a_misspelt_argument_of_a_command_is_named(guard):
+    with pytest.raises(unhang.UnhangError, match='Did you mean "command"'):
+        guard.shell("true", identity=["comand"])
+    with pytest.warns(UserWarning, match='Did you mean "input"'):
+        guard.shell("true", secret_args=["inputs"])
+
+
+def test_input_with_half_a_character_fails_as_such_a_command_does(guard):
+    outcome = guard.shell("cat", input="cut \ud83d")
+    assert (outcome.status, "was not started" in outcome.detail) == ("failed", True)

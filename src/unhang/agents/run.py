@@ -51,10 +51,10 @@ class AgentRun:
         heartbeat: Heartbeat | None = None,
     ) -> None:
         self._services, self._heartbeat = services, heartbeat
-        self._outer = outer = current_run.get()
-        scopes = (*(outer.labels.scopes if outer else ()), *(() if scope is None else (str(scope),)))
+        self._outer, outer = current_run.get(), enclosing_labels()
+        scopes = (*(outer.scopes if outer else ()), *(() if scope is None else (str(scope),)))
         if run is None and outer:
-            shown, key, named = outer.labels.run, outer.labels.key, outer.labels.named
+            shown, key, named = outer.run, outer.key, outer.named
         else:
             named, run = run is not None, os.urandom(6).hex() if run is None else str(run)
             shown, key = _shown(run), salted(b"", ascii((name, run, scopes)))
@@ -198,6 +198,14 @@ class AgentRun:
         from unhang.agents import text
 
         self._services.runs.alert(text.over_limit(life.record(), limit))
+
+
+def enclosing_labels() -> Labels | None:
+    """Those of the run that this code is in. In a process worker, that run is in the caller's process."""
+    if run := current_run.get():
+        return run.labels
+    labels, _ = current_context.get()._origin or (None, None)
+    return labels if labels and labels.key else None
 
 
 def _end_by(error: BaseException | None) -> End:

@@ -15,6 +15,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from unhang.core.values import plain_text
+
 DEEPEST = 100
 _LONG = 256
 _SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -46,6 +48,16 @@ def _hasher_for(salt: bytes, place: tuple[str, ...]) -> blake2b:
 
 def salted(salt: bytes, text: str) -> str:
     return blake2b(text.encode(errors="surrogatepass"), digest_size=16, key=salt).hexdigest()
+
+
+def key_text(key: object) -> str | None:
+    """An idempotency key as text that no other key has. None if it cannot be told from another of its type."""
+    if isinstance(key, str):
+        return key
+    if not isinstance(key, bytes | bytearray) and (text := plain_text(key)):
+        return text
+    digest, opaque = identify(b"", (), {"": key})
+    return None if opaque else digest
 
 
 def identifying(

@@ -34,20 +34,20 @@ def redact_text(text: str, limit: int = TEXT_LIMIT, secrets: Collection[str] = (
 
 
 def redact_arguments(
-    arguments: Mapping[str, object], secret_args: Collection[str] = ()
+    arguments: Mapping[str, object], secret_args: Collection[str] = (), known: tuple[str, ...] = ()
 ) -> tuple[dict[str, object], tuple[str, ...]]:
-    """A JSON-safe, bounded copy of a call's arguments, and the secrets that were found in them."""
+    """A JSON-safe, bounded copy of a call's arguments, and the secrets: those found in them, then those `known`."""
     try:
-        if not secret_args and _are_plain(arguments):
+        if not secret_args and not known and _are_plain(arguments):
             return dict(arguments), ()
         first = Copier((), secret_args)
         copy = first.arguments(arguments)
-        if not first.found:
+        if not first.found and not known:
             return copy, ()
-        secrets = first.secrets()
+        secrets = tuple(dict.fromkeys(first.secrets() + known))
         return Copier(secrets, secret_args).arguments(arguments), secrets  # One argument may quote another.
     except Exception:
-        return {CUT: "<unreadable>"}, ()
+        return {CUT: "<unreadable>"}, known
 
 
 def _are_plain(arguments: Mapping[str, Any]) -> bool:

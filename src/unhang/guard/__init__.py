@@ -4,6 +4,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from inspect import iscoroutinefunction
 from typing import Any, Literal, ParamSpec, Self, TypeVar, Unpack, cast, overload
+from weakref import WeakValueDictionary
 
 from unhang.agents.life import Heartbeat
 from unhang.agents.run import AgentRun, current_run
@@ -165,6 +166,8 @@ class Guard:
         kind: Literal["tool_timeout", "connection_lost", "failed", "never_began", "control_flow"],
     ) -> None:
         """Says what an exception type, or one that passes a test, proves. A later rule wins over an earlier one."""
+        if not (callable(error) or isinstance(error, tuple)):
+            raise TypeError(f"Give an exception type, or a function that tests one, not {type(error).__name__}.")
         with under("kind"):
             self.engine.rules = ((error, Kind(one_of(*Kind)(kind))), *self.engine.rules)
 
@@ -180,7 +183,11 @@ class Guard:
         await asyncio.to_thread(self.close, wait)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A tool that is sent to a process worker may mention its guard. There it gets one with the same settings."""
+        """A tool that is sent to a process worker may mention its guard. There it gets one with the same settings.
+
+        A copy in this process, as frameworks make of their tools, is the guard itself: no other knows its calls.
+        """
+        _originals[self._recipe[0]] = self
         return _rebuild, self._recipe
 
     def __enter__(self) -> Self:
@@ -221,7 +228,9 @@ class Guard:
     def _command(self, tool: str, keywords: Mapping[str, Any], command: Any, **options: Any) -> Prepared:
         from unhang.runners.shell import ShellWork
 
-        return tool, ShellWork(command, **options), self.engine.policies.resolve(tool, keywords)
+        work, policy = ShellWork(command, **options), self.engine.policies.resolve(tool, keywords)
+        check_names(tool, keywords, work.parameters)
+        return tool, work, policy
 
     def _requested(self, tool_call: object, tools: Tools, keywords: Mapping[str, Any]) -> Prepared:
         request = read_tool_call(tool_call, tools)
@@ -232,10 +241,13 @@ class Guard:
         return self._function(name, fn, (), arguments, keywords)
 
 
+_originals: WeakValueDictionary[bytes, Guard] = WeakValueDictionary()
 _rebuilt: dict[bytes, Guard] = {}
 
 
 def _rebuild(token: bytes, config: Config, journal: str | None) -> Guard:
+    if original := _originals.get(token):
+        return original
     if token not in _rebuilt:
         if len(_rebuilt) >= MOST_REBUILT:
             _rebuilt.clear()

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from unhang.core.commands import is_safe
-from unhang.core.identity import captured, identify, identifying, salted
+from unhang.core.identity import captured, identify, identifying, key_text, salted
 from unhang.core.problems import JournalError
 from unhang.core.record import Record
-from unhang.core.redaction import describe_error, describe_value, printable
+from unhang.core.redaction import describe_error, printable
 from unhang.core.repeat import Action, Repeat, Ruling, has_stopped, rule
 from unhang.core.status import OK, READ, WRITE, Effect, Reason, Status
 from unhang.guard.earlier import EarlierCalls
@@ -145,12 +145,13 @@ class Admission:
         """A key that was given is never replaced. Ours is stored, to be passed again; theirs only as a hash."""
         given = self._given_key()
         made = self.call.made_key if given is not None else earlier_key or os.urandom(16).hex()
-        self.flight.key = key = made or (given if isinstance(given, str) else describe_value(given))
-        return self._update(key=made, key_digest=salted(self.salt, key))
+        self.flight.key = key = made or key_text(given)
+        return self._update(key=made, key_digest=key and salted(self.salt, key))
 
     def _given_key(self) -> object:
-        key = self.call.work.arguments.get(self.key_arg or "")
-        return None if isinstance(key, str) and not key else key
+        work, name = self.call.work, self.key_arg or ""
+        key = work.arguments.get(name)
+        return None if (isinstance(key, str) and not key) or work.is_placeholder(name) else key
 
     def pass_key(self) -> None:
         if self.key_arg is not None and self._given_key() is None:

@@ -43,6 +43,7 @@ class Call:
 
     # Few calls touch these. What every call reads is set in `__init__`, since a class's default is slow to reach.
     made_key: str | None = None
+    parent_elsewhere: str | None = None  # In a process worker: the id of the call whose tool made this one.
     paused_at: float | None = None
     has_walked_away = False
     stops_tool_on_cancel = True
@@ -77,10 +78,16 @@ class Call:
         self.flight = Flight(self)
 
     def _nest_in(self, enclosing: CallContext) -> None:
+        own = self.secrets
+        if inherited := enclosing._secrets:
+            self.shown_args, self.secrets = redact_arguments(self.arguments, self.policy.secret_args, inherited)
         if type(enclosing) is FlightContext:
             self.parent = enclosing.flight if enclosing.flight.ending is None else None
+            if own:
+                enclosing.share_secrets(own)
             return
         # We are in a process worker, and the enclosing call is in its parent, which kills us when that is over.
+        self.parent_elsewhere = enclosing.id
         self.cap = min(self.cap, time.monotonic() + enclosing.remaining())
         self._deadline = min(self._deadline, self.cap)
         if self.run is None and enclosing._origin is not None:
@@ -123,6 +130,9 @@ class Call:
     def cancel(self) -> None:
         """From any thread. The outcome is `unknown`/`cancelled`, unless there is one already."""
         self._give_up(Reason.CANCELLED)
+
+    def forgo_retries(self) -> None:
+        self._retries = self.policy.retries
 
     def take(self) -> Outcome:
         """The caller is being told, now."""
@@ -231,7 +241,7 @@ class Call:
     def _give_up(self, reason: Reason) -> None:
         with self.engine.lock:
             if reason is Reason.CANCELLED:
-                self._retries = self.policy.retries
+                self.forgo_retries()
             if self.outcome is None:
                 if self._retry_at is not None:
                     self.outcome = self._so_far

@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import Context
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from unhang.agents.run import Labels
+from unhang.core.copier import MAX_SECRETS
 from unhang.core.durations import Duration, parse_duration
 from unhang.core.outcome import Outcome, OutcomeUnknown
 from unhang.core.settings import under
@@ -28,6 +29,16 @@ class FlightContext(CallContext):
     @property
     def _origin(self) -> tuple[Labels, str | None]:
         return self.flight.labels, self.flight.record.step
+
+    @property
+    def _secrets(self) -> tuple[str, ...]:
+        return self.flight.secrets
+
+    def _unguarded(self, declaration: Any) -> Callable[..., Any] | None:
+        if self.entered or self.flight.work.covers is not declaration:
+            return None
+        self.entered = True
+        return self.flight.work.covered(declaration.fn)
 
     @property
     def id(self) -> str:
@@ -76,6 +87,13 @@ class FlightContext(CallContext):
             raise OutcomeUnknown(
                 Outcome(record.id, self.flight.tool, record.status, record.reason, elapsed=record.elapsed or 0.0)
             )
+
+    def share_secrets(self, secrets: tuple[str, ...]) -> None:
+        """Those of a call that the tool makes, whose error or result may become its own."""
+        for flight in self._with_ancestors():
+            with flight.engine.lock:
+                known = tuple(dict.fromkeys(flight.secrets + secrets))
+                flight.secrets = known[:MAX_SECRETS] + known[MAX_SECRETS:][-MAX_SECRETS:]  # Its own, and the latest.
 
     def _with_ancestors(self) -> "list[Flight]":
         """A call that waits on this one makes progress, and waits for a person, when this one does."""

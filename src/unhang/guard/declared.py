@@ -1,17 +1,15 @@
 """`@guard.tool`, and the mark that it leaves on a function so that it is guarded once however it is reached."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, wraps
-from types import MethodType
+from functools import cached_property, partial, wraps
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from unhang.core.policy import Policy
 from unhang.core.signatures import take_apart
-from unhang.guard.context import FlightContext
 from unhang.guard.policies import check_names, checked
 from unhang.runners.context import current_context
 from unhang.runners.function import FunctionWork
-from unhang.runners.work import Work
 
 if TYPE_CHECKING:
     from unhang.guard import Guard
@@ -32,21 +30,21 @@ class Declaration:
         return self.guard.engine.policies.resolve(self.name, declared=self.settings)
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if covering := self._covering():
-            return covering.covered(self.fn)(*args, **kwargs)
+        if (fn := current_context.get()._unguarded(self)) is not None:
+            return fn(*args, **kwargs)
         work = function_work(self.policy, self.fn, args, kwargs)
         return self.guard.engine.run(self.name, work, self.policy).unwrap()
 
     async def acall(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if covering := self._covering():
-            return await covering.covered(self.fn)(*args, **kwargs)
+        if (fn := current_context.get()._unguarded(self)) is not None:
+            return await fn(*args, **kwargs)
         work = function_work(self.policy, self.fn, args, kwargs)
         return (await self.guard.engine.arun(self.name, work, self.policy)).unwrap()
 
     def work_for(
         self, policy: Policy, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> FunctionWork:
-        """For a caller who guards `fn` itself. It is the wrapper, a method of it, or another decorator around it."""
+        """For a caller who guards `fn` itself. It is the wrapper, a method of it, or something else around it."""
         if fn is self.wrapper:
             return function_work(policy, self.fn, args, kwargs)
         if isinstance(fn, MethodType) and fn.__func__ is self.wrapper:
@@ -55,18 +53,14 @@ class Declaration:
         work.covers = self
         return work
 
-    def _covering(self) -> Work | None:
-        """The work that we are in, if it was made for this very function, as an adapter's is. Found only once."""
-        context = current_context.get()
-        if type(context) is not FlightContext or context.flight.work.covers is not self or context.entered:
-            return None
-        context.entered = True
-        return context.flight.work
-
 
 def declaration_of(fn: object) -> Declaration | None:
-    """Also finds it through a method, and through other decorators that use `functools.wraps`."""
+    """Also finds it through a method, a partial, an object's `__call__`, and decorators that use `functools.wraps`."""
     found = getattr(fn, _MARK, None)
+    if found is None and type(fn) is not FunctionType:
+        if isinstance(fn, partial):
+            return declaration_of(fn.func)
+        found = getattr(type(fn).__call__, _MARK, None)
     return found if isinstance(found, Declaration) else None
 
 

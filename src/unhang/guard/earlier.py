@@ -1,6 +1,6 @@
 """Gathers what is known about the calls that a new one may repeat."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -33,7 +33,8 @@ class EarlierCalls:
             records |= {record.id: record for record in filter(None, map(store.call, missing))}
         for record in ours:
             records[record.id] = _newer(record, records.get(record.id, record))
-        records.pop(self._new.id, None)
+        for call_id in (self._new.id, *_enclosing(self._new)):
+            records.pop(call_id, None)
         return [
             self._here(record, flights[record.id]) if record.id in flights else self._out_of_reach(record, store)
             for record in records.values()
@@ -51,6 +52,16 @@ class EarlierCalls:
         if store is not None and seen is not record:
             store.save(seen)  # With no deadline to go by, its hold runs from when the crash was first noticed.
         return Earlier(seen, alive, same_objects=None if record.opaque else True, elsewhere=not journal.instant)
+
+
+def _enclosing(flight: "Flight") -> Iterator[str]:
+    """The calls that wait for this one. It is part of their work, and if it joined one it would wait for itself."""
+    for call in flight.callers:
+        if call.parent_elsewhere is not None:
+            yield call.parent_elsewhere
+        elif call.parent is not None and call.parent.running:
+            yield call.parent.id
+            yield from _enclosing(call.parent)
 
 
 def _newer(ours: Record, stored: Record) -> Record:

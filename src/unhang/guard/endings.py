@@ -15,14 +15,19 @@ def ending_for(error: BaseException, rules: Sequence[Rule]) -> Ending:
     if isinstance(error, OutcomeUnknown):  # From a nested call.
         reason = error.outcome.reason
         return Ending(Status.UNKNOWN, None, Reason.TOOL_TIMEOUT if reason is Reason.DEADLINE else reason, error)
-    if isinstance(error, CallRefused) and error.outcome.reason is Reason.NO_TIME_LEFT:
-        return Ending(Status.UNKNOWN, None, Reason.DEADLINE, error)  # Our own deadline cut the tool short.
-    kind = classify(error, rules)
+    if _is_cut_short(error):
+        return Ending(Status.UNKNOWN, None, Reason.DEADLINE, error)
+    kind = classify(error, (*rules, (_is_cut_short, Kind.tool_timeout)))  # Also as a cause, or in a group.
     if kind in (Kind.tool_timeout, Kind.connection_lost):
         return Ending(Status.UNKNOWN, None, Reason(kind), error)
     if kind is Kind.control_flow:
         return _control_flow(error)
     return Ending(Status.FAILED, error=error, never_began=kind is Kind.never_began)
+
+
+def _is_cut_short(error: BaseException) -> bool:
+    """Our own deadline left no time for a nested call, so the tool may have stopped halfway."""
+    return isinstance(error, CallRefused) and error.outcome.reason is Reason.NO_TIME_LEFT
 
 
 def _control_flow(error: BaseException) -> Ending:

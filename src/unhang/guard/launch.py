@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from unhang.guard.flight import Flight
 
 FEW, SMALL = 100, 100_000
+_OFF_THE_LOOP = ("thread", "pinned")
 _PINNED_THREAD_IS_BUSY = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its pinned thread was busy")
 
 LastStep = Callable[[], object] | None
@@ -29,7 +30,8 @@ def start(flight: "Flight", call: "Call") -> None:
     if call.loop and flight.engine.journal.instant and _is_task(call) and _are_few_and_small(call.work.arguments):
         _start_on_loop(flight, call)
     elif call.policy.isolation == "pinned" and pinned_threads.is_current(_pinned_scope(call)):
-        run_safely(_admit_and_run(flight, call, None))  # It would wait for ever for the thread that is waiting for it.
+        call.forgo_retries()  # On any other thread, it would wait for the one that is waiting for it.
+        run_safely(_admit_and_run(flight, call, None))
     else:
         start_on_worker(flight, call)
 
@@ -73,7 +75,7 @@ def _admit_and_run(flight: "Flight", call: "Call", tried: Admission | None) -> L
 
 def _is_task(call: "Call") -> bool:
     """Whether its work belongs on its caller's event loop, if there is one."""
-    return call.work.style == "async" and not (call.policy.isolation in ("thread", "pinned") and call.work.movable)
+    return call.work.style == "async" and not (call.policy.isolation in _OFF_THE_LOOP and call.work.movable)
 
 
 def _are_few_and_small(arguments: Mapping[str, object]) -> bool:
@@ -92,13 +94,14 @@ def _run_here(flight: "Flight", call: "Call") -> LastStep:
     if not flight.take_off(this_thread.target):
         return None
     if call.work.style == "async":
-        tasks.run_in_private_loop(flight, call, call.work.arun)
+        tasks.run_on_this_thread(flight, call, call.work.arun)
         return None
     variables, context = tool_context(flight, call)
     try:
         ending = variables.run(call.work.run, context)
     except StillToAwait as rest:
-        (tasks.send_to_loop if call.loop else tasks.run_in_private_loop)(flight, call, rest.arun)
+        goes_back = call.loop and not (call.policy.isolation in _OFF_THE_LOOP and rest.movable)
+        (tasks.send_to_loop if goes_back else tasks.run_on_this_thread)(flight, call, rest.arun)
         return None
     except BaseException as error:
         ending = flight.engine.ending_for(error)

@@ -47,6 +47,8 @@ class Policies:
 
 
 def checked(tool: str, layer: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(tool, str):
+        raise TypeError(f"The name of a tool must be text, not {type(tool).__name__}.")
     try:
         return read_policy(layer)
     except ConfigError as error:

@@ -14,6 +14,8 @@ SHORTEST_ID = 8
 
 
 def resolve(engine: "Engine", call_id: str, *, done: bool, force: bool = False) -> None:
+    if not isinstance(call_id, str):
+        raise TypeError(f"The id of a call must be text, such as outcome.id, not {type(call_id).__name__}.")
     if not isinstance(done, bool):
         raise TypeError(f"done must be True or False, not {type(done).__name__}.")
     engine.recorder.flush(TIMEOUT)

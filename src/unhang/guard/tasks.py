@@ -22,6 +22,7 @@ AsyncRun = Callable[[CallContext], Awaitable[Ending]]
 
 _LOOP_IS_BUSY = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its event loop was busy")
 _LOOP_IS_CLOSED = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its event loop was closed")
+_MUST_BE_AWAITED = "It did not run: its caller blocks the event loop of their pinned thread. Await it, with acall."
 
 
 def create(flight: "Flight", call: "Call", arun: AsyncRun) -> None:
@@ -41,12 +42,19 @@ def send_to_loop(flight: "Flight", call: "Call", arun: AsyncRun) -> None:
         _lose_loop(flight)
 
 
-def run_in_private_loop(flight: "Flight", call: "Call", arun: AsyncRun) -> None:
+def run_on_this_thread(flight: "Flight", call: "Call", arun: AsyncRun) -> None:
+    """In a private loop. A pinned call inside a pinned async tool finds one running already."""
     import asyncio
 
-    variables, context = tool_context(flight, call)
-    with asyncio.Runner() as runner:
-        runner.run(_serve(flight, arun, context), context=variables)
+    running = asyncio._get_running_loop()
+    if running is None:
+        variables, context = tool_context(flight, call)
+        with asyncio.Runner() as runner:
+            runner.run(_serve(flight, arun, context), context=variables)
+    elif running is call.loop:
+        create(flight, call, arun)
+    else:
+        flight.finish(Ending(Status.FAILED, error=RuntimeError(_MUST_BE_AWAITED)))
 
 
 async def _serve(flight: "Flight", arun: AsyncRun, context: FlightContext) -> None:

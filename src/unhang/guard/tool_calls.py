@@ -33,6 +33,8 @@ def read_tool_call(
     tool_call: object, tools: Mapping[str, Callable[..., Any]]
 ) -> tuple[str, Callable[..., Any], dict[str, Any]] | Mistake:
     """The name, the function and its arguments."""
+    if not isinstance(tools, Mapping):
+        raise TypeError(f'tools must be a mapping such as {{"name": function}}, not {type(tools).__name__}.')
     # OpenAI's Chat Completions nests them; its Responses, Anthropic and the rest do not.
     custom = _field(tool_call, "custom")
     request = _field(tool_call, "function") or custom or tool_call

@@ -65,9 +65,11 @@ class ToolCall(Work):
         delegates: bool = False,
     ) -> None:
         self.declaration = self.covers = declaration_of(function)
-        self.name = self.declaration.name if self.declaration else name
+        # Two partials of one function, or two objects of one class, are two tools.
+        itself = self.declaration if inspect.isroutine(function) else None
+        self.name = itself.name if itself else name
         # Two agents of one run may each have a tool of this name. Neither is to get the other's result.
-        self.function = self.declaration.fn if self.declaration else function
+        self.function = itself.fn if itself else function
         owner = function.__self__ if inspect.ismethod(function) else client
         self.bound_to = () if owner is None else (owner,)
         self.origin, self._invoke, self.delegates = origin, invoke, delegates

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from unhang.agents.run import AgentRun, current_run
+from unhang.agents.run import AgentRun, current_run, enclosing_labels
 from unhang.guard import Guard
 from unhang.integrations._below import guard_above
 from unhang.system.forks import reset_after_fork
@@ -48,10 +48,11 @@ class _Runs:
         self._lock = threading.Lock()
 
     def of(self, guard: Guard, origin: Origin) -> AdapterRun:
-        outer = current_run.get()
+        outer, labels = current_run.get(), enclosing_labels()
+        in_a_tool = outer is None or _in_a_tool.get()  # With labels and no run, that tool is in a process worker.
         # A sub-agent's own session is a throwaway, or one that all its callers share: its caller's run is what counts.
-        inherits = outer is not None and (outer.labels.named or _in_a_tool.get())
-        key = (outer, origin.agent, None if inherits else origin.run)
+        inherits = labels is not None and (labels.named or in_a_tool)
+        key = (outer or labels, origin.agent, None if inherits else origin.run)
         with self._lock:
             runs = self._by_guard.setdefault(guard, OrderedDict())
             run = runs[key] = runs.get(key) or _new_run(guard, origin, inherits=inherits)

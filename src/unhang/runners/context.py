@@ -20,6 +20,15 @@ class CallContext:
         return None
 
     @property
+    def _secrets(self) -> tuple[str, ...]:
+        """What the call hides. The calls that its tool makes hide that too."""
+        return ()
+
+    def _unguarded(self, declaration: Any) -> Callable[..., Any] | None:
+        """What to run, if this call was made for that very `@guard.tool` function, as an adapter's is. Given once."""
+        return None
+
+    @property
     def id(self) -> str | None:
         """The id of the call, as in its outcome and in the journal."""
         return None

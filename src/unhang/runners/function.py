@@ -1,7 +1,7 @@
 """A Python function, plain or async, with its arguments."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from inspect import isawaitable
+from inspect import isawaitable, iscoroutine
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
@@ -41,6 +41,10 @@ class FunctionWork(Work):
     async def arun(self, context: CallContext) -> Ending:
         return Ending(OK, await self.fn(*self.args, **self.kwargs))
 
+    def is_placeholder(self, name: str) -> bool:
+        value = self.arguments.get(name)
+        return not isinstance(value, str) and value is self._callee.signature.defaults.get(name)
+
     def set_argument(self, name: str, value: str) -> None:
         super().set_argument(name, value)
         passed_by_position = self._callee.signature.positional[len(self._callee.args) :][: len(self.args)]
@@ -56,6 +60,7 @@ class StillToAwait(BaseException):
 
     def __init__(self, awaitable: Awaitable[Any]) -> None:
         self._awaitable = awaitable
+        self.movable = iscoroutine(awaitable)  # A future belongs to its loop.
 
     async def arun(self, context: CallContext) -> Ending:
         return Ending(OK, await self._awaitable)

@@ -47,7 +47,7 @@ class Work:
     # Objects that are no arguments, and yet must be the very same for a result to be handed to a repeat.
     bound_to: tuple[object, ...] = ()
     # The `@guard.tool` declaration of a function that this work will call, which then runs without a second guard.
-    covers: object = None
+    covers: Any = None
     # A person has allowed it, whatever it repeats, so the repeat rule does not hold it back.
     continues = False
     # Its outcome may be lost on the way to its caller. No block is then lifted until `Call.heard` is called.
@@ -76,6 +76,10 @@ class Work:
         It must be called in the end, also after a cancel. It writes to the journal, which can take a moment.
         """
         raise NotImplementedError
+
+    def is_placeholder(self, name: str) -> bool:
+        """Whether that argument holds only a default that stands for "not given"."""
+        return False
 
     def set_argument(self, name: str, value: str) -> None:
         """Passes the tool the idempotency key that the guard made."""

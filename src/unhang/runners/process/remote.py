@@ -43,12 +43,20 @@ class Listener:
 
 class RemoteContext(CallContext):
     def __init__(
-        self, channel: Channel, listener: Listener, call_id: str | None, key: str | None, origin: bytes
+        self,
+        channel: Channel,
+        listener: Listener,
+        call_id: str | None,
+        key: str | None,
+        origin: bytes,
+        secrets: tuple[str, ...],
+        covers: str | None,
     ) -> None:
         self.coroutine: object = None
         self._channel = channel
         self._listener = listener
         self._id, self._key, self._pickled_origin = call_id, key, origin
+        self._hidden, self._covers = secrets, covers
         self._serving: int | None = os.getpid()
         self._talking = threading.Lock()
         self._cancelled = False
@@ -57,6 +65,16 @@ class RemoteContext(CallContext):
     @property
     def _origin(self) -> Any:
         return pickle.loads(self._pickled_origin)  # Only now: it takes imports that most tools never need.
+
+    @property
+    def _secrets(self) -> tuple[str, ...]:
+        return self._hidden
+
+    def _unguarded(self, declaration: Any) -> Callable[..., Any] | None:
+        if declaration.name != self._covers:  # By name, since the declaration here is a copy or an import.
+            return None
+        self._covers = None
+        return declaration.fn  # type: ignore[no-any-return]
 
     @property
     def id(self) -> str | None:

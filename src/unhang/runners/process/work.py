@@ -31,7 +31,14 @@ class ProcessWork(FunctionWork):
 
     def run(self, context: CallContext) -> Ending:
         attempt = self._attempt = Attempt(context)  # First, so that a deadline during the pickling withdraws it.
-        pickler, about = CallPickler(), (context.id, context.key, pickle.dumps(context._origin))
+        about = (
+            context.id,
+            context.key,
+            pickle.dumps(context._origin),
+            context._secrets,
+            self.covers and self.covers.name,
+        )
+        pickler = CallPickler()
         try:
             call = pickler.dumps_call(self.fn, self.args, self.kwargs, about)
         except Exception as error:

@@ -50,6 +50,7 @@ class ShellWork(Work):
 
     default_grace = 0.0
     killable = True
+    parameters = frozenset({"command", "cwd", "env", "input"})
 
     def __init__(
         self,
@@ -64,7 +65,7 @@ class ShellWork(Work):
         self.command = _checked_command(command)
         self._cwd = None if cwd is None else os.path.realpath(cwd)
         self._env = None if env is None else _checked_env(env)
-        self._input = input.encode(errors="surrogateescape") if isinstance(input, str) else input
+        self._input = input
         self._attempt: Attempt | None = None
         where = self._cwd or working_directory()
         self.arguments = {"command": self.command, "cwd": where, "env": self._env, "input": input}
@@ -72,6 +73,7 @@ class ShellWork(Work):
     def run(self, context: CallContext) -> Ending:
         attempt = self._attempt = Attempt()
         try:
+            data = self._input.encode(errors="surrogateescape") if isinstance(self._input, str) else self._input
             tree = attempt.tree = self._start()
         except (OSError, ValueError) as error:
             return Ending(Status.FAILED, error=self._explain(error), never_began=True)
@@ -79,7 +81,7 @@ class ShellWork(Work):
         streams = ((1, tree.process.stdout, attempt.stdout), (2, tree.process.stderr, attempt.stderr))
         sinks = {pipe: partial(self._take, context, number, kept) for number, pipe, kept in streams if pipe}
         try:
-            held = pump(tree.process, dict(sinks), self._input)
+            held = pump(tree.process, dict(sinks), data)
         except BaseException:
             attempt.stop()
             _close(list(sinks))
@@ -140,7 +142,7 @@ class ShellWork(Work):
 
     def _explain(self, error: OSError | ValueError) -> Exception:
         if isinstance(error, ValueError):
-            return ValueError(f"The command was not started: {error}. Correct the command or its env.")
+            return ValueError(f"The command was not started: {error}. Correct the command, its env or its input.")
         program = "/bin/sh" if isinstance(self.command, str) else self.command[0]
         if self._cwd is not None and (error.filename == self._cwd or not os.path.isdir(self._cwd)):
             text = f"The working directory {self._cwd} cannot be used: {error.strerror}. Create it, or correct cwd."
@@ -166,6 +168,8 @@ def _checked_command(command: str | Sequence[Path]) -> str | list[str]:
 
 
 def _checked_env(env: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(env, Mapping):
+        raise TypeError(f'env must be a mapping such as {{"NAME": "value"}}, not {type(env).__name__}.')
     for name, value in env.items():
         if not isinstance(name, str) or not isinstance(value, str | os.PathLike):
             raise TypeError(f"env[{name!r}] must be a string with a string for its name, not {type(value).__name__}.")
