@@ -46,6 +46,12 @@ def entry_of(path):
     return HostFile.read(path).servers()[0].entry.value()
 
 
+def test_the_users_files_are_found_from_a_directory_that_is_gone(home):
+    path = write(home / ".claude.json", {"mcpServers": {"files": FILES}})
+    (home / "project").rmdir()
+    assert str(path) in run(unwrap, "--dry-run").output
+
+
 def test_wrap_then_unwrap_leaves_the_file_and_private_backups(home, private_home):
     real = config(home)
     real.chmod(0o640)

@@ -4,11 +4,13 @@ import contextlib
 import json
 import queue
 import socket
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.support.cli import python
 from tests.support.waiting import eventually
 from unhang.mcp import wire
 from unhang.mcp.http import client as client_module
@@ -62,7 +64,7 @@ class Arrival(BaseHTTPRequestHandler):
 
 class Rig:
     def __init__(self, url, arrivals=None):
-        self.arrivals, self.heard = arrivals, queue.SimpleQueue()
+        self.url, self.arrivals, self.heard = url, arrivals, queue.SimpleQueue()
         self.upstream = HttpUpstream(Endpoint.parse(url, ["X-Key: s3cret"]), self)
         self.upstream.start()
 
@@ -120,6 +122,25 @@ def test_a_session_carries_its_headers_and_is_deleted_at_the_end(rig):
     last = rig.arrival()
     assert (last.command, last.headers["Mcp-Session-Id"]) == ("DELETE", "abc")
     assert call.hung_up()
+
+
+def test_a_request_that_httpx_will_not_send_fails_at_once(rig):
+    rig.upstream.close()
+    rig.upstream = HttpUpstream(Endpoint(rig.url, {"Content-Length": "3"}), rig)
+    rig.upstream.start()
+    rig.upstream.send(CALL)
+    assert rig.next().id == 1
+
+
+def test_a_name_that_is_never_found_does_not_hold_up_the_exit():
+    script = """
+        import socket, time
+        from unhang.cli import main
+        socket.getaddrinfo = lambda *asked, **options: time.sleep(600)
+        main()
+    """
+    command = python(script, "health", "--timeout", "500ms", "--url", "http://localhost:1/mcp")
+    assert "no answer in 500 ms" in subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
 
 
 def test_a_hung_request_holds_up_no_other_and_events_name_their_request(rig):

@@ -42,6 +42,8 @@ def test_the_working_directorys_config_is_never_read_and_nothing_heavy_is_import
         ("/usr/bin/python3.12 -m mail_server", "mail_server"),
         ("docker run -i --rm ghcr.io/acme/notes", "notes"),
         ("docker run -i -e GITHUB_TOKEN -v /srv:/data ghcr.io/acme/notes:latest", "notes"),
+        ("env AWS_SECRET_ACCESS_KEY=half/s3cret notes", "notes"),
+        ("docker run --env=KEY=half/s3cret notes", "notes"),
         ("node", "node"),
     ],
 )

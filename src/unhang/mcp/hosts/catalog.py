@@ -80,7 +80,8 @@ def user_files() -> list[Path]:
 
 def all_files() -> list[Path]:
     """The user's files, then those of the project in the working directory."""
-    return _existing([*user_files(), *(Path.cwd() / name for name in _PROJECT_FILES)])
+    projects = [Path(name).absolute() for name in _PROJECT_FILES if os.path.isfile(name)]  # The directory may be gone.
+    return _existing([*user_files(), *projects])
 
 
 def is_shared(path: Path) -> bool:

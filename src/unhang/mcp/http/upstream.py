@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 
 from unhang.mcp import wire
-from unhang.mcp.http.client import Client, is_event_stream, read_body
+from unhang.mcp.http.client import Client, DaemonExecutor, is_event_stream, read_body
 from unhang.mcp.http.endpoint import Endpoint
 from unhang.mcp.http.events import EventReader, items_of
 from unhang.mcp.http.exchange import Exchange, is_refusal
@@ -58,6 +58,7 @@ class HttpUpstream:
     def start(self) -> None:
         self._client = Client(self._endpoint)
         self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(DaemonExecutor())
         self._thread = threading.Thread(target=self._run, name="unhang-http", daemon=True)
         self._thread.start()
 
@@ -169,7 +170,7 @@ class HttpUpstream:
         reader = EventReader()
         try:
             failure = await self._post(exchange, reader)
-        except _NETWORK_ERRORS as error:
+        except Exception as error:  # Not only httpx's own: it lets some of h11's through.
             failure = exchange.broken(error, self._endpoint.shown)
         if reader.last_id and not exchange.request.modern:
             await self._resume(exchange, reader)

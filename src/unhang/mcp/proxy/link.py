@@ -273,7 +273,7 @@ class Link:
 
     def _go_up(self) -> None:
         self._state = State.UP
-        self.trouble = "the server is not reading its input"
+        self.trouble = "the server is not reading its input" if self.pid else "no connection was made in time"
         self._flush()
 
     def _note_working(self) -> None:

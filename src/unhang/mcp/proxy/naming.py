@@ -36,7 +36,8 @@ _LONGEST_NAME = 60
 
 def command_name(command: Sequence[str]) -> str:
     """The first word that says what is run: "server-git" for `npx -y @scope/server-git@1.2`."""
-    words = (word for before, word in pairwise(["", *command]) if before not in _TAKES_A_VALUE and "://" not in word)
+    plain = (word for before, word in pairwise(["", *command]) if before not in _TAKES_A_VALUE)
+    words = (word for word in plain if "://" not in word and "=" not in word)  # Either may end in a secret.
     names = (re.sub(r"(?:\.exe|\.cmd|(?<=.)[@:].*)$", "", os.path.basename(word)) for word in words)
     telling = (name for name in names if re.fullmatch(r"\w[\w.-]+", name) and not re.fullmatch(_LAUNCHERS, name))
     return next(telling, os.path.basename(command[0]))[:_LONGEST_NAME]
