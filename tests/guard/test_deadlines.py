@@ -357,3 +357,26 @@ def test_a_cancel_just_before_the_tool_starts_is_a_refusal(guard):
     assert guard.call("tool", lambda: ran.append(1)).status == "refused"
     guard.close()
     assert ran == []
+
+
+async def test_a_call_that_a_blocked_loop_kept_from_starting_does_not_blame_the_journal(guard):
+    asyncio.get_running_loop().call_soon(time.sleep, 2 * SHORT)
+    outcome = await guard.acall("tool", asyncio.sleep, {"delay": 0}, budget=SHORT)
+    assert (outcome.status, outcome.reason) == ("refused", "no_time_left")
+
+
+def test_the_clock_stops_for_a_repeat_that_joins_a_paused_call(guard, events):
+    overdue, asking = threading.Event(), threading.Event()
+
+    def deploy():
+        overdue.wait(LONG)
+        with unhang.current().paused():
+            asking.set()
+            events.first("joined")
+            time.sleep(2 * SHORT)
+        return "approved"
+
+    assert guard.call("deploy", deploy, budget=SHORT).reason == "deadline"
+    overdue.set()
+    asking.wait(LONG)
+    assert guard.call("deploy", deploy, budget=SHORT).value == "approved"

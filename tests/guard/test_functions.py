@@ -3,17 +3,21 @@
 import asyncio
 import contextvars
 import copy
+import errno
 import functools
+import gc
 import inspect
 import pickle
 import socket
 import subprocess
+import weakref
 
 import pytest
 
 import unhang
 from tests.support.cli import python
 from tests.support.hanging import SHORT, SilentServer
+from unhang.core import signatures
 
 
 def test_the_decorator_keeps_the_signature_docstring_and_types(guard):
@@ -273,3 +277,32 @@ def test_a_copy_of_what_holds_a_guard_holds_the_same_guard(guard):
 def test_an_argument_of_the_wrong_type_is_named(guard, mistake, said):
     with pytest.raises(TypeError, match=said):
         mistake(guard)
+
+
+def test_a_result_that_raises_when_it_is_looked_at_is_still_a_result(guard):
+    outcome = guard.call("tool", lambda: weakref.proxy(set()))  # As a lazy proxy does, outside its request.
+    assert outcome.status == "ok"
+    assert "ProxyType" in outcome.for_model()
+
+
+def test_a_function_that_its_own_default_refers_to_is_not_kept_for_ever(guard, monkeypatch):
+    class Session:
+        def __init__(self):
+            self.tool = lambda session=self: 1
+
+    monkeypatch.setattr(signatures, "MOST_KNOWN", 10, raising=False)
+    sessions = weakref.WeakSet()
+    for _ in range(50):
+        sessions.add(session := Session())
+        guard.call("tool", session.tool)
+    gc.collect()
+    assert len(sessions) < 20
+
+
+def test_an_async_tool_that_can_get_no_event_loop_has_not_started(guard, monkeypatch):
+    def out_of_descriptors():
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(asyncio.events, "new_event_loop", out_of_descriptors)
+    outcome = guard.call("tool", asyncio.sleep, {"delay": 0}, budget=2)
+    assert (outcome.status, outcome.detail[:18], guard.engine.flying) == ("failed", "It was not started", {})

@@ -1,8 +1,11 @@
 """Guarded calls that are made inside a guarded call."""
 
 import asyncio
+import contextvars
 import functools
+import multiprocessing
 import sqlite3
+import sys
 import threading
 
 import pytest
@@ -128,3 +131,47 @@ def test_a_nested_pinned_call_does_not_wait_for_a_retry_that_cannot_run(guard):
         return guard.call("query", lambda: 1 / 0, isolation="pinned", effect="read", retries=2, budget=LONG).status
 
     assert guard.call("report", nested, isolation="pinned", budget=SOON).value == "failed"
+
+
+def test_a_retry_does_not_repeat_a_nested_write_that_was_already_done(guard):
+    sent = []
+
+    @guard.tool(verify=lambda _: bool(sent))
+    def send():
+        sent.append(1)
+        raise TimeoutError
+
+    guard.call("notify", lambda: send(), effect="idempotent", retries=2, budget=LONG)
+    assert sent == [1]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_process_that_a_tool_forks_is_no_part_of_its_call(make_guard, tmp_path):
+    """As with a pool that a tool starts on first use, and that serves the calls after it."""
+    guard, forking = make_guard(tmp_path / "calls.db"), multiprocessing.get_context("fork")
+    answered = forking.Event()
+
+    def job():
+        answered.wait(LONG)
+        eventually(lambda: unhang.current().remaining() == 0)
+        status = guard.call("job", int).status
+        unhang.current().progress()
+        guard.close()
+        sys.exit(status != "ok")
+
+    child = forking.Process(target=job)
+    outcome = guard.call("start", child.start, budget=2, max_budget=LONG)
+    answered.set()
+    child.join(LONG)
+    with guard.engine.journal.reading(SOON) as store:
+        assert (child.exitcode, store.call(outcome.id).status) == (0, "ok")
+
+
+def test_what_a_tool_leaves_running_in_its_worker_can_still_make_calls(guard):
+    def start():
+        sys.background = contextvars.copy_context()  # As a task or a thread of its own has.
+
+    def later():
+        return vars(sys).pop("background").run(guard.call, "job", int).status
+
+    assert [guard.call("tool", fn, isolation="process").unwrap() for fn in (start, later)] == [None, "ok"]

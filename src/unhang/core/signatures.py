@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
+MOST_KNOWN = 4096
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -66,6 +67,8 @@ def take_apart(fn: Callable[..., Any]) -> Callee:
 
 def _learn(fn: FunctionType) -> Signature:
     """A lambda or closure is often new for each call. With no defaults and no attributes, its code says it all."""
+    if len(_known) >= MOST_KNOWN:
+        _known.clear()  # A default that refers to its own function would keep that entry for ever.
     key = fn if fn.__defaults__ or fn.__kwdefaults__ or fn.__dict__ else fn.__code__
     signature = _known[fn] = _known[key] = _known.get(key) or _read(fn)
     return signature

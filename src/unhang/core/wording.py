@@ -114,9 +114,9 @@ def _name(outcome: "Outcome") -> str:
 
 
 def _as_text(value: object) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
     try:
+        if value is None or isinstance(value, str):
+            return value or ""
         return msgspec.json.encode(value, enc_hook=_plain).decode()
     except Exception:
         return describe_value(value)

@@ -62,7 +62,8 @@ class Admission:
         """One statement admits a call that repeats nothing. With an instant journal this never waits."""
         try:
             record, journal = self._prepare(), self.engine.journal
-            self.flight.hindrance = _JOURNAL_IS_SLOW
+            if not journal.instant:
+                self.flight.hindrance = _JOURNAL_IS_SLOW
             if self.hindrance or self._journal_failed or self.engine.recorder.may_lack(record.identity):
                 return False
             return journal.start(record, 0 if journal.instant else self._patience())
@@ -133,7 +134,8 @@ class Admission:
         return record if self.key_arg is None else self._choose_key()
 
     def _fetch_salt(self) -> bytes:
-        self.flight.hindrance = _JOURNAL_IS_SLOW
+        if not self.engine.journal.instant:
+            self.flight.hindrance = _JOURNAL_IS_SLOW
         try:
             self.engine.salt = self.engine.journal.salt(self._patience())
         except JournalError as error:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from unhang.agents.run import AgentRun, Labels, current_run
-from unhang.core.outcome import Outcome
+from unhang.core.outcome import CallRefused, Outcome
 from unhang.core.policy import Policy
 from unhang.core.redaction import redact_arguments
 from unhang.core.status import Effect, Reason, Status
@@ -82,14 +82,15 @@ class Call:
         if inherited := enclosing._secrets:
             self.shown_args, self.secrets = redact_arguments(self.arguments, self.policy.secret_args, inherited)
         if type(enclosing) is FlightContext:
-            self.parent = enclosing.flight if enclosing.flight.ending is None else None
+            self.parent = enclosing.flight if enclosing._is_live else None
             if own:
                 enclosing.share_secrets(own)
             return
         # We are in a process worker, and the enclosing call is in its parent, which kills us when that is over.
-        self.parent_elsewhere = enclosing.id
-        self.cap = min(self.cap, time.monotonic() + enclosing.remaining())
-        self._deadline = min(self._deadline, self.cap)
+        if enclosing._is_live:
+            self.parent_elsewhere = enclosing.id
+            self.cap = min(self.cap, time.monotonic() + enclosing.remaining())
+            self._deadline = min(self._deadline, self.cap)
         if self.run is None and enclosing._origin is not None:
             self.labels, self.step = enclosing._origin
 
@@ -221,9 +222,9 @@ class Call:
             self._deadline = deadline
             self._forget_samples()
 
-    def pause(self, now: float, limit: float) -> None:
-        self.paused_at, self._unpaused = now, (self._deadline, self.cap)
-        self._deadline = self.cap = now + limit
+    def pause(self, until: float) -> None:
+        self.paused_at, self._unpaused = time.monotonic(), (self._deadline, self.cap)
+        self._deadline = self.cap = until
         self._forget_samples()
         self.plan()
 
@@ -287,6 +288,8 @@ class Call:
             return outcome.reason in _PASSING
         if outcome.status is Status.OK or outcome.reason is Reason.CANCELLED or (ending and ending.control_flow):
             return False
+        if isinstance(outcome.error, CallRefused) and outcome.error.outcome.reason is Reason.ALREADY_DONE:
+            return False  # That answer to a nested call lifted its block, so another try would do its work again.
         return self.flight.repeatable or (ending is not None and ending.never_began)
 
     def _plan_retry(self) -> bool:

@@ -13,6 +13,7 @@ from unhang.core.outcome import Outcome, OutcomeUnknown
 from unhang.core.settings import under
 from unhang.core.status import Status
 from unhang.runners.context import CallContext, current_context
+from unhang.system.owner import this_process
 
 if TYPE_CHECKING:
     from unhang.guard.call import Call
@@ -29,6 +30,10 @@ class FlightContext(CallContext):
     @property
     def _origin(self) -> tuple[Labels, str | None]:
         return self.flight.labels, self.flight.record.step
+
+    @property
+    def _is_live(self) -> bool:
+        return self.flight.id in self.flight.engine.flying  # Empty in the child of a fork.
 
     @property
     def _secrets(self) -> tuple[str, ...]:
@@ -97,8 +102,8 @@ class FlightContext(CallContext):
 
     def _with_ancestors(self) -> "list[Flight]":
         """A call that waits on this one makes progress, and waits for a person, when this one does."""
-        flights = [self.flight]
-        while (parent := flights[-1].parent) is not None:
+        flights = [self.flight] if self.flight.record.owner == this_process() else []  # A fork has only stale copies.
+        while flights and (parent := flights[-1].parent) is not None:
             flights.append(parent)
         return flights
 
@@ -131,11 +136,12 @@ def _restart_clock(flight: "Flight") -> None:
 def _pause(flight: "Flight", limit: float) -> None:
     with flight.engine.lock:
         flight.pauses += 1
-        if flight.pauses == 1 and flight.callers:
-            now = time.monotonic()
+        if flight.pauses == 1:
+            flight.paused_until = time.monotonic() + limit
             for call in flight.callers:
-                call.pause(now, limit)
-            flight.save_times()
+                call.pause(flight.paused_until)
+            if flight.callers:
+                flight.save_times()
     if flight.run:
         flight.run.pause_changed()
 

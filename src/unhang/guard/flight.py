@@ -52,6 +52,7 @@ class Flight:
     partial: Any = None
     last_note: str | None = None
     pauses = 0
+    paused_until = 0.0
     due = inf
     _last_deadline = 0.0
 
@@ -135,6 +136,8 @@ class Flight:
         """Under the lock."""
         call.flight = self
         self.callers = [*self.callers, call]
+        if self.pauses:
+            call.pause(self.paused_until)
         watchdog.forget(self)
         run_safely(lambda: self.work.joined_by(call.work))
         self.engine.bus.publish("joined", self.save_times())

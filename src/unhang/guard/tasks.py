@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from unhang.core.redaction import describe_error
 from unhang.core.status import Reason, Status
 from unhang.core.targets import TaskTarget
 from unhang.guard.context import FlightContext, tool_context
@@ -48,13 +49,25 @@ def run_on_this_thread(flight: "Flight", call: "Call", arun: AsyncRun) -> None:
 
     running = asyncio._get_running_loop()
     if running is None:
-        variables, context = tool_context(flight, call)
-        with asyncio.Runner() as runner:
-            runner.run(_serve(flight, arun, context), context=variables)
+        _run_in_private_loop(flight, call, arun)
     elif running is call.loop:
         create(flight, call, arun)
     else:
         flight.finish(Ending(Status.FAILED, error=RuntimeError(_MUST_BE_AWAITED)))
+
+
+def _run_in_private_loop(flight: "Flight", call: "Call", arun: AsyncRun) -> None:
+    import asyncio
+
+    runner = asyncio.Runner()
+    try:
+        runner.get_loop()
+    except OSError as error:  # A loop takes three descriptors.
+        flight.finish(Ending(Status.FAILED, error=error, detail=f"It was not started: {describe_error(error)}"))
+        return
+    variables, context = tool_context(flight, call)
+    with runner:
+        runner.run(_serve(flight, arun, context), context=variables)
 
 
 async def _serve(flight: "Flight", arun: AsyncRun, context: FlightContext) -> None:

@@ -20,6 +20,11 @@ class CallContext:
         return None
 
     @property
+    def _is_live(self) -> bool:
+        """Whether its tool still runs here. A task that it left behind, or a pool that it forked, may last longer."""
+        return False
+
+    @property
     def _secrets(self) -> tuple[str, ...]:
         """What the call hides. The calls that its tool makes hide that too."""
         return ()

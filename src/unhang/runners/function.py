@@ -31,10 +31,11 @@ class FunctionWork(Work):
 
     def run(self, context: CallContext) -> Ending:
         value = self.fn(*self.args, **self.kwargs)
-        if type(value) not in _PLAIN_VALUES:
-            if isawaitable(value):
+        if (kind := type(value)) not in _PLAIN_VALUES:
+            # By its type: `isinstance` would ask a lazy proxy, whose error would pass for the tool's.
+            if hasattr(kind, "__await__") or (kind is GeneratorType and isawaitable(value)):
                 raise StillToAwait(value)
-            if self._callee.signature.wraps_generator and isinstance(value, GeneratorType | AsyncGeneratorType):
+            if self._callee.signature.wraps_generator and kind in (GeneratorType, AsyncGeneratorType):
                 raise generator_error(self.fn)
         return Ending(OK, value)
 

@@ -67,6 +67,10 @@ class RemoteContext(CallContext):
         return pickle.loads(self._pickled_origin)  # Only now: it takes imports that most tools never need.
 
     @property
+    def _is_live(self) -> bool:
+        return self._serving == os.getpid()
+
+    @property
     def _secrets(self) -> tuple[str, ...]:
         return self._hidden
 
