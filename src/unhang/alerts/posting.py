@@ -23,7 +23,11 @@ from unhang.alerts.model import Attempt, State
 from unhang.system.workers import workers
 
 MAX_REPLY = 4096
-_CONNECT = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2]))).close()"
+_CONNECT = """
+import faulthandler, socket, sys
+faulthandler.dump_traceback_later(float(sys.argv[3]), exit=True)  # Our parent may not live to end us.
+socket.create_connection((sys.argv[1], int(sys.argv[2]))).close()
+"""
 _TRY_AGAIN = frozenset({408, 425, 429, *range(500, 600)})
 _REMEDIES = {
     **dict.fromkeys((401, 403), "Check the channel's token."),
@@ -69,7 +73,7 @@ def _hangs_connecting(url: httpx.URL, limit: float) -> bool:
     port = target.port or (443 if target.scheme == "https" else 80)
     try:
         subprocess.run(
-            [sys.executable, "-P", "-c", _CONNECT, target.host, str(port)],
+            [sys.executable, "-P", "-c", _CONNECT, target.host, str(port), str(limit + 1)],
             input=b"",
             capture_output=True,
             timeout=limit,
