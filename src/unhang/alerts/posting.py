@@ -8,7 +8,6 @@ import ssl
 import subprocess
 import sys
 import time
-from concurrent.futures import Future
 from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -20,7 +19,7 @@ import httpx
 
 from unhang.alerts.formats import Request
 from unhang.alerts.model import Attempt, State
-from unhang.system.workers import workers
+from unhang.system.executor import DaemonExecutor
 
 MAX_REPLY = 4096
 _CONNECT = """
@@ -48,16 +47,8 @@ def post(request: Request, limit: float, method: str = "POST") -> Attempt:
     deadline = _Deadline(limit)
     extensions = {"timeout": httpx.Timeout(limit).as_dict(), "trace": deadline.trace}
     message = httpx.Request(method, url, headers=headers | request.headers, content=request.body, extensions=extensions)
-    attempt: Future[Attempt] = Future()
-
-    def send() -> None:
-        try:
-            attempt.set_result(_exchange(message, limit))
-        except Exception as error:
-            attempt.set_exception(error)
-
     try:
-        workers.submit(send)
+        attempt = DaemonExecutor().submit(_exchange, message, limit)
     except RuntimeError:  # Python 3.12 starts no thread once the program is ending.
         return _no_answer(limit) if _hangs_connecting(url, limit / 2) else _exchange(message, limit)
     with suppress(TimeoutError):
