@@ -76,3 +76,11 @@ def test_follow_prints_each_call_as_it_changes(guard, mailer):
             assert json.loads(child.stdout.readline())["status"] == "ok"
         finally:
             child.send_signal(signal.SIGTERM)
+
+
+def test_output_to_a_full_disk_is_one_line_with_the_remedy(guard):
+    guard.call("add", lambda: 1)
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([*cli.UNHANG, "calls"], stdout=full, stderr=subprocess.PIPE, text=True, timeout=60)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "Free some space" in done.stderr

@@ -1,5 +1,7 @@
 """The command line. Each command is imported only when it runs, so that `unhang proxy` and `unhang run` start fast."""
 
+import errno
+import os
 import sys
 from importlib import import_module
 
@@ -55,4 +57,10 @@ def main() -> None:
         unhang(prog_name="unhang")
     except UnhangError as error:
         click.echo(printable(redact_text(str(error))), err=True)
+        sys.exit(2)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python would try the same output again as it exits.
+        click.echo(f"The output could not be written ({error.strerror}). Free some space, and try again.", err=True)
         sys.exit(2)
