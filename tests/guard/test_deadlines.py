@@ -380,3 +380,13 @@ def test_the_clock_stops_for_a_repeat_that_joins_a_paused_call(guard, events):
     overdue.set()
     asking.wait(LONG)
     assert guard.call("deploy", deploy, budget=SHORT).value == "approved"
+
+
+def test_a_call_that_is_cancelled_while_paused_does_not_blame_the_limit(guard):
+    def deploy():
+        with unhang.current().paused():
+            agent.cancel()
+
+    with guard.agent("desk") as agent:
+        outcome = guard.call("deploy", deploy)
+    assert (outcome.reason, outcome.detail) == ("cancelled", None)

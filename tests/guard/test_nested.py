@@ -68,12 +68,15 @@ def test_a_secret_stays_hidden_in_the_calls_that_it_is_passed_on_to(make_guard, 
     assert b"zebra" not in stored
 
 
-def test_a_secret_stays_hidden_in_the_calls_that_its_error_passes_through(guard):
+@pytest.mark.parametrize("isolation", ["thread", "process"])
+def test_a_secret_stays_hidden_in_the_calls_that_its_error_passes_through(guard, isolation):
     @guard.tool
     def log_in(password):
         raise ValueError(f"rejected {password}")
 
-    outcome = guard.call("outer", lambda: guard.run_tool("middle", lambda: log_in("horse-battery")))
+    outcome = guard.call(
+        "outer", lambda: guard.run_tool("middle", lambda: log_in("horse-battery")), isolation=isolation
+    )
     assert outcome.detail == "ValueError: rejected [redacted]"
 
 

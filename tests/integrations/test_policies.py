@@ -1,5 +1,7 @@
 """What the guard knows of a call that comes through an adapter, and which policy it applies."""
 
+import asyncio
+import functools
 import logging
 import os
 
@@ -175,3 +177,29 @@ def test_only_the_runs_used_last_are_kept(guard, monkeypatch):
     a, b, _, _ = run_of("a"), run_of("b"), run_of("a"), run_of("c")
     assert run_of("a") is a
     assert run_of("b") is not b and run_of("b").labels == b.labels
+
+
+@pytest.mark.parametrize("framework", ["pydantic_ai", "adk"])  # They await what a plain function returns.
+async def test_isolation_also_moves_an_async_tool_inside_a_plain_wrapper(harness, guard_with):
+    ours = asyncio.get_running_loop()
+
+    async def where() -> str:
+        """Names its loop."""
+        return "here" if asyncio.get_running_loop() is ours else "elsewhere"
+
+    call, wrapper = ask("where"), functools.wraps(where)(lambda: where())
+    await harness(Script(call), [wrapper], guard_with(where={"isolation": "thread"})).run()
+    assert call.shown == "elsewhere"
+
+
+@pytest.mark.parametrize("framework", ["adk"])  # It takes any callable.
+async def test_a_callable_object_is_guarded_once_under_the_name_that_the_model_knows(harness, guard):
+    class Orders:
+        @guard.tool(budget=42)
+        def __call__(self, order: int) -> str:
+            return look_up(order)
+
+    tool = Orders()
+    tool.__name__ = "orders"
+    await harness(Script(ask("orders", order=1)), [tool], guard).run()
+    assert [(event.tool, event.budget) for event in guard.events] == [("orders", 42)] * 2

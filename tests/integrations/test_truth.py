@@ -1,8 +1,10 @@
 """A model is never told that work was done which was not, nor given the result of other work."""
 
 import threading
+import uuid
 
 import pytest
+from pydantic import BaseModel, Field, HttpUrl
 
 import unhang
 from tests.integrations.harness.base import LATE, MAY_HAVE_HAPPENED, NOT_STARTED, SHORT, Script, ask
@@ -68,3 +70,28 @@ async def test_a_key_that_the_tool_does_not_take_licenses_no_repeat(harness, gua
     first, repeat = (ask("charge", cents=5, key="made up") for _ in range(2))
     await harness(Script(first, repeat), [charge], guard_with(charge={"key_arg": "key"})).run()
     assert MAY_HAVE_HAPPENED in first.shown and charges == [5]
+
+
+class Line(BaseModel):
+    url: HttpUrl
+    id: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+
+@pytest.mark.parametrize("shape", ["lone", "nested"])
+@pytest.mark.parametrize("framework", ["pydantic_ai"])  # The others show us the arguments as the model sent them.
+async def test_what_validation_makes_of_the_arguments_does_not_decide_what_is_a_repeat(harness, guard, shape):
+    ordered = []
+
+    def lone(line: Line) -> str:
+        """Orders one line."""
+        ordered.append(line.url.path)
+        raise TimeoutError
+
+    def nested(lines: list[Line], note: str = "") -> str:
+        """Orders the first line."""
+        return lone(lines[0])
+
+    lines = [{"url": f"http://127.0.0.1/{name}"} for name in ("tea", "tea", "milk")]
+    calls = [ask(shape, **line) if shape == "lone" else ask(shape, lines=[line]) for line in lines]
+    await harness(Script(*calls), [lone, nested], guard).run()
+    assert ordered == ["/tea", "/milk"]

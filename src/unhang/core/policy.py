@@ -12,6 +12,7 @@ from unhang.core.problems import ConfigError
 from unhang.core.status import Effect
 
 Isolation = Literal["thread", "task", "pinned", "process"]
+OFF_THE_LOOP = ("thread", "pinned")  # Under these, async work gets an event loop of its own.
 WRITE_GRACE = 60.0
 MOST_RETRIES = 100
 

@@ -123,7 +123,7 @@ class Admission:
         if not self.blocks:
             return flight.record
         self.salt = self.engine.salt or self._fetch_salt()
-        arguments = call.work.arguments
+        arguments = call.work.as_sent or call.work.arguments
         if self.key_arg is not None or call.policy.identity is not None:
             arguments = identifying(arguments, call.policy.identity, self.key_arg, call.work.parameters)
         identity, opaque = identify(self.salt, flight.gate + call.labels.scopes, arguments)

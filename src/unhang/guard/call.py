@@ -43,7 +43,7 @@ class Call:
 
     # Few calls touch these. What every call reads is set in `__init__`, since a class's default is slow to reach.
     made_key: str | None = None
-    parent_elsewhere: str | None = None  # In a process worker: the id of the call whose tool made this one.
+    parent_elsewhere: CallContext | None = None  # In a process worker: the call whose tool made this one.
     paused_at: float | None = None
     has_walked_away = False
     stops_tool_on_cancel = True
@@ -81,14 +81,14 @@ class Call:
         own = self.secrets
         if inherited := enclosing._secrets:
             self.shown_args, self.secrets = redact_arguments(self.arguments, self.policy.secret_args, inherited)
+        if own:
+            enclosing._share_secrets(own)
         if type(enclosing) is FlightContext:
             self.parent = enclosing.flight if enclosing._is_live else None
-            if own:
-                enclosing.share_secrets(own)
             return
         # We are in a process worker, and the enclosing call is in its parent, which kills us when that is over.
         if enclosing._is_live:
-            self.parent_elsewhere = enclosing.id
+            self.parent_elsewhere = enclosing
             self.cap = min(self.cap, time.monotonic() + enclosing.remaining())
             self._deadline = min(self._deadline, self.cap)
         if self.run is None and enclosing._origin is not None:

@@ -93,12 +93,14 @@ class FlightContext(CallContext):
                 Outcome(record.id, self.flight.tool, record.status, record.reason, elapsed=record.elapsed or 0.0)
             )
 
-    def share_secrets(self, secrets: tuple[str, ...]) -> None:
-        """Those of a call that the tool makes, whose error or result may become its own."""
+    def _share_secrets(self, secrets: tuple[str, ...]) -> None:
         for flight in self._with_ancestors():
             with flight.engine.lock:
                 known = tuple(dict.fromkeys(flight.secrets + secrets))
                 flight.secrets = known[:MAX_SECRETS] + known[MAX_SECRETS:][-MAX_SECRETS:]  # Its own, and the latest.
+            for call in flight.callers:
+                if call.parent_elsewhere:
+                    call.parent_elsewhere._share_secrets(secrets)
 
     def _with_ancestors(self) -> "list[Flight]":
         """A call that waits on this one makes progress, and waits for a person, when this one does."""

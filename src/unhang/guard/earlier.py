@@ -57,8 +57,8 @@ class EarlierCalls:
 def _enclosing(flight: "Flight") -> Iterator[str]:
     """The calls that wait for this one. It is part of their work, and if it joined one it would wait for itself."""
     for call in flight.callers:
-        if call.parent_elsewhere is not None:
-            yield call.parent_elsewhere
+        if call.parent_elsewhere and call.parent_elsewhere.id:
+            yield call.parent_elsewhere.id
         elif call.parent is not None and call.parent.running:
             yield call.parent.id
             yield from _enclosing(call.parent)

@@ -164,9 +164,10 @@ class Flight:
         call.conclude(outcome)
 
     def _record_leaving(self, call: "Call", reason: Reason, now: float) -> Record:
+        timed_out = reason is Reason.DEADLINE
         details = (
-            "It was still paused when the limit of the pause ran out." if self.pauses else None,
-            self.work.overdue_detail() if reason is Reason.DEADLINE else None,
+            "It was still paused when the limit of the pause ran out." if self.pauses and timed_out else None,
+            self.work.overdue_detail() if timed_out else None,
             self.last_note and f"Its last report: {self.last_note}",
         )
         latest = max((other.cap for other in self.callers), default=now)

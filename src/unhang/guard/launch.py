@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING
 
+from unhang.core.policy import OFF_THE_LOOP
 from unhang.core.redaction import describe_error
 from unhang.core.status import Reason, Status
 from unhang.guard import tasks
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from unhang.guard.flight import Flight
 
 FEW, SMALL = 100, 100_000
-_OFF_THE_LOOP = ("thread", "pinned")
 _PINNED_THREAD_IS_BUSY = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its pinned thread was busy")
 
 LastStep = Callable[[], object] | None
@@ -30,7 +30,7 @@ def start(flight: "Flight", call: "Call") -> None:
     if call.loop and flight.engine.journal.instant and _is_task(call) and _are_few_and_small(call.work.arguments):
         _start_on_loop(flight, call)
     elif call.policy.isolation == "pinned" and pinned_threads.is_current(_pinned_scope(call)):
-        call.forgo_retries()  # On any other thread, it would wait for the one that is waiting for it.
+        call.forgo_retries()  # It runs here or not at all: in the queue it would wait for its own caller.
         run_safely(_admit_and_run(flight, call, None))
     else:
         start_on_worker(flight, call)
@@ -75,7 +75,7 @@ def _admit_and_run(flight: "Flight", call: "Call", tried: Admission | None) -> L
 
 def _is_task(call: "Call") -> bool:
     """Whether its work belongs on its caller's event loop, if there is one."""
-    return call.work.style == "async" and not (call.policy.isolation in _OFF_THE_LOOP and call.work.movable)
+    return call.work.style == "async" and not (call.policy.isolation in OFF_THE_LOOP and call.work.movable)
 
 
 def _are_few_and_small(arguments: Mapping[str, object]) -> bool:
@@ -100,7 +100,7 @@ def _run_here(flight: "Flight", call: "Call") -> LastStep:
     try:
         ending = variables.run(call.work.run, context)
     except StillToAwait as rest:
-        goes_back = call.loop and not (call.policy.isolation in _OFF_THE_LOOP and rest.movable)
+        goes_back = call.loop and not (call.policy.isolation in OFF_THE_LOOP and rest.movable)
         (tasks.send_to_loop if goes_back else tasks.run_on_this_thread)(flight, call, rest.arun)
         return None
     except BaseException as error:

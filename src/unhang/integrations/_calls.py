@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from unhang.core.outcome import Outcome
-from unhang.core.policy import Policy
+from unhang.core.policy import OFF_THE_LOOP, Policy
 from unhang.core.record import LONGEST_NAME
 from unhang.core.redaction import one_line
 from unhang.core.status import Status
@@ -142,8 +142,9 @@ def run(guard: Guard, call: ToolCall) -> Outcome:
 
 
 async def arun(guard: Guard, call: ToolCall) -> Outcome:
-    call.home = asyncio.get_running_loop()
-    return await guard.engine.arun(call.name, call, _prepare(guard, call), call.agent_run)
+    policy = _prepare(guard, call)
+    call.home = None if policy.isolation in OFF_THE_LOOP else asyncio.get_running_loop()
+    return await guard.engine.arun(call.name, call, policy, call.agent_run)
 
 
 def is_plain(function: Callable[..., Any] | None) -> bool:

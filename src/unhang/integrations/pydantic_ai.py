@@ -28,6 +28,8 @@ with _needs.importing("pydantic-ai"):
     from pydantic_ai.toolsets.combined import _CombinedToolsetTool
     from pydantic_ai.toolsets.function import FunctionToolsetTool
 
+    from unhang.integrations._validated import as_sent
+
 __all__ = ["GuardCapability"]
 
 T = TypeVar("T")
@@ -112,9 +114,12 @@ def _function_call(
 
     # No properties: the arguments have their defaults by now, and their Python names in place of aliases.
     function = schema.function if schema else None
-    return ToolCall(
+    call = ToolCall(
         name, inner_fields or arguments, invoke, _origin(ctx), function=function, blocking=not tool.is_async
     )
+    sent = as_sent(arguments, set())
+    call.as_sent = _fields(sent[record]) if inner_fields else sent
+    return call
 
 
 def _toolset_call(

@@ -29,6 +29,9 @@ class CallContext:
         """What the call hides. The calls that its tool makes hide that too."""
         return ()
 
+    def _share_secrets(self, secrets: tuple[str, ...]) -> None:
+        """Has it also hide those of a call that its tool makes, whose error or result may become its own."""
+
     def _unguarded(self, declaration: Any) -> Callable[..., Any] | None:
         """What to run, if this call was made for that very `@guard.tool` function, as an adapter's is. Given once."""
         return None

@@ -38,6 +38,8 @@ class Work:
     style: Literal["blocking", "async", "callback"] = "blocking"
     # By name. They make the identity of the call, and are shown redacted.
     arguments: Mapping[str, Any]
+    # What makes the identity in their place, where that differs. It is only ever hashed.
+    as_sent: Mapping[str, Any] | None = None
     # Added to the policy's scope, and no config overrides it: the server, say.
     scope = ""
     # The names that `arguments` can hold, where known: a policy that names another one is a mistake.

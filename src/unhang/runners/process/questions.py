@@ -8,7 +8,7 @@ from unhang.core.durations import Duration
 from unhang.runners.context import CallContext
 from unhang.runners.process.results import dumps_result
 
-QUESTIONS = frozenset({"remaining", "heeds_cancel", "progress", "pause", "resume"})
+QUESTIONS = frozenset({"remaining", "heeds_cancel", "progress", "pause", "resume", "secrets"})
 
 
 class Questions:
@@ -43,6 +43,10 @@ class Questions:
 
     def resume(self) -> None:
         self._pauses.pop().__exit__(None, None, None)
+
+    def secrets(self, more: tuple[str, ...]) -> tuple[str, ...]:
+        self._context._share_secrets(more)
+        return self._context._secrets
 
     def close(self) -> None:
         """A worker that dies in a pause must not leave the clock stopped for the retry."""

@@ -74,6 +74,9 @@ class RemoteContext(CallContext):
     def _secrets(self) -> tuple[str, ...]:
         return self._hidden
 
+    def _share_secrets(self, secrets: tuple[str, ...]) -> None:
+        self._hidden = self._ask("secrets", secrets) or self._hidden
+
     def _unguarded(self, declaration: Any) -> Callable[..., Any] | None:
         if declaration.name != self._covers:  # By name, since the declaration here is a copy or an import.
             return None
