@@ -2,6 +2,7 @@
 
 import threading
 import uuid
+from typing import Annotated
 
 import pytest
 from pydantic import BaseModel, Field, HttpUrl
@@ -77,7 +78,7 @@ class Line(BaseModel):
     id: uuid.UUID = Field(default_factory=uuid.uuid4)
 
 
-@pytest.mark.parametrize("shape", ["lone", "nested"])
+@pytest.mark.parametrize("shape", ["lone", "nested", "flat"])
 @pytest.mark.parametrize("framework", ["pydantic_ai"])  # The others show us the arguments as the model sent them.
 async def test_what_validation_makes_of_the_arguments_does_not_decide_what_is_a_repeat(harness, guard, shape):
     ordered = []
@@ -91,7 +92,11 @@ async def test_what_validation_makes_of_the_arguments_does_not_decide_what_is_a_
         """Orders the first line."""
         return lone(lines[0])
 
+    def flat(url: HttpUrl, id: Annotated[uuid.UUID, Field(default_factory=uuid.uuid4)]) -> str:
+        """Orders one line."""
+        return lone(Line(url=url, id=id))
+
     lines = [{"url": f"http://127.0.0.1/{name}"} for name in ("tea", "tea", "milk")]
-    calls = [ask(shape, **line) if shape == "lone" else ask(shape, lines=[line]) for line in lines]
-    await harness(Script(*calls), [lone, nested], guard).run()
+    calls = [ask(shape, lines=[line]) if shape == "nested" else ask(shape, **line) for line in lines]
+    await harness(Script(*calls), [lone, nested, flat], guard).run()
     assert ordered == ["/tea", "/milk"]

@@ -24,6 +24,7 @@ with _needs.importing("pydantic-ai"):
     from pydantic_ai._function_schema import FunctionSchema
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
     from pydantic_ai.exceptions import ToolFailed
+    from pydantic_ai.messages import ModelResponse
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
     from pydantic_ai.toolsets.combined import _CombinedToolsetTool
     from pydantic_ai.toolsets.function import FunctionToolsetTool
@@ -118,8 +119,22 @@ def _function_call(
         name, inner_fields or arguments, invoke, _origin(ctx), function=function, blocking=not tool.is_async
     )
     sent = as_sent(arguments, set())
-    call.as_sent = _fields(sent[record]) if inner_fields else sent
+    sent = _fields(sent[record]) if inner_fields else sent
+    call.as_sent = sent | {name: None for name in _left_to_a_factory(tool, ctx) if sent.get(name)}
     return call
+
+
+def _left_to_a_factory(tool: ToolsetTool[Any], ctx: RunContext[Any]) -> set[str]:
+    """The arguments that the model did not give, and that have no fixed default."""
+    schema = tool.tool_def.parameters_json_schema
+    without_default = {
+        name for name, one in schema.get("properties", {}).items() if type(one) is dict and "default" not in one
+    }
+    if not (names := without_default.difference(schema.get("required", ()))):
+        return names
+    responses = (message for message in reversed(ctx.messages) if isinstance(message, ModelResponse))
+    asked = (part for response in responses for part in response.tool_calls if part.tool_call_id == ctx.tool_call_id)
+    return next((names.difference(part.args_as_dict()) for part in asked), set())
 
 
 def _toolset_call(
