@@ -19,7 +19,7 @@ import httpx
 
 from unhang.alerts.formats import Request
 from unhang.alerts.model import Attempt, State
-from unhang.system.executor import DaemonExecutor
+from unhang.system.futures import start_job
 
 MAX_REPLY = 4096
 _CONNECT = """
@@ -48,7 +48,7 @@ def post(request: Request, limit: float, method: str = "POST") -> Attempt:
     extensions = {"timeout": httpx.Timeout(limit).as_dict(), "trace": deadline.trace}
     message = httpx.Request(method, url, headers=headers | request.headers, content=request.body, extensions=extensions)
     try:
-        attempt = DaemonExecutor().submit(_exchange, message, limit)
+        attempt = start_job(lambda: _exchange(message, limit))
     except RuntimeError:  # Python 3.12 starts no thread once the program is ending.
         return _no_answer(limit) if _hangs_connecting(url, limit / 2) else _exchange(message, limit)
     with suppress(TimeoutError):

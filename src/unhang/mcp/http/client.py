@@ -4,6 +4,8 @@ import contextlib
 import functools
 import ssl
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import httpx
 
@@ -12,6 +14,7 @@ from unhang.mcp import wire
 from unhang.mcp.http import events
 from unhang.mcp.http.endpoint import Endpoint, is_loopback
 from unhang.mcp.http.mirror import SESSION, VERSION, Mirror, encode_value
+from unhang.system.futures import start_job
 
 CONNECT_SECONDS = 10.0
 # Shorter than any common server keeps an idle connection. A request sent just as the server closes it is lost, and
@@ -20,6 +23,14 @@ KEEP_ALIVE_SECONDS = 1.5
 MAX_REDIRECTS = 3
 
 Stream = contextlib.AbstractAsyncContextManager[httpx.Response]
+T = TypeVar("T")
+
+
+class DaemonExecutor(ThreadPoolExecutor):
+    """For a loop's name look-ups. The usual one is joined at exit, so a hung resolver would keep the process alive."""
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        return start_job(lambda: fn(*args, **kwargs))
 
 
 class Client:

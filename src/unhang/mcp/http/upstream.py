@@ -13,13 +13,12 @@ from typing import Any
 import httpx
 
 from unhang.mcp import wire
-from unhang.mcp.http.client import Client, is_event_stream, read_body
+from unhang.mcp.http.client import Client, DaemonExecutor, is_event_stream, read_body
 from unhang.mcp.http.endpoint import Endpoint
 from unhang.mcp.http.events import EventReader, items_of
 from unhang.mcp.http.exchange import Exchange, is_refusal
 from unhang.mcp.http.mirror import SESSION
 from unhang.mcp.transport import Failure, UpstreamEvents
-from unhang.system.executor import DaemonExecutor
 
 MAX_OPEN = 512
 # How long a notification may hold up the messages after it, and how long it is tried for.
