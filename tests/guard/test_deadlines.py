@@ -339,6 +339,18 @@ def test_the_guard_works_on_both_sides_of_a_fork(make_guard, location, mailer):
     assert len(mailer.sent) == 1
 
 
+async def test_an_effect_function_that_hangs_holds_up_no_event_loop(guard):
+    let_go = threading.Event()
+
+    def effect(arguments):
+        let_go.wait(LONG)
+        return "read"
+
+    outcome = await guard.acall("naps", asyncio.sleep, {"delay": 0}, effect=effect, budget=SHORT)
+    let_go.set()
+    assert (outcome.reason, outcome.elapsed < SOON) == ("no_time_left", True)
+
+
 def test_with_no_thread_to_be_had_a_call_is_refused(guard, monkeypatch):
     from unhang.system.workers import workers
 

@@ -16,7 +16,7 @@ import pytest
 
 import unhang
 from tests.support.cli import python
-from tests.support.hanging import SHORT, SilentServer
+from tests.support.hanging import LONG, SHORT, SOON, SilentServer
 from unhang.core import signatures
 
 
@@ -79,6 +79,17 @@ def test_a_tools_own_exception_reaches_the_caller_unchanged(guard, events):
     outcome = guard.call("tool", fails)
     assert (outcome.status, outcome.error, outcome.safe_to_retry) == ("failed", error, True)
     assert "no such user" in outcome.for_model()
+
+
+def test_an_exception_with_its_own_idea_of_args_is_still_a_failure(guard):
+    class Rejected(Exception):
+        args = None
+
+    def tool():
+        raise Rejected("no")
+
+    outcome = guard.call("tool", tool, budget=LONG)
+    assert (outcome.status, type(outcome.error), outcome.elapsed < SOON) == ("failed", Rejected, True)
 
 
 def test_a_tools_own_timeout_reaches_the_caller_and_is_recorded_as_unknown(guard, events):

@@ -18,6 +18,7 @@ Rule = tuple[type[BaseException] | Callable[[BaseException], bool], Kind]
 
 MAX_DEPTH = 100  # Of a chain of causes.
 
+_ARGS = vars(BaseException)["args"]  # An exception may use that name for something of its own.
 _UNKNOWN = (Kind.tool_timeout, Kind.connection_lost)
 _HTTPX = ("httpx", "httpx2", "httpcore", "httpcore2")
 _MODEL_SDKS = ("openai", "anthropic")
@@ -193,5 +194,5 @@ def _by_code(error: BaseException, lineage: list[str]) -> Kind | None:
 
 def _wrapped(error: BaseException) -> list[BaseException]:
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    candidates = (error.__cause__, *members, vars(error).get("reason"), *error.args)
+    candidates = (error.__cause__, *members, vars(error).get("reason"), *_ARGS.__get__(error))
     return list({id(inner): inner for inner in candidates if isinstance(inner, BaseException)}.values())

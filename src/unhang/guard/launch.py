@@ -1,6 +1,6 @@
 """Takes a flight through admission, and starts its work where its style and isolation say."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
 from unhang.core.policy import OFF_THE_LOOP
@@ -27,7 +27,7 @@ LastStep = Callable[[], object] | None
 
 def start(flight: "Flight", call: "Call") -> None:
     """On the caller's thread, so nothing here may wait."""
-    if call.loop and flight.engine.journal.instant and _is_task(call) and _are_few_and_small(call.work.arguments):
+    if call.loop and _is_task(call) and _is_quick_to_admit(call):
         _start_on_loop(flight, call)
     elif call.policy.isolation == "pinned" and pinned_threads.is_current(_pinned_scope(call)):
         call.forgo_retries()  # It runs here or not at all: in the queue it would wait for its own caller.
@@ -78,8 +78,11 @@ def _is_task(call: "Call") -> bool:
     return call.work.style == "async" and not (call.policy.isolation in OFF_THE_LOOP and call.work.movable)
 
 
-def _are_few_and_small(arguments: Mapping[str, object]) -> bool:
-    """So that working out the identity of the call cannot hold up an event loop."""
+def _is_quick_to_admit(call: "Call") -> bool:
+    """Whether the journal, the effect and the identity of the call are sure not to hold up an event loop."""
+    if not call.engine.journal.instant or callable(call.policy.effect):
+        return False
+    arguments = call.work.arguments
     for value in arguments.values():
         if not (len(value) <= SMALL if type(value) is str else value is None or type(value) in (int, float, bool)):
             return False
