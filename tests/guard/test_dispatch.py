@@ -68,3 +68,14 @@ def test_a_repeat_with_a_new_call_id_and_its_keys_in_another_order_has_one_effec
     events.first("late")
     assert guard.dispatch(chat_call("mail", '{"note":"b","to":"a"}', "call_2"), tools).late
     assert len(mailer.sent) == 1
+
+
+def test_the_tools_may_be_any_registry_that_looks_a_name_up(guard):
+    class Registry:
+        def __contains__(self, name):
+            return name == "add"
+
+        def __getitem__(self, name):
+            return lambda a, b: a + b
+
+    assert guard.dispatch({"name": "add", "args": {"a": 1, "b": 2}}, Registry()).value == 3

@@ -252,7 +252,7 @@ def test_a_key_that_no_command_takes_licenses_no_repeat():
 
 
 def test_a_misspelt_argument_of_a_command_is_named(guard):
-    with pytest.raises(unhang.UnhangError, match='Did you mean "command"'):
+    with pytest.warns(UserWarning, match='Did you mean "command"'):
         guard.shell("true", identity=["comand"])
     with pytest.warns(UserWarning, match='Did you mean "input"'):
         guard.shell("true", secret_args=["inputs"])

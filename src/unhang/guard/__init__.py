@@ -229,7 +229,7 @@ class Guard:
         from unhang.runners.shell import ShellWork
 
         work, policy = ShellWork(command, **options), self.engine.policies.resolve(tool, keywords)
-        check_names(tool, keywords, work.parameters)
+        check_names(tool, keywords, work.parameters, only_warn=True)  # Its keywords may be meant for functions too.
         return tool, work, policy
 
     def _requested(self, tool_call: object, tools: Tools, keywords: Mapping[str, Any]) -> Prepared:

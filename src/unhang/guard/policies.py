@@ -55,7 +55,9 @@ def checked(tool: str, layer: Mapping[str, Any]) -> dict[str, Any]:
         raise ConfigError(printable(f"{tool[:LONGEST_NAME]}: {error}")) from None
 
 
-def check_names(tool: str, layer: Mapping[str, Any], parameters: frozenset[str] | None) -> None:
+def check_names(
+    tool: str, layer: Mapping[str, Any], parameters: frozenset[str] | None, *, only_warn: bool = False
+) -> None:
     """A misspelt argument would quietly switch a protection off."""
     if parameters is None:
         return
@@ -63,8 +65,9 @@ def check_names(tool: str, layer: Mapping[str, Any], parameters: frozenset[str] 
         names = layer.get(key) or ()
         for name in {names} - parameters if isinstance(names, str) else set(names) - parameters:
             remedy = did_you_mean(name, sorted(parameters)) if parameters else "It takes none."
+            if key == "secret_args" and not remedy.startswith("Did you mean"):
+                continue  # It names a key inside an argument, as it may.
             problem = f'{tool}: {key} names "{name}", which is not one of its arguments. {remedy}'
-            if key != "secret_args":
+            if key != "secret_args" and not only_warn:
                 raise ConfigError(problem)
-            if remedy.startswith("Did you mean"):  # Otherwise it names a key inside an argument, as it may.
-                warnings.warn(problem, stacklevel=4)
+            warnings.warn(problem, stacklevel=4)

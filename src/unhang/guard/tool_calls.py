@@ -1,6 +1,6 @@
 """Reads a model's request for a tool, in the shapes that the SDKs give it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -33,7 +33,7 @@ def read_tool_call(
     tool_call: object, tools: Mapping[str, Callable[..., Any]]
 ) -> tuple[str, Callable[..., Any], dict[str, Any]] | Mistake:
     """The name, the function and its arguments."""
-    if not isinstance(tools, Mapping):
+    if isinstance(tools, Sequence) or not hasattr(tools, "__getitem__"):
         raise TypeError(f'tools must be a mapping such as {{"name": function}}, not {type(tools).__name__}.')
     # OpenAI's Chat Completions nests them; its Responses, Anthropic and the rest do not.
     custom = _field(tool_call, "custom")

@@ -168,7 +168,7 @@ def _checked_command(command: str | Sequence[Path]) -> str | list[str]:
 
 
 def _checked_env(env: Mapping[str, str]) -> dict[str, str]:
-    if not isinstance(env, Mapping):
+    if not hasattr(env, "items"):
         raise TypeError(f'env must be a mapping such as {{"NAME": "value"}}, not {type(env).__name__}.')
     for name, value in env.items():
         if not isinstance(name, str) or not isinstance(value, str | os.PathLike):
