@@ -178,6 +178,19 @@ class Struct(msgspec.Struct):
     password: str
 
 
+@dataclasses.dataclass
+class Careful:
+    password: str = dataclasses.field(repr=False)
+
+
+@pytest.mark.parametrize("name", ["login", "password"])
+@pytest.mark.parametrize("value", [pydantic.SecretStr(S), pydantic.SecretBytes(S.encode()), Careful(S)])
+def test_a_secret_that_its_holder_does_not_show_is_hidden_where_an_error_quotes_it(name, value):
+    copy, secrets = redact_arguments({name: value})
+    assert S not in json.dumps(copy)
+    assert describe_error(ValueError(f"rejected {S}"), secrets) == f"ValueError: rejected {REDACTED}"
+
+
 @pytest.mark.parametrize("record", [dict, Login, Model, Struct, collections.namedtuple("Pair", "user password")])
 def test_a_secret_field_is_found_at_any_depth(record):
     copy, secrets = redact_arguments({"a": [{"b": record(user="me", password=S)}]})

@@ -18,7 +18,7 @@ from unhang.core.secret_text import (
     mask,
     recognised,
 )
-from unhang.core.values import BINARY, SEQUENCES, fields_of, items_of, plain_text
+from unhang.core.values import BINARY, SEQUENCES, fields_of, items_of, plain_text, unshown_fields
 
 ARGUMENTS_LIMIT = 4000
 MAX_DEPTH = 12
@@ -90,6 +90,9 @@ class Copier:
         return shown
 
     def compound(self, value: Any, depth: int) -> object:
+        for hidden_name, hidden in unshown_fields(value):  # Never copied, but an error may quote it.
+            if self.is_secret(hidden_name, hidden):
+                self.hide(hidden)
         if (fields := fields_of(value)) is not None:
             copy: dict[str, object] = {}
             for name, field in islice(fields, max(self.values_left, 0) + 1):
@@ -154,6 +157,7 @@ class Copier:
         self.room -= len(REDACTED) + 3
         pending = [value]
         for item in pending:
+            pending += (field for _, field in islice(unshown_fields(item), max(MAX_SECRETS - len(pending), 0)))
             if (fields := fields_of(item)) is not None:
                 pending += (field for _, field in islice(fields, max(MAX_SECRETS - len(pending), 0)))
             elif issubclass(type(item), SEQUENCES):

@@ -33,11 +33,23 @@ def fields_of(value: Any) -> Fields | None:
     if issubclass(kind, tuple):
         names = _of_class(kind, "_fields")
         return zip(names, items_of(value), strict=False) if type(names) is tuple else None
-    if type(declared := _of_class(kind, "__dataclass_fields__") or _of_class(kind, "__pydantic_fields__")) is dict:
+    if type(declared := _declared_fields(kind)) is dict:
         return _attributes(value, [name for name, field in declared.items() if field.repr])
     if issubclass(kind, Struct):
         return _attributes(value, kind.__struct_fields__)
     return None
+
+
+def unshown_fields(value: object) -> Iterable[tuple[str, object]]:
+    """What a record keeps out of its `repr`, and what one of pydantic's secrets holds."""
+    kind = type(value)
+    if kind is dict or kind is list or kind is str:
+        return ()
+    if type(declared := _declared_fields(kind)) is dict:
+        return _attributes(value, [name for name, field in declared.items() if not field.repr])
+    if _of_class(kind, "get_secret_value") is not None:
+        return [("secret", held) for _, held in _attributes(value, ["_secret_value"])]
+    return ()
 
 
 def items_of(value: Any) -> Iterator[object]:
@@ -62,6 +74,10 @@ def plain_text(value: Any) -> str | None:
     if kind is bytes or kind is bytearray:
         return str(value[:MAX_DECODED], errors="replace")
     return None
+
+
+def _declared_fields(kind: type) -> Any:
+    return _of_class(kind, "__dataclass_fields__") or _of_class(kind, "__pydantic_fields__")
 
 
 def _of_class(kind: type, name: str) -> Any:
