@@ -54,6 +54,20 @@ def test_a_decorated_tool_is_guarded_once_however_it_is_reached(make_guard, tmp_
     assert (events.first("ok").budget, events.first("ok").effect) == (LONG, "read")
 
 
+def test_a_decorated_write_is_not_repeated_through_a_partial_with_another_name(guard):
+    sent = []
+
+    @guard.tool
+    def mail(to):
+        sent.append(to)
+        raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        mail("ann")
+    guard.call("notify", functools.partial(mail, "ann"))
+    assert sent == ["ann"]
+
+
 @pytest.mark.parametrize("isolation", ["thread", "process"])
 def test_a_secret_stays_hidden_in_the_calls_that_it_is_passed_on_to(make_guard, tmp_path, isolation):
     guard = make_guard(tmp_path / "calls.db")

@@ -1,7 +1,9 @@
+import re
 import sqlite3
 import stat
 import subprocess
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -94,3 +96,19 @@ def test_a_guard_prunes_what_is_older_than_keep(tmp_path):
             return [call.tool for call in store.calls(Query())]
 
     eventually(lambda: tools() == ["new"])
+
+
+def test_no_statement_numbers_its_placeholders(tmp_path, monkeypatch):
+    """Python 3.12.0 to 3.12.3 warn of `?1`, and where warnings are errors that fails every call."""
+    statements = []
+
+    class Listening(sqlite3.Connection):
+        def execute(self, statement, values=()):
+            statements.append(statement)
+            return super().execute(statement, values)
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Listening))
+    with unhang.Guard({}, tmp_path / "calls.db") as guard:
+        assert guard.call("count", int).status == "ok"
+    assert any("INTO calls" in statement for statement in statements)
+    assert [statement for statement in statements if re.search(r"\?\d", statement)] == []

@@ -258,6 +258,12 @@ def test_a_misspelt_argument_of_a_command_is_named(guard):
         guard.shell("true", secret_args=["inputs"])
 
 
+@pytest.mark.filterwarnings("ignore:.*not one of its arguments")
+def test_an_identity_that_is_shared_with_functions_still_narrows_a_command(guard):
+    first, second = (guard.shell("kill -KILL $$", input=text, identity=["command", "to"]) for text in "ab")
+    assert (first.reason, second.reason) == ("crashed", "unsafe_repeat")
+
+
 def test_input_with_half_a_character_fails_as_such_a_command_does(guard):
     outcome = guard.shell("cat", input="cut \ud83d")
     assert (outcome.status, "was not started" in outcome.detail) == ("failed", True)

@@ -215,7 +215,7 @@ class Guard:
         if not isinstance(name, str):
             raise TypeError(f"The name of the tool comes first, and must be text, not {type(name).__name__}.")
         declaration = declaration_of(fn)
-        if declaration is None:
+        if declaration is None or declaration.stays_guarded_in(fn, name):
             policy = self.engine.policies.resolve(name, keywords)
             work = function_work(policy, fn, args, kwargs)
         else:

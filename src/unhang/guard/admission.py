@@ -122,10 +122,11 @@ class Admission:
             self._update(effect=self.effect, stops_by=flight.in_journal_time(call.cap + flight.grace(self.effect)))
         if not self.blocks:
             return flight.record
-        self.salt = self.engine.salt or self._fetch_salt()
+        self.salt = self.engine.journal.known_salt or self._fetch_salt()
         arguments = call.work.as_sent or call.work.arguments
         if self.key_arg is not None or call.policy.identity is not None:
-            arguments = identifying(arguments, call.policy.identity, self.key_arg, call.work.parameters)
+            parameters = None if call.work.shares_identity else call.work.parameters
+            arguments = identifying(arguments, call.policy.identity, self.key_arg, parameters)
         identity, opaque = identify(self.salt, flight.gate + call.labels.scopes, arguments)
         flight.opaque, flight.closure = opaque + call.work.bound_to, captured(call.work.function)
         if flight.opaque:
@@ -134,14 +135,12 @@ class Admission:
         return record if self.key_arg is None else self._choose_key()
 
     def _fetch_salt(self) -> bytes:
-        if not self.engine.journal.instant:
-            self.flight.hindrance = _JOURNAL_IS_SLOW
+        self.flight.hindrance = _JOURNAL_IS_SLOW
         try:
-            self.engine.salt = self.engine.journal.salt(self._patience())
+            return self.engine.journal.salt(self._patience())
         except JournalError as error:
             self._do_without_journal(error)
             return _SALT_WITHOUT_JOURNAL
-        return self.engine.salt
 
     def _choose_key(self, earlier_key: str | None = None) -> Record:
         """A key that was given is never replaced. Ours is stored, to be passed again; theirs only as a hash."""

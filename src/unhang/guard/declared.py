@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from unhang.core.policy import Policy
 from unhang.core.signatures import take_apart
+from unhang.core.status import Effect
 from unhang.guard.policies import check_names, checked
 from unhang.runners.context import current_context
 from unhang.runners.function import FunctionWork
@@ -40,6 +41,12 @@ class Declaration:
             return await fn(*args, **kwargs)
         work = function_work(self.policy, self.fn, args, kwargs)
         return (await self.guard.engine.arun(self.name, work, self.policy)).unwrap()
+
+    def stays_guarded_in(self, fn: Callable[..., Any], name: str) -> bool:
+        """A write in a partial or an object is on record under its own name, and only there are its repeats seen."""
+        if name == self.name or hasattr(fn, _MARK):
+            return False
+        return self.policy.effect not in (Effect.READ, Effect.IDEMPOTENT)
 
     def work_for(
         self, policy: Policy, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]

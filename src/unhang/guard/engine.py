@@ -61,7 +61,6 @@ class Engine:
     def __init__(self, config: Config, journal: Journal, clock: Clock) -> None:
         self.config, self.journal, self.clock = config, journal, clock
         self.refuses_when_down = config.journal.when_down == "refuse"
-        self.salt = b""  # The journal's, once a call has needed it.
         self.policies = Policies(config)
         self.recorder = Recorder(journal, config.journal.keep)
         self.bus = Bus()

@@ -112,6 +112,7 @@ class Journal(ABC):
 
     name: str  # For messages, so it holds no password.
     instant = False  # It never waits and never fails, so even an event loop may call it.
+    known_salt = b""  # Empty until first contact. It changes if another process starts the journal afresh.
 
     @abstractmethod
     def salt(self, timeout: float = TIMEOUT) -> bytes:

@@ -131,7 +131,7 @@ class MemoryJournal(Journal):
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._salt = os.urandom(16)
+        self.known_salt = os.urandom(16)
         self._store = MemoryStore()
         self.after_fork()
         reset_after_fork(self)
@@ -140,7 +140,7 @@ class MemoryJournal(Journal):
         self._lock = threading.RLock()
 
     def salt(self, timeout: float = TIMEOUT) -> bytes:
-        return self._salt
+        return self.known_salt
 
     def now(self) -> float:
         return self._clock.now()

@@ -23,16 +23,14 @@ _PAGE = 1024
 _LARGEST_LOG = 16 * 1024 * 1024
 _CACHED_PAGES = 256  # Some commits walk the whole cache, and the system has the file in its own anyway.
 # An equal call that is open makes the id NULL, and so the row is ignored. INSERT … SELECT would build a table first.
+# No placeholder has a number, since Python 3.12.0 to 3.12.3 warn of those.
 _START = f"""
     INSERT OR IGNORE INTO calls ({sql.COLUMNS}) VALUES (
-        CASE WHEN NOT EXISTS (SELECT 1 FROM calls WHERE open AND identity = ?5) THEN ?1 END,
-        ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9
+        CASE WHEN NOT EXISTS (SELECT 1 FROM calls WHERE open AND identity = ?) THEN ? END, ?, ?, ?, ?, ?, ?, ?, ?
     )
 """
-# What `sql.SAVE` does to a row that is there, without first building a new one. It takes the same values.
-_UPDATE = """
-    UPDATE calls SET status = ?3, open = ?6 AND NOT lifted, revision = ?8, body = ?9 WHERE id = ?1 AND revision <= ?8
-"""
+# What `sql.SAVE` does to a row that is there, without first building a new one.
+_UPDATE = "UPDATE calls SET status = ?, open = ? AND NOT lifted, revision = ?, body = ? WHERE id = ? AND revision <= ?"
 _DAMAGED = "is damaged or is not a journal, and was left as it is. Move it away to start a new one."
 _TROUBLES = {
     sqlite3.SQLITE_BUSY: "is locked by another process. End that process, or wait for it.",
@@ -62,25 +60,24 @@ class SqliteJournal(Journal):
         self._durable = durable
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
-        self._salt = b""
         self._give_up = 0.0  # For the thread that holds the lock.
         _journals.add(self)
 
     def salt(self, timeout: float = TIMEOUT) -> bytes:
-        if not self._salt:
+        if not self.known_salt:
             with self.reading(timeout):
                 pass
-        return self._salt
+        return self.known_salt
 
     def now(self) -> float:
         return self._clock.now()
 
     def start(self, record: Record, timeout: float = TIMEOUT) -> bool:
-        return self._commit_one(_START, record, timeout)
+        return self._commit_one(_START, _start_values, record, timeout)
 
     def save(self, records: Sequence[Record], timeout: float = TIMEOUT) -> None:
         give_up = time.monotonic() + timeout
-        if len(records) == 1 and self._commit_one(_UPDATE, records[0], timeout):
+        if len(records) == 1 and self._commit_one(_UPDATE, _update_values, records[0], timeout):
             return
         timeout = give_up - time.monotonic()
         with self.writing(timeout) if records else self.transaction("probe", timeout) as store:
@@ -112,11 +109,13 @@ class SqliteJournal(Journal):
             self._disconnect()
             self._lock.release()
 
-    def _commit_one(self, statement: str, record: Record, timeout: float) -> bool:
+    def _commit_one(
+        self, statement: str, values: Callable[[Record], Sequence[Any]], record: Record, timeout: float
+    ) -> bool:
         """Whether it changed a row. Every call comes through here twice, so it does without the context managers."""
         self._acquire(timeout)
         try:
-            return self._run(statement, sql.to_row(record)).rowcount == 1
+            return self._run(statement, values(record)).rowcount == 1
         except (sqlite3.Error, UnicodeError) as error:
             raise self._explain(error) from None
         finally:
@@ -184,15 +183,18 @@ class SqliteJournal(Journal):
         self._run(f"PRAGMA journal_size_limit = {_LARGEST_LOG}")
         if version < len(SQLITE):
             with self._exclusively():
-                for migration in SQLITE[self._version() :]:  # Another process may have got there first.
+                version = self._version()  # Another process may have got there first.
+                for migration in SQLITE[version:]:
                     for statement in migration:
                         self._run(statement)
+                if version == 0 and self.known_salt:  # The file was removed, and our calls are hashed with its salt.
+                    self._run("UPDATE meta SET value = ? WHERE name = 'salt'", [self.known_salt.decode()])
                 self._run(f"PRAGMA application_id = {APPLICATION_ID}")
                 self._run(f"PRAGMA user_version = {len(SQLITE)}")
         row = self._run("SELECT value FROM meta WHERE name = 'salt'").fetchone()
         if row is None:
             raise JournalError(f"The journal {self.name} {_DAMAGED}")
-        self._salt = row[0].encode()
+        self.known_salt = row[0].encode()
 
     def _version(self) -> int:
         [(application, version, tables)] = self._run(
@@ -214,6 +216,15 @@ class SqliteJournal(Journal):
     def _explain(self, error: Exception) -> JournalError:
         trouble = _TROUBLES.get(_code(error), f"cannot be used ({error}). Check its path, permissions and disk.")
         return JournalError(f"The journal {self.name} {trouble}")
+
+
+def _start_values(record: Record) -> Sequence[Any]:
+    return record.identity or None, *sql.to_row(record)
+
+
+def _update_values(record: Record) -> Sequence[Any]:
+    call_id, _, status, _, _, is_open, _, revision, body = sql.to_row(record)
+    return status, is_open, revision, body, call_id, revision
 
 
 def _code(error: Exception) -> int:

@@ -44,6 +44,8 @@ class Work:
     scope = ""
     # The names that `arguments` can hold, where known: a policy that names another one is a mistake.
     parameters: frozenset[str] | None = None
+    # Its policy may be meant for other tools too, so an `identity` holds if any one of its names fits.
+    shares_identity = False
     # The Python function behind it, if any. Two closures of one function may be two different calls.
     function: Callable[..., Any] | None = None
     # Objects that are no arguments, and yet must be the very same for a result to be handed to a repeat.

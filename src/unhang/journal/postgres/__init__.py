@@ -55,13 +55,12 @@ class PostgresJournal(Journal):
         self._clock = DatabaseClock(clock)
         self._durable = durable
         self._pool = Pool(self._connect)
-        self._salt = b""
         self._reads_committed = False  # Whether a transaction does so without being told.
         self._waits: str | None = None  # Our `synchronous_commit`. None is the database's own.
 
     def salt(self, timeout: float = TIMEOUT) -> bytes:
         self._make_contact(timeout)
-        return self._salt
+        return self.known_salt
 
     def now(self) -> float:
         return self._clock.now()
@@ -130,7 +129,7 @@ class PostgresJournal(Journal):
     def _make_contact(self, timeout: float) -> float:
         """Sees to it that the salt and the database's time are known. Returns the moment at which to give up."""
         give_up = time.monotonic() + timeout
-        if not self._salt:
+        if not self.known_salt:
             self._pool.give_back(self._take(give_up))
         return give_up
 
@@ -183,7 +182,7 @@ class PostgresJournal(Journal):
         connection = Connection(self._parameters)
         try:
             give_up = time.monotonic() + PREPARE_WITHIN
-            salt = Schema(self.name, connection, give_up).prepare()
+            salt = Schema(self.name, connection, give_up).prepare(self.known_salt)
             [(_, isolation, waits, pid)] = rows_of(self._send(connection, [statements.SESSION], give_up)[0])
             if connection.leads_to(pid):
                 connection.prepare([START_CALL, SAVE_CALL], give_up)
@@ -192,7 +191,7 @@ class PostgresJournal(Journal):
             raise
         self._reads_committed = isolation == "read committed"
         self._waits = "on" if self._durable and waits == "off" else None
-        self._salt = salt  # Last: it is the sign that the rest is known.
+        self.known_salt = salt  # Last: it is the sign that the rest is known.
         return connection
 
     def _explain(self, fault: Exception) -> JournalError:

@@ -18,15 +18,17 @@ class Schema:
     def __init__(self, name: str, connection: Connection, give_up: float) -> None:
         self._name, self._connection, self._give_up = name, connection, give_up
 
-    def prepare(self) -> bytes:
+    def prepare(self, known_salt: bytes) -> bytes:
         """Returns the salt. A schema that is up to date is only read, so that takes no right to create anything."""
         self._run(statements.BEGIN, statements.settings(self._give_up))
         missing, meta = self._missing_steps()
         if missing:
             self._run(statements.lock("migration"))
-            missing, _ = self._missing_steps()  # Another process may have got there first.
+            missing, meta = self._missing_steps()  # Another process may have got there first.
             record_version = b"UPDATE unhang.meta SET value = $1 WHERE name = 'version'", [len(POSTGRES)]
             self._run(*((step.encode(), ()) for step in missing), record_version)
+            if known_salt and "salt" not in meta:  # The schema was dropped, and our calls are hashed with its salt.
+                self._run((b"UPDATE unhang.meta SET value = $1 WHERE name = 'salt'", [known_salt.decode()]))
             meta = self._meta()
         self._run(statements.COMMIT)
         return meta["salt"].encode()

@@ -51,6 +51,7 @@ class ShellWork(Work):
     default_grace = 0.0
     killable = True
     parameters = frozenset({"command", "cwd", "env", "input"})
+    shares_identity = True
 
     def __init__(
         self,
