@@ -421,3 +421,22 @@ async def test_async_writes_that_are_answered_are_closed_in_the_journal(guard, m
     assert [(await guard.acall("mail", mailer.send)).late for _ in range(3)] == [True, False, False]
     await guard.aclose()
     assert [(call.status, call.open) for call in read_calls(guard.engine.journal, Query())] == [("ok", False)] * 3
+
+
+def test_a_pause_for_approval_does_not_use_up_the_key_of_an_unknown_call(guard):
+    class NeedsApprovalError(Exception):
+        pass
+
+    keys, errors = [], [TimeoutError, NeedsApprovalError]
+
+    def charge(key=None):
+        keys.append(key)
+        if errors:
+            raise errors.pop(0)
+
+    guard.recognise(NeedsApprovalError, "control_flow")
+    assert guard.call("charge", charge, key_arg="key").status == "unknown"
+    with pytest.raises(NeedsApprovalError):
+        guard.call("charge", charge, key_arg="key")
+    assert [guard.call("charge", charge, key_arg="key").status for _ in range(2)] == ["ok", "ok"]
+    assert [key == keys[0] for key in keys] == [True, True, True, False]

@@ -151,7 +151,10 @@ class Call:
         if flight.is_saved_on_take:
             self.engine.recorder.save_later(flight.record)
         if self.lifts and not self.work.may_go_unheard:
-            self.heard()
+            # A pause for approval completes nothing: the approved call still needs the earlier one's key.
+            is_paused = self.ending is not None and self.ending.interim and not self.outcome.late
+            if not is_paused:
+                self.heard()
         return self._close(self.outcome)
 
     def heard(self) -> None:
