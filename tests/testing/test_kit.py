@@ -190,7 +190,9 @@ def test_a_deep_stack_is_cut_to_12_frames(unhang_tool):
 
     with pytest.raises(AssertionError) as failure:
         assert_returns(lambda: descend(30), within=1)
-    assert 0 < str(failure.value).count('  File "') <= 12
+    # Other threads that happen to have moved are shown after it.
+    own_stack = str(failure.value).partition("Thread harness:")[2].partition("\nThread ")[0]
+    assert own_stack.count('  File "') == 12
 
 
 def test_a_harness_that_never_gets_to_the_tool_is_not_waited_for_for_ever(unhang_tool, monkeypatch):
