@@ -100,3 +100,17 @@ async def test_what_validation_makes_of_the_arguments_does_not_decide_what_is_a_
     calls = [ask(shape, lines=[line]) if shape == "nested" else ask(shape, **line) for line in lines]
     await harness(Script(*calls), [lone, nested, flat], guard).run()
     assert ordered == ["/tea", "/milk"]
+
+
+async def test_two_parallel_repeats_are_both_answered(harness, guard_with, mailer):
+    kinds = []
+
+    def release_once_both_wait(event):
+        kinds.append(event.kind)
+        if kinds.count("joined") == 2:
+            mailer.release()
+
+    guard, repeats = guard_with(send={"budget": 2 * SHORT}), [ask("send", to="ann") for _ in range(2)]
+    guard.subscribe(release_once_both_wait)
+    await harness(Script(ask("send", to="ann"), repeats), [mailer.tool()], guard).run()
+    assert all(LATE in (repeat.shown or "") for repeat in repeats) and mailer.sent == ["ann"]

@@ -7,6 +7,8 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from unhang.core.outcome import Outcome
 from unhang.core.policy import OFF_THE_LOOP, Policy
 from unhang.core.record import LONGEST_NAME
@@ -17,7 +19,7 @@ from unhang.core.wording import late_notice
 from unhang.guard import Guard
 from unhang.guard.declared import declaration_of
 from unhang.guard.policies import NOTHING
-from unhang.integrations import _ctrl_c, _endings
+from unhang.integrations import _ctrl_c, _endings, _schemas
 from unhang.integrations._private_loop import on_worker, run_privately
 from unhang.integrations._runs import AdapterRun, Origin, inside, runs
 from unhang.mcp.results import effect_of
@@ -41,12 +43,14 @@ class ToolCall(Work):
     framework call `stand_in`, if there is one, in place of `function`. `blocking` says that it runs a plain function,
     which then needs the guard's thread. `properties` are those of the tool's JSON schema. `server` is the name of its
     MCP server, empty if that is not known, and `client` is the connection to it. `delegates` says that the tool is an
-    agent whose own tools are guarded.
+    agent whose own tools are guarded. `schema` is the whole JSON schema, which may mark arguments as secret.
     """
 
     guard: Guard
     agent_run: AdapterRun
     home: asyncio.AbstractEventLoop | None = None
+    aliases: Mapping[str, str] = NOTHING  # From the name that the model knows to the one in `arguments`.
+    is_parsed = True
     _in_process: Work | None = None
 
     def __init__(
@@ -59,6 +63,7 @@ class ToolCall(Work):
         function: Callable[..., Any] | None = None,
         blocking: bool = False,
         properties: Mapping[str, Any] | None = None,
+        schema: object = None,
         annotations: Any = None,
         server: str | None = None,
         client: object = None,
@@ -74,13 +79,20 @@ class ToolCall(Work):
         self.bound_to = () if owner is None else (owner,)
         self.origin, self._invoke, self.delegates = origin, invoke, delegates
         self._key: Key = {}
-        self.arguments = {**_defaults(properties or {}), **given}
+        self.arguments = {**_schemas.defaults(properties or {}), **given}
         # A key counts only if the tool is known to take it: dropped on the way, it would license a blind repeat.
         self.parameters = frozenset(given if properties is None else properties)
         self.style = "blocking" if blocking else "async"
         self.movable = server is None and not delegates
         self.scope, self._is_mcp = server or "", server is not None
         self.hints = _hints(annotations)
+        self._marked_secret = _schemas.secret_names(schema)
+
+    def more_secrets(self, named: tuple[str, ...]) -> tuple[str, ...]:
+        """The arguments to hide besides those `named` in the policy."""
+        found = (*self._marked_secret, *(self.aliases[name] for name in named if name in self.aliases))
+        # What could not be parsed has no names, so if any argument is secret it all is.
+        return tuple(self.arguments) if (named or found) and not self.is_parsed else found
 
     def run(self, context: CallContext) -> Ending:
         with inside(self.guard, self.agent_run):
@@ -178,6 +190,8 @@ def _prepare(guard: Guard, call: ToolCall) -> Policy:
     is_short = call.delegates and guard.engine.config.defaults.get("budget", 0) < DELEGATE_BUDGET
     hints = {"budget": DELEGATE_BUDGET} if is_short else call.hints
     policy = guard.engine.policies.resolve(call.name, declared=declared, hints=hints)
+    if more := call.more_secrets(policy.secret_args):
+        policy = replace(policy, secret_args=policy.secret_args + more)
     if policy.isolation == "process":
         streams = inspect.isgeneratorfunction(call.function) or inspect.isasyncgenfunction(call.function)
         call.killable = call.movable and call.function is not None and not streams
@@ -192,11 +206,6 @@ def _warn_of_isolation(name: str) -> None:
         '%s runs in this process despite isolation = "process": only a function that returns a value can be moved.',
         one_line(name, LONGEST_NAME),
     )
-
-
-def _defaults(properties: Mapping[str, Any]) -> dict[str, Any]:
-    schemas = properties.items()
-    return {name: schema["default"] for name, schema in schemas if isinstance(schema, dict) and "default" in schema}
 
 
 def _hints(annotations: Any) -> Mapping[str, Any]:

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import inspect
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -94,6 +94,7 @@ class _GuardedRun:
             function=function,
             blocking=blocking and not is_node,
             properties=_properties(function, mcp_tool),
+            schema=_schema(self.tool) if function or mcp_tool else None,
             annotations=mcp_tool and mcp_tool.annotations,
             server="" if mcp_tool else None,
             client=getattr(self.tool, "_mcp_session_manager", None),
@@ -146,6 +147,12 @@ def _properties(function: Callable[..., Any] | None, mcp_tool: Any) -> dict[str,
     except (TypeError, ValueError):
         return None
     return {one.name: {} if one.default is one.empty else {"default": one.default} for one in parameters}
+
+
+def _schema(tool: BaseTool) -> object:
+    with suppress(Exception):  # A workflow's tool node is shown to no model, and may have none.
+        return getattr(tool._get_declaration(), "parameters_json_schema", None)
+    return None
 
 
 def _origin(tool_context: ToolContext) -> Origin:

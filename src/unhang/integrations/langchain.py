@@ -22,6 +22,7 @@ with _needs.importing("langchain"):
     from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
     from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
     from langchain_core.tools.base import _handle_tool_error
+    from langchain_core.utils.pydantic import model_json_schema
     from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
     from langgraph.types import Command
 
@@ -122,9 +123,18 @@ def _tool_call(
         function=getattr(tool, field),
         blocking=blocking,
         properties=properties,
+        schema=_schema(tool) or {"properties": properties},
         annotations=mcp.get("tool", {}).get("annotations"),
         server=mcp.get("server", {}).get("name", "") if mcp else None,
     )
+
+
+def _schema(tool: BaseTool) -> object:
+    """`tool.args` leaves out the definitions of nested records."""
+    if tool.args_schema is None or isinstance(tool.args_schema, dict):
+        return tool.args_schema
+    shown = tool.tool_call_schema
+    return shown if isinstance(shown, dict) else model_json_schema(shown)
 
 
 def _function_field(tool: BaseTool, *, blocking: bool) -> str:
@@ -209,7 +219,9 @@ def _reply(outcome: Outcome, request: ToolCallRequest) -> Any:
             return message
         said = message.content
         content = f"{said}\n\n{remarks}" if isinstance(said, str) else [*said, {"type": "text", "text": remarks}]
-        return message.model_copy(update={"tool_call_id": call["id"], "content": content})
+        # Two repeats may get the same result, and of two messages with one id the graph keeps only the last.
+        own_id = message.id if made_for == call["id"] else None
+        return message.model_copy(update={"id": own_id, "tool_call_id": call["id"], "content": content})
 
     return _with_messages(result, readdress)
 

@@ -194,7 +194,7 @@ def _tool_call(inner: Invoke, tool: FunctionTool, agent: Any, context: Any, argu
         output = await run(context, json.dumps(given | key) if key and given is not None else arguments)
         return _endings.errored(output, errors[-1]) if errors else _endings.answered(output, output)
 
-    return ToolCall(
+    call = ToolCall(
         tool.qualified_name,
         {"arguments": arguments} if given is None else given,
         invoke,
@@ -202,11 +202,14 @@ def _tool_call(inner: Invoke, tool: FunctionTool, agent: Any, context: Any, argu
         function=function,
         blocking=_calls.is_plain(function),
         properties=tool.params_json_schema.get("properties"),
+        schema=tool.params_json_schema,
         annotations=tool.mcp_annotations,
         server=server,
         client=next((one for one in agent.mcp_servers if server and one.name == server), None),
         delegates=tool._agent_instance is not None,
     )
+    call.is_parsed = given is not None
+    return call
 
 
 def _with_function(invoke: Any, stand_in: object) -> Invoke:

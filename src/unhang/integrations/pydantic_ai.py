@@ -1,7 +1,7 @@
 """Pydantic AI: `Agent(..., capabilities=[GuardCapability(guard)])`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Executor, Future
 from contextlib import nullcontext
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -118,23 +118,37 @@ def _function_call(
     call = ToolCall(
         name, inner_fields or arguments, invoke, _origin(ctx), function=function, blocking=not tool.is_async
     )
-    sent = as_sent(arguments, set())
+    shown = tool.tool_def.parameters_json_schema
+    call.aliases = aliases = _aliases(shown.get("properties", {}), call.arguments)
+    asked = _asked(ctx, aliases)
+    sent = as_sent(arguments, {record: asked} if inner_fields else asked, set())
     sent = _fields(sent[record]) if inner_fields else sent
-    call.as_sent = sent | {name: None for name in _left_to_a_factory(tool, ctx) if sent.get(name)}
+    # An argument under a name that we do not know may be one of those with an alias.
+    renamed = aliases if asked is not None and asked.keys() <= sent.keys() else {}
+    left_out = set() if asked is None else {renamed.get(name, name) for name in _with_a_factory(shown)} - asked.keys()
+    call.as_sent = sent | {name: None for name in left_out if sent.get(name)}
     return call
 
 
-def _left_to_a_factory(tool: ToolsetTool[Any], ctx: RunContext[Any]) -> set[str]:
-    """The arguments that the model did not give, and that have no fixed default."""
-    schema = tool.tool_def.parameters_json_schema
-    without_default = {
-        name for name, one in schema.get("properties", {}).items() if type(one) is dict and "default" not in one
-    }
-    if not (names := without_default.difference(schema.get("required", ()))):
-        return names
+def _aliases(properties: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, str]:
+    """Both are in the order of the signature, so the names that only one of them has pair up."""
+    aliases = [name for name in properties if name not in arguments]
+    names = [name for name in arguments if name not in properties]
+    return dict(zip(aliases, names, strict=True)) if len(aliases) == len(names) else {}
+
+
+def _asked(ctx: RunContext[Any], aliases: Mapping[str, str]) -> dict[str, Any] | None:
+    """The arguments before validation, under their Python names. None if no model made this call."""
     responses = (message for message in reversed(ctx.messages) if isinstance(message, ModelResponse))
-    asked = (part for response in responses for part in response.tool_calls if part.tool_call_id == ctx.tool_call_id)
-    return next((names.difference(part.args_as_dict()) for part in asked), set())
+    parts = (part for response in responses for part in response.tool_calls if part.tool_call_id == ctx.tool_call_id)
+    return next(({aliases.get(name, name): v for name, v in part.args_as_dict().items()} for part in parts), None)
+
+
+def _with_a_factory(schema: Mapping[str, Any]) -> set[str]:
+    """The arguments that may be left out, and yet have no fixed default."""
+    properties = schema.get("properties", {}).items()
+    without_default = {name for name, one in properties if type(one) is dict and "default" not in one}
+    return without_default.difference(schema.get("required", ()))
 
 
 def _toolset_call(
@@ -152,6 +166,7 @@ def _toolset_call(
         invoke,
         _origin(ctx),
         properties=tool.tool_def.parameters_json_schema.get("properties", {}),
+        schema=tool.tool_def.parameters_json_schema,
         annotations=metadata.get("annotations"),
         server=tool.tool_def.toolset_id or "" if is_mcp else None,
         client=tool.toolset if is_mcp else None,

@@ -88,6 +88,7 @@ class GuardHooks:
             return self._judge(await _last_event(stream, relay))
 
         function = getattr(tool, "_tool_func", None)
+        schema = tool.tool_spec.get("inputSchema", {}).get("json", {})
         call = ToolCall(
             tool.tool_name,
             tool_use["input"] if isinstance(tool_use["input"], dict) else {"input": tool_use["input"]},
@@ -96,7 +97,8 @@ class GuardHooks:
             function=function,
             # The MCP client has a loop of its own. Waiting for it on a thread outlasts the loop of one `agent("...")`.
             blocking=isinstance(tool, MCPAgentTool) or _calls.is_plain(function),
-            properties=tool.tool_spec.get("inputSchema", {}).get("json", {}).get("properties"),
+            properties=schema.get("properties"),
+            schema=schema,
             annotations=tool.mcp_tool.annotations if isinstance(tool, MCPAgentTool) else None,
             server="" if isinstance(tool, MCPAgentTool) else None,
             client=tool.mcp_client if isinstance(tool, MCPAgentTool) else None,
