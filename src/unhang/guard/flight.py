@@ -170,15 +170,16 @@ class Flight:
             self.work.overdue_detail() if timed_out else None,
             self.last_note and f"Its last report: {self.last_note}",
         )
-        latest = max((other.cap for other in self.callers), default=now)
+        detail, journal_now = " ".join(filter(None, details)), self.engine.journal.now()
+        latest = max(other.cap for other in self.callers) if self.callers else now
         return self.revise(
             status=UNKNOWN,
             reason=reason,
-            error=redact_text(" ".join(filter(None, details)), secrets=self.secrets) or None,
+            error=redact_text(detail, secrets=self.secrets) if detail else None,
             diagnosis=(call.sampler and call.sampler.diagnosis(self.secrets)) or self.record.diagnosis,
             elapsed=now - self.started,
-            left=self.engine.journal.now(),
-            stops_by=_finite(self.engine.journal.now() + latest - now + self.grace(self.record.effect)),
+            left=journal_now,
+            stops_by=_finite(journal_now + latest - now + self.grace(self.record.effect)),
             open=bool(self.record.identity),
         )
 

@@ -46,13 +46,14 @@ class Watchdog:
         self._timers.pop(timer, None)
 
     def _wake(self) -> None:
-        if self._started.acquire(blocking=False):
+        if self._started.acquire(False):
             try:
                 threading.Thread(target=self._serve, name="unhang-watchdog", daemon=True).start()
             except RuntimeError:
                 self._started.release()  # No thread is to be had just now. The next timer tries again.
-        with suppress(RuntimeError):  # It was signalled already.
-            self._signal.release()
+        if self._signal.locked():
+            with suppress(RuntimeError):  # Another thread has signalled just now.
+                self._signal.release()
 
     def _serve(self) -> None:
         while True:

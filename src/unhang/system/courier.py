@@ -36,10 +36,11 @@ class Courier(Generic[T]):
     def after_fork(self) -> None:
         self.waiting: deque[T] = deque(maxlen=self._capacity)
         self.busy = False
-        self._idle = threading.Condition()
+        self._lock = threading.RLock()
+        self._idle = threading.Condition(self._lock)
 
     def send(self, item: T) -> None:
-        with self._idle:
+        with self._lock:
             self.waiting.append(item)
             if self.busy:
                 return
