@@ -6,6 +6,7 @@ import pytest
 
 from tests.mcp.proxy.stage import outcome, text, verdict, words
 from tests.mcp.proxy.test_relay_rules import World
+from tests.support.cli import python
 from unhang.mcp.proxy import receipts
 from unhang.mcp.proxy.receipts import Receipt, Receipts
 
@@ -35,6 +36,48 @@ def test_a_result_that_crossed_a_cancel_goes_to_the_repeat_however_often_that_ha
     stage.assert_quiet()
     stage.call()
     server.expect("tools/call")
+
+
+# The thread that submits the calls which waited for the tool list is held up after each, as on a busy machine.
+SLOW_TO_SUBMIT = """
+    import threading, time, unhang.cli
+    from unhang.mcp.proxy.guarding import Guarding
+
+    def slowly(*arguments, submit=Guarding.submit):
+        call = submit(*arguments)
+        time.sleep(1 if threading.current_thread().name == "unhang-server" else 0)
+        return call
+
+    Guarding.submit = slowly
+    unhang.cli.main()
+"""
+
+
+def test_a_cancel_is_not_overtaken_by_its_repeat_while_the_call_is_being_submitted(stage):
+    host, server = stage.start(listed=False, program=python(SLOW_TO_SUBMIT))
+    id = stage.call()
+    server.expect("tools/call")
+    host.send(method="notifications/cancelled", params={"requestId": id})
+    stage.call()
+    server.expect("notifications/cancelled")
+    assert verdict(host.read()) == ("refused", "unsafe_repeat")
+
+
+def test_a_call_that_is_cancelled_while_it_waits_to_be_submitted_is_never_sent(stage):
+    host, server = stage.start(listed=False, program=python(SLOW_TO_SUBMIT))
+    stage.call(arguments={"to": "bob"})
+    id = stage.call()
+    host.ask("test/marker")  # Once the server has this, the proxy has read both calls.
+    listing = server.expect("tools/list")
+    server.reply(server.expect("test/marker"), {})
+    host.read()
+    server.reply(listing, {"tools": []})
+    server.expect("tools/call")
+    host.send(method="notifications/cancelled", params={"requestId": id})
+    stage.call()
+    server.expect("tools/call")
+    for _ in range(2):  # The first marker comes back only when that thread has dealt with all the calls that waited.
+        stage.assert_quiet()
 
 
 def test_a_refusal_that_crossed_a_cancel_lifts_nothing(stage):

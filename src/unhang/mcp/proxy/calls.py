@@ -1,8 +1,6 @@
 """The host's side of a `tools/call`: it takes the guard's path, and the outcome becomes the reply."""
 
 import math
-from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +18,8 @@ from unhang.mcp.proxy.consent import Answer, Consent
 from unhang.mcp.proxy.guarding import Guarding
 from unhang.mcp.proxy.receipts import Receipt, Receipts
 from unhang.mcp.proxy.settings import Settings
+from unhang.mcp.proxy.submission import Submission
 from unhang.mcp.proxy.tickets import Ticket
-from unhang.mcp.proxy.world import World
 from unhang.mcp.wire import Message
 
 if TYPE_CHECKING:
@@ -36,18 +34,6 @@ def is_tool_call(request: Message) -> bool:
         and isinstance(params.get("name"), str)
         and isinstance(params.get("arguments") or {}, dict)
     )
-
-
-class Submission:
-    """A request as the guard has it. It is submitted outside the relay, and may be answered or left meanwhile."""
-
-    def __init__(self, world: World, request: Message, work: ToolWork, policy: Policy) -> None:
-        self.request, self.work, self.policy = request, work, policy
-        self.call: Future[Call] = Future()
-        self._world = world
-
-    def with_call(self, action: Callable[["Call"], object]) -> None:
-        self._world.afterwards(self.call.add_done_callback, lambda call: action(call.result()))
 
 
 class ToolCalls:
@@ -97,9 +83,9 @@ class ToolCalls:
         work.continues = is_allowed
         submission = Submission(self._world, request, work, policy)
 
-        def submit() -> None:
+        def submit() -> "Call":
             answer = partial(self._world.step, self._answer, ticket, submission, may_ask)
-            submission.call.set_result(self._guarding.submit(request.params["name"], work, policy, answer, started))
+            return self._guarding.submit(request.params["name"], work, policy, answer, started)
 
         def leave(cancellation: Message | None) -> None:
             work.cancellation = (work.joined or work).cancellation = cancellation
@@ -109,7 +95,7 @@ class ToolCalls:
         ticket.on_leave = leave
         self.receipts.asked_again(partial(_identity, submission))
         self._line.turns.join(work)
-        self._world.afterwards(submit)
+        submission.make(submit)
 
     def _answer(self, ticket: Ticket, submission: Submission, may_ask: bool, outcome: Outcome) -> None:
         self._line.turns.leave(submission.work)
