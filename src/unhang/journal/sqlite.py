@@ -21,7 +21,6 @@ _FIRST_NAP, _LONGEST_NAP = 0.0002, 0.005
 # A commit writes whole pages, and a checkpoint waits for the disk. Small pages make the first cheap, the second rare.
 _PAGE = 1024
 _LARGEST_LOG = 16 * 1024 * 1024
-_CACHED_PAGES = 256  # Some commits walk the whole cache, and the system has the file in its own anyway.
 # An equal call that is open makes the id NULL, and so the row is ignored. INSERT … SELECT would build a table first.
 # No placeholder has a number, since Python 3.12.0 to 3.12.3 warn of those.
 _START = f"""
@@ -179,7 +178,6 @@ class SqliteJournal(Journal):
         self._run("PRAGMA journal_mode = WAL")
         self._run(f"PRAGMA wal_autocheckpoint = {_LARGEST_LOG // 2 // _PAGE}")
         self._run(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
-        self._run(f"PRAGMA cache_size = {_CACHED_PAGES}")
         self._run(f"PRAGMA journal_size_limit = {_LARGEST_LOG}")
         if version < len(SQLITE):
             with self._exclusively():
