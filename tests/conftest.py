@@ -1,5 +1,6 @@
 """Keeps every test offline and away from the user's own config and journal."""
 
+import gc
 import os
 
 import pytest
@@ -22,6 +23,12 @@ os.environ.update(
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """With five frameworks loaded, a full collection stops every thread for about as long as a short budget."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ def happened(guard, kind):
 
 async def time_out(session, stub, tool="late"):
     effects = len(stub.effects)
-    result = await session.call_tool(tool, {"text": "a"}, read_timeout_seconds=seconds(0.5))
+    result = await session.call_tool(tool, {"text": "a"}, read_timeout_seconds=seconds(1))
     assert verdict(result) == ("unknown", "deadline")
     await aeventually(lambda: len(stub.effects) > effects)
 
