@@ -15,8 +15,8 @@ from tests.ui.served import lose_a_write
 from unhang.alerts import Alert, Delivery, Entry, State
 from unhang.config import ServerSettings
 from unhang.core.problems import UnhangError
+from unhang.journal.health import Check, ServerHealth
 from unhang.mcp.health import HealthWatch, Target
-from unhang.mcp.health.model import Check, ServerHealth
 from unhang.telemetry import export_metrics
 from unhang.telemetry.metrics import ALERTS_COUNT_FOR, MOST_SERVERS, of_journals
 from unhang.telemetry.state import Standing

@@ -9,7 +9,7 @@ from unhang.core.record import Record
 from unhang.core.repeat import as_seen, has_stopped
 from unhang.core.status import Reason, Status
 from unhang.journal import Journal, Query
-from unhang.mcp.health import ServerHealth, list_health
+from unhang.journal.health import ServerHealth, list_health
 from unhang.system.owner import is_alive
 
 MOST_OPEN = 10_000

@@ -10,12 +10,15 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec import Struct
+
+from unhang.config import ServerSettings
 from unhang.core.durations import format_duration
 from unhang.core.problems import UnhangError
 from unhang.core.redaction import describe_error, one_line, redact_arguments
+from unhang.journal.health import Check, Step, StepName
 from unhang.mcp import wire
 from unhang.mcp.credentials import Credentials
-from unhang.mcp.health.model import Check, Step, StepName, Target
 from unhang.mcp.transport import Failure, Upstream
 
 # A cold `npx` is slow.
@@ -29,6 +32,16 @@ STDERR_BYTES = 64 * 1024
 _CLIENT = {"name": "unhang-health", "version": "1"}
 _LEGACY = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": _CLIENT}
 _MODERN = {wire.VERSION_KEY: "2026-07-28", wire.CAPABILITIES_KEY: {}, wire.CLIENT_KEY: _CLIENT}
+
+
+class Target(Struct, frozen=True):
+    name: str
+    settings: ServerSettings
+    cwd: str | None = None
+    # Its host may hold a login that we lack, so being asked for one is no failure.
+    host_signs_in: bool = False
+    # The variables in its URL and headers have been replaced, and a secret may well look like one.
+    is_expanded: bool = False
 
 
 def check_all(targets: Sequence[Target], timeout: float | None = None) -> list[Check]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from unhang.config import ServerSettings
 from unhang.core.problems import UnhangError
-from unhang.mcp.health.model import Check, Step, Target
+from unhang.journal.health import Check, Step
+from unhang.mcp.health.checking import Target
 from unhang.mcp.hosts import catalog
 from unhang.mcp.hosts.entries import Left, check_streamable, launch_table, target_of
 from unhang.mcp.hosts.files import HostFile, Server

@@ -12,23 +12,15 @@ from unhang.core.durations import format_duration
 from unhang.core.problems import JournalError
 from unhang.core.redaction import printable
 from unhang.journal import Document, Journal, open_journal
-from unhang.mcp.health.checking import check_all
-from unhang.mcp.health.model import Check, ServerHealth, Target
+from unhang.journal.health import KIND, Check, ServerHealth
+from unhang.mcp.health.checking import Target, check_all
 
 INTERVAL = 60.0
 FAILURES_TO_ALERT = 3
 # A server that nobody checks any more is forgotten after this long.
 KEEP_SECONDS = 7 * 86400.0
-KIND = "server_health"
 
 log = logging.getLogger("unhang")
-
-
-def list_health(journal: Journal) -> list[ServerHealth]:
-    """Every server that is being watched, by name."""
-    with journal.reading() as store:
-        found = [each.read(ServerHealth) for each in store.documents(KIND) if each.expires > journal.now()]
-    return sorted(filter(None, found), key=lambda health: health.name)
 
 
 class HealthWatch:

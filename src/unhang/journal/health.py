@@ -1,22 +1,13 @@
-"""A server to check, and what was found. Findings stay in the journal as JSON, so a new field needs a default."""
+"""What the checks of an MCP server found. It is kept as JSON, so a new field needs a default."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-from unhang.config import ServerSettings
+from unhang.journal.base import Journal
 
+KIND = "server_health"
 StepName = Literal["start", "handshake", "tools", "ping"]
-
-
-class Target(Struct, frozen=True):
-    name: str
-    settings: ServerSettings
-    cwd: str | None = None
-    # Its host may hold a login that we lack, so being asked for one is no failure.
-    host_signs_in: bool = False
-    # The variables in its URL and headers have been replaced, and a secret may well look like one.
-    is_expanded: bool = False
 
 
 class Step(Struct, frozen=True):
@@ -50,3 +41,10 @@ class ServerHealth(Struct, frozen=True):
     counted: float | None = None
     # False from the failure that raises the alert until a check passes.
     up: bool = True
+
+
+def list_health(journal: Journal) -> list[ServerHealth]:
+    """Every server that is being watched, by name."""
+    with journal.reading() as store:
+        found = [each.read(ServerHealth) for each in store.documents(KIND) if each.expires > journal.now()]
+    return sorted(filter(None, found), key=lambda health: health.name)
