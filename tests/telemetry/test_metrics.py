@@ -19,7 +19,7 @@ from unhang.journal.health import Check, ServerHealth
 from unhang.mcp.health import HealthWatch, Target
 from unhang.telemetry import export_metrics
 from unhang.telemetry.metrics import ALERTS_COUNT_FOR, MOST_SERVERS, of_journals
-from unhang.telemetry.state import Standing
+from unhang.telemetry.state import Snapshot
 from unhang.telemetry.totals import MOST_TOOLS, OTHER, Totals
 
 
@@ -124,7 +124,7 @@ def test_of_too_many_servers_those_that_are_down_are_kept():
         return ServerHealth(name, Check(name, up), 0.0, up=up)
 
     servers = [*(server(f"server {number}", True) for number in range(MOST_SERVERS + 5)), server("server 0", False)]
-    *_, family = of_journals(Totals(), [Standing([], [], [], [], servers)], 0.0)
+    *_, family = of_journals(Totals(), [Snapshot([], [], [], [], servers)], 0.0)
     is_up = {sample.labels["server"]: sample.value for sample in family.samples}
     assert (len(is_up), is_up["server 0"]) == (MOST_SERVERS, 0)
 
@@ -132,5 +132,5 @@ def test_of_too_many_servers_those_that_are_down_are_kept():
 def test_an_alert_that_was_given_up_long_ago_stops_counting():
     failed = {"key": Delivery("ntfy", State.EXPIRED)}
     alerts = [Entry("id", created, Alert("test", "", ""), failed) for created in (-1.0, 1.0)]
-    *_, family, _ = of_journals(Totals(), [Standing([], [], [], alerts, [])], ALERTS_COUNT_FOR)
+    *_, family, _ = of_journals(Totals(), [Snapshot([], [], [], alerts, [])], ALERTS_COUNT_FOR)
     assert sum(sample.value for sample in family.samples) == 1

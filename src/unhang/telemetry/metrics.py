@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from unhang.core.problems import JournalError
 from unhang.core.redaction import printable
 from unhang.journal import Journal
-from unhang.telemetry.state import UNDELIVERED, Standing, read_state
+from unhang.telemetry.state import UNDELIVERED, Snapshot, read_state
 from unhang.telemetry.totals import BUCKETS, Totals
 
 MOST_SERVERS = 200
@@ -38,7 +38,7 @@ def of_calls_in_flight(totals: Totals, running: Iterable[str], abandoned: Iterab
     yield _by_tool("unhang_calls_abandoned", "Calls that still run after their caller left.", totals, abandoned)
 
 
-def read_all(journals: Iterable[Journal]) -> list[Standing] | None:
+def read_all(journals: Iterable[Journal]) -> list[Snapshot] | None:
     """None if one of them cannot be read: a count that left it out would pass for good news."""
     try:
         return [read_state(journal) for journal in journals]
@@ -46,7 +46,7 @@ def read_all(journals: Iterable[Journal]) -> list[Standing] | None:
         return None
 
 
-def of_journals(totals: Totals, states: Sequence[Standing] | None, now: float) -> Iterator[Metric]:
+def of_journals(totals: Totals, states: Sequence[Snapshot] | None, now: float) -> Iterator[Metric]:
     yield GaugeMetricFamily("unhang_journal_up", "Whether the journal can be read.", states is not None)
     if states is None:
         return

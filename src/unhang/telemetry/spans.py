@@ -13,7 +13,7 @@ from unhang.core.outcome import Outcome
 from unhang.core.redaction import printable
 from unhang.core.status import Status
 from unhang.guard.call import Call
-from unhang.telemetry.carrier import McpWork
+from unhang.runners.mcp_work import McpWork
 
 Value = str | float | bool
 Attributes = dict[str, Value]

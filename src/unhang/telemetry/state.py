@@ -18,7 +18,7 @@ LATEST_ALERTS = 1000
 UNDELIVERED = (State.WAITING, State.REJECTED, State.EXPIRED)
 
 
-class Onlooker:
+class JournalView:
     """Sees records as they stand at one moment, and asks after each owner once."""
 
     def __init__(self, journal: Journal) -> None:
@@ -36,7 +36,7 @@ class Onlooker:
         return not has_stopped(record, self.now, alive) if alive is None else alive
 
 
-class Standing(Struct, frozen=True):
+class Snapshot(Struct, frozen=True):
     """Each list has the newest first."""
 
     running: list[Record]
@@ -46,18 +46,18 @@ class Standing(Struct, frozen=True):
     servers: list[ServerHealth]
 
 
-def read_state(journal: Journal) -> Standing:
+def read_state(journal: Journal) -> Snapshot:
     """Raises JournalError."""
     with journal.reading() as store:
         still_open = store.calls(Query(only_open=True, limit=MOST_OPEN))
         # An abandoned read blocks nothing, so it is not among the open calls.
         unknown = store.calls(Query(status=Status.UNKNOWN, limit=LATEST_UNKNOWN))
-    onlooker = Onlooker(journal)
-    found = {record.id: onlooker.sees(record) for record in (*still_open, *unknown)}
+    view = JournalView(journal)
+    found = {record.id: view.sees(record) for record in (*still_open, *unknown)}
     records = sorted(found.values(), key=lambda record: -record.started)
-    return Standing(
+    return Snapshot(
         running=[record for record in records if record.status is Status.RUNNING],
-        abandoned=[record for record in records if onlooker.is_abandoned(record)],
+        abandoned=[record for record in records if view.is_abandoned(record)],
         unresolved=[record for record in records if record.unresolved],
         alerts=list_alerts(journal, LATEST_ALERTS),
         servers=list_health(journal),

@@ -18,7 +18,7 @@ from unhang.core.record import Record
 from unhang.core.status import Status
 from unhang.journal import Document, Journal
 from unhang.journal.numbered import Numbered, NumberedCalls
-from unhang.telemetry.state import MOST_OPEN, Onlooker
+from unhang.telemetry.state import MOST_OPEN, JournalView
 from unhang.telemetry.totals import Totals
 
 COUNT_EVERY = 2.0
@@ -28,7 +28,7 @@ KIND, KEY = "metrics", "tally"
 KEEP = 365 * 86400.0
 
 
-class Place(Struct):
+class Position(Struct):
     """All that a count needs to go on. Any saved one leads to the same totals, so the last writer may win."""
 
     totals: Totals = field(default_factory=Totals)
@@ -44,7 +44,7 @@ class Tally:
 
     def __init__(self, journal: Journal) -> None:
         self._journal, self._calls = journal, NumberedCalls(journal)
-        self._place: Place | None = None
+        self._position: Position | None = None
         self._horizon: int | None = None
         self._saved, self._save_at = b"", 0.0
         self.totals = Totals()  # Empty until it has caught up: the climb would look like a burst of calls.
@@ -57,54 +57,54 @@ class Tally:
             stop.wait(COUNT_EVERY)
 
     def advance(self) -> None:
-        place = self._place = self._place or self._load()
-        if place.call_id and not self._calls.find(place.call_id):
+        position = self._position = self._position or self._load()
+        if position.call_id and not self._calls.find(position.call_id):
             # All that we had read is pruned, and SQLite gives such numbers out again.
-            place.number, place.call_id, place.floor = 0, "", place.newest
+            position.number, position.call_id, position.floor = 0, "", position.newest
         # On PostgreSQL a call may be committed after one with a higher number, so we stay one round behind.
         last = self._calls.last_number()
         horizon, self._horizon = last if self._horizon is None else self._horizon, last
-        self._count_those_that_ended(place)
-        while self._count_batch(place, horizon) == BATCH:
+        self._count_those_that_ended(position)
+        while self._count_batch(position, horizon) == BATCH:
             pass
-        self.totals = deepcopy(place.totals)
+        self.totals = deepcopy(position.totals)
         if time.monotonic() >= self._save_at:
-            self._save(place)
+            self._save(position)
         self.has_caught_up.set()
 
-    def _count_those_that_ended(self, place: Place) -> None:
-        calls = [self._calls.find(call_id) for call_id in place.running]
-        place.running = []
-        self._count(place, _records_of(calls))
+    def _count_those_that_ended(self, position: Position) -> None:
+        calls = [self._calls.find(call_id) for call_id in position.running]
+        position.running = []
+        self._count(position, _records_of(calls))
 
-    def _count_batch(self, place: Place, horizon: int) -> int:
-        calls = self._calls.between(place.number, horizon, BATCH)
+    def _count_batch(self, position: Position, horizon: int) -> int:
+        calls = self._calls.between(position.number, horizon, BATCH)
         if calls:
-            records = [record for record in _records_of(calls) if record.started > place.floor]
-            self._count(place, records)
-            place.number, place.call_id = calls[-1].number, calls[-1].id
-            place.newest = max([place.newest, *(record.started for record in records)])
+            records = [record for record in _records_of(calls) if record.started > position.floor]
+            self._count(position, records)
+            position.number, position.call_id = calls[-1].number, calls[-1].id
+            position.newest = max([position.newest, *(record.started for record in records)])
         return len(calls)
 
-    def _count(self, place: Place, records: Iterable[Record]) -> None:
-        for record in map(Onlooker(self._journal).sees, records):
+    def _count(self, position: Position, records: Iterable[Record]) -> None:
+        for record in map(JournalView(self._journal).sees, records):
             if record.status is not Status.RUNNING:
-                place.totals.add(record.tool, *_as_first_told(record))
-            elif len(place.running) < MOST_OPEN:
-                place.totals.label(record.tool)
-                place.running.append(record.id)
+                position.totals.add(record.tool, *_as_first_told(record))
+            elif len(position.running) < MOST_OPEN:
+                position.totals.label(record.tool)
+                position.running.append(record.id)
 
-    def _load(self) -> Place:
+    def _load(self) -> Position:
         with self._journal.reading() as store:
             document = store.get(KIND, KEY)
         if document is None:
-            return Place()
+            return Position()
         self._saved = document.body.encode()
-        return document.read(Place) or Place()
+        return document.read(Position) or Position()
 
-    def _save(self, place: Place) -> None:
-        body, now = msgspec.json.encode(place), self._journal.now()
-        if body != self._saved and place.totals.tools:
+    def _save(self, position: Position) -> None:
+        body, now = msgspec.json.encode(position), self._journal.now()
+        if body != self._saved and position.totals.tools:
             self._save_at = time.monotonic() + SAVE_EVERY
             self._journal.put([Document(KIND, KEY, body.decode(), now, now + KEEP)])
             self._saved = body

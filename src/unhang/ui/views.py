@@ -12,7 +12,7 @@ from unhang.core.record import Record
 from unhang.core.status import TIMEOUTS, Status
 from unhang.journal import Journal, Query, Store
 from unhang.system.owner import host_of, is_alive
-from unhang.telemetry.state import Onlooker, read_state
+from unhang.telemetry.state import JournalView, read_state
 
 MOST_LISTED = 100  # Of unresolved writes, of running calls, and of calls that match the filters.
 MOST_TOOLS = 40
@@ -36,27 +36,27 @@ class Filters(Struct, frozen=True):
 
 
 def overview(journal: Journal, filters: Filters) -> Json:
-    state, onlooker = read_state(journal), Onlooker(journal)
+    state, view = read_state(journal), JournalView(journal)
     with journal.reading() as store:
         tools = {name: store.calls(Query(tool=name, limit=PLOTTED)) for name in _tool_names(store)}
         runs = list_runs(store, MOST_RUNS)
-        calls = _matching(store, filters, onlooker)
+        calls = _matching(store, filters, view)
     # The oldest are the likeliest to hang.
     in_flight = [*reversed(state.running), *reversed(state.abandoned)]
     return {
         "journal": journal.name,
-        "now": onlooker.now,
-        "unresolved": _some(state.unresolved, onlooker),
-        "running": _some(in_flight, onlooker),
-        "tools": [_plot(name, list(map(onlooker.sees, records))) for name, records in sorted(tools.items())],
-        "runs": sorted((_run(run, onlooker.now) for run in runs), key=lambda run: run["state"] not in _LIVE),
+        "now": view.now,
+        "unresolved": _some(state.unresolved, view),
+        "running": _some(in_flight, view),
+        "tools": [_plot(name, list(map(view.sees, records))) for name, records in sorted(tools.items())],
+        "runs": sorted((_run(run, view.now) for run in runs), key=lambda run: run["state"] not in _LIVE),
         "alerts": [entry.summary() for entry in state.alerts[:MOST_ALERTS]],
         "servers": [
             {"name": s.name, "up": s.up, "failures": s.failures, "checked": s.checked, "problem": s.check.problem}
             | {"seconds": sum(step.seconds for step in s.check.steps)}
             for s in state.servers
         ],
-        "calls": [_row(record, onlooker) for record in calls],
+        "calls": [_row(record, view) for record in calls],
         "more_calls": len(calls) == MOST_LISTED,
     }
 
@@ -67,13 +67,13 @@ def call_detail(journal: Journal, call_id: str) -> Json | None:
         runs = list_runs(store, MOST_IN_RUN) if record and record.run else []
     if record is None:
         return None
-    onlooker = Onlooker(journal)
-    record = onlooker.sees(record)
+    view = JournalView(journal)
+    record = view.sees(record)
     return (
-        record.summary(onlooker.now)
-        | _row(record, onlooker)
+        record.summary(view.now)
+        | _row(record, view)
         | {
-            "now": onlooker.now,
+            "now": view.now,
             # As text: JavaScript would round a long number, such as the very id that a person is to look up.
             "arguments": msgspec.json.format(msgspec.json.encode(record.args), indent=2).decode(),
             "host": host_of(record.owner),
@@ -89,12 +89,12 @@ def run_detail(journal: Journal, run_id: str) -> Json | None:
         records = store.calls(Query(run=run.run, limit=MOST_IN_RUN)) if run else []
     if run is None:
         return None
-    onlooker = Onlooker(journal)
-    return _run(run, onlooker.now) | {
-        "now": onlooker.now,
+    view = JournalView(journal)
+    return _run(run, view.now) | {
+        "now": view.now,
         "host": host_of(run.owner),
         "steps": [{"name": step.name, "started": step.started} for step in run.steps],
-        "calls": [_row(onlooker.sees(record), onlooker) for record in reversed(records) if _belongs(record, run)],
+        "calls": [_row(view.sees(record), view) for record in reversed(records) if _belongs(record, run)],
         "is_cut": len(records) == MOST_IN_RUN or run.step_count > len(run.steps),
     }
 
@@ -104,14 +104,14 @@ def _tool_names(store: Store) -> list[str]:
     return list(dict.fromkeys([*latest, *store.tools(MOST_TOOLS)]))[:MOST_TOOLS]
 
 
-def _matching(store: Store, filters: Filters, onlooker: Onlooker) -> list[Record]:
+def _matching(store: Store, filters: Filters, view: JournalView) -> list[Record]:
     # A call that crashed is stored as running until someone records that.
     statuses = [Status.UNKNOWN, Status.RUNNING] if filters.status is Status.UNKNOWN else [filters.status]
     searches: list[Json] = [{"run": filters.find}]
     if filters.find and filters.find.isascii() and filters.find.isalnum() and len(filters.find) >= SHORTEST_ID:
         searches.append({"id_prefix": filters.find.lower()})
     found = {
-        record.id: onlooker.sees(record)
+        record.id: view.sees(record)
         for status in statuses
         for search in searches
         for record in store.calls(Query(status=status, tool=filters.tool, limit=MOST_LISTED, **search))
@@ -120,16 +120,16 @@ def _matching(store: Store, filters: Filters, onlooker: Onlooker) -> list[Record
     return sorted(matching, key=lambda record: -record.started)[:MOST_LISTED]
 
 
-def _some(records: list[Record], onlooker: Onlooker) -> Json:
-    return {"count": len(records), "calls": [_row(record, onlooker) for record in records[:MOST_LISTED]]}
+def _some(records: list[Record], view: JournalView) -> Json:
+    return {"count": len(records), "calls": [_row(record, view) for record in records[:MOST_LISTED]]}
 
 
-def _row(record: Record, onlooker: Onlooker) -> Json:
+def _row(record: Record, view: JournalView) -> Json:
     names = "id", "tool", "status", "reason", "late", "resolution", "started", "elapsed", "budget", "deadline"
     return {name: getattr(record, name) for name in (*names, "agent", "run", "step")} | {
         "args": [[name, _preview(value)] for name, value in list(record.args.items())[:MOST_PREVIEWED]],
         "why": record.diagnosis.summary if record.diagnosis else record.error and _preview(record.error),
-        "abandoned": onlooker.is_abandoned(record),
+        "abandoned": view.is_abandoned(record),
     }
 
 

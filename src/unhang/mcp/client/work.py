@@ -12,8 +12,8 @@ from unhang.mcp.client.sdk import lost_in_transit, rejected_result, rpc_error, t
 from unhang.mcp.results import Health, doubt_about_error, doubt_about_result, text_of
 from unhang.mcp.wire import Json
 from unhang.runners.context import CallContext
+from unhang.runners.mcp_work import McpWork
 from unhang.runners.work import Ending, Work
-from unhang.telemetry.carrier import McpWork
 
 ProgressCallback = Callable[[float, float | None, str | None], Awaitable[None]]
 

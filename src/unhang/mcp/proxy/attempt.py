@@ -20,8 +20,8 @@ from unhang.mcp.results import Health
 from unhang.mcp.transport import Failure
 from unhang.mcp.wire import Message
 from unhang.runners.context import CallContext
+from unhang.runners.mcp_work import McpWork
 from unhang.runners.work import Ending, Work
-from unhang.telemetry.carrier import McpWork
 
 # A server may ignore a cancel, and its result then settles the call. We listen for that so many seconds, and for so
 # many calls at once: each counts against its tool's `max_abandoned`.

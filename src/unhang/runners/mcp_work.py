@@ -1,4 +1,4 @@
-"""How a trace gets into an MCP request. It imports nothing of OpenTelemetry's, so MCP code can always use it."""
+"""What the proxy and `guard_session` have in common, so that tracing can reach a request without importing either."""
 
 from collections.abc import Mapping
 from typing import Any
