@@ -236,13 +236,13 @@ def test_a_full_queue_takes_a_batch_larger_than_itself_and_stays_bounded(receive
 
 
 def test_the_pause_between_tries_doubles_up_to_a_minute(receiver):
-    channel, papers, pauses = Channel(notifly(receiver)), state.Papers(0.0, None, {}), []
-    outbox.add(papers, [note()], [channel])
-    queue = outbox.Queue(papers, channel)
+    channel, documents, pauses = Channel(notifly(receiver)), state.Documents(0.0, None, {}), []
+    outbox.add(documents, [note()], [channel])
+    queue = outbox.Queue(documents, channel)
     for _ in range(8):
         queue.settle(queue.claim().id, Attempt(State.WAITING))
         pauses.append(queue.claim())
-        papers.now += pauses[-1]
+        documents.now += pauses[-1]
     assert pauses == [1, 2, 4, 8, 16, 32, 60, 60]
 
 
@@ -336,5 +336,7 @@ def test_timeouts_that_pile_up_are_bounded(alerter_for, monkeypatch):
 def test_the_copy_kept_for_an_outage_is_bounded(tmp_path):
     shared = state.SharedState(open_journal(str(tmp_path)))
     for number in range(state.MOST_COPIES + 1):
-        shared.transact(lambda papers, key=str(number): papers.put("kind", key, True, expires=papers.now + 600))
-    assert shared.transact(lambda papers: [papers.get("kind", key, bool) for key in "01"]) == [None, True]
+        shared.transact(
+            lambda documents, key=str(number): documents.put("kind", key, True, expires=documents.now + 600)
+        )
+    assert shared.transact(lambda documents: [documents.get("kind", key, bool) for key in "01"]) == [None, True]

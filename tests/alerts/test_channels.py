@@ -1,11 +1,13 @@
 import base64
 import json
 import logging
+import socket
 import ssl
 import subprocess
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
 
 import pytest
@@ -64,15 +66,15 @@ def test_slack_gets_plain_text_within_its_limits(receiver):
 
 @pytest.mark.parametrize("token", [SECRET, "whsec_" + base64.b64encode(SECRET.encode()).decode()])
 def test_a_webhooks_signature_passes_an_independent_standard_webhooks_check(receiver, token):
-    import openai
+    from openai import InvalidWebhookSignatureError, OpenAI
 
     deliver("webhook", receiver.url, token, note(message=HOSTILE))
     [request] = receiver.received
     assert list(request.json) == ["id", "created", "kind", "title", "message", "priority", "tool", "count"]
     assert request.message == HOSTILE and token not in str(request.headers)
-    verify = openai.OpenAI(api_key="unused", base_url=receiver.url).webhooks.verify_signature
+    verify = OpenAI(api_key="unused", base_url=receiver.url).webhooks.verify_signature
     verify(request.body, dict(request.headers), secret=token)
-    with pytest.raises(openai.InvalidWebhookSignatureError):
+    with pytest.raises(InvalidWebhookSignatureError):
         verify(request.body + b" ", dict(request.headers), secret=token)
 
 
@@ -113,6 +115,16 @@ def test_a_slow_server_cannot_hold_an_attempt(receiver, kind, reply):
     receiver.reply = reply
     attempt = deliver(kind, apprise_url(receiver) if kind == "apprise" else receiver.url, limit=0.5)
     assert attempt.state is State.WAITING and "no answer in 0.5 s" in attempt.detail
+
+
+def test_a_try_that_is_given_up_closes_its_connection():
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as pool:
+        pool.submit(deliver, "slack", f"http://127.0.0.1:{server.getsockname()[1]}", limit=0.5)
+        with server.accept()[0] as connection, pytest.raises(ConnectionError):
+            connection.sendall(b"HTTP/1.1 200 OK\r\nX-Slow: ")
+            for _ in range(600):
+                connection.sendall(b"z")
+                time.sleep(0.05)
 
 
 def test_a_huge_reply_is_not_kept(receiver):

@@ -15,7 +15,7 @@ SCRIPT = """
     import threading, unhang
     guard = unhang.Guard(journal={journal!r})
     for _ in range(3):
-        guard.call("db_query", threading.Event().wait, budget=1, effect="read")
+        guard.call("db_query", threading.Event().wait, budget=0.2, effect="read")
 """
 
 
@@ -26,6 +26,10 @@ def guard(receiver, journal, monkeypatch):
     guard = unhang.Guard(journal=journal.name)
     yield guard
     guard.close(wait=0)
+
+
+def time_out():
+    raise TimeoutError
 
 
 def test_the_alert_names_the_agent_and_the_socket_that_the_tool_is_stuck_on(guard, receiver):
@@ -39,9 +43,10 @@ def test_the_alert_names_the_agent_and_the_socket_that_the_tool_is_stuck_on(guar
 
         with guard.agent("support-bot", run="ticket-42") as agent:
             agent.step("look up order")
-            for _ in range(3):
-                with pytest.raises(unhang.OutcomeUnknown):
-                    db_query("select 1")
+            for _ in range(2):
+                guard.call("db_query", time_out, effect="read")
+            with pytest.raises(unhang.OutcomeUnknown):
+                db_query("select 1")
         [push] = receiver.wait()
     for fact in ("budget 1 s", "3 timeouts", "select 1", "support-bot", "ticket-42", "look up order", f":{port}"):
         assert fact in push.message

@@ -47,19 +47,28 @@ for _ in range(25):
     assert [push.title.partition("(")[2] for push in receiver.received] == ["3 timeouts)", "97 timeouts)"]
 
 
-NO_THREADS = """
+REFUSE_THREADS = """
 def refuse(thread):
     raise RuntimeError("can't create new thread at interpreter shutdown")
+threading.Thread.start = refuse
 """
+A_CALL = 'import unhang\nunhang.Guard(journal="memory").call("leaves an idle thread", int)\n'
 THREE = "for _ in range(3): alerts.timeout(timed_out())\n"
-FORBID = 'setattr(threading.Thread, "start", refuse)\n'
+FLUSH_AT_EXIT = 'atexit.register(alerts.flush, 30)\nassert "httpx" not in sys.modules\n'
 
 
-@pytest.mark.parametrize("body", [THREE, NO_THREADS + THREE + FORBID, NO_THREADS + FORBID + THREE])
+@pytest.mark.parametrize("body", [THREE, A_CALL + THREE + REFUSE_THREADS, A_CALL + REFUSE_THREADS + THREE])
 def test_a_script_that_ends_at_once_still_delivers_even_if_no_thread_can_start(start, receiver, body):
-    script = start('atexit.register(alerts.flush, 30)\nassert "httpx" not in sys.modules\n' + body)
-    assert script.wait() == 0
+    assert start(FLUSH_AT_EXIT + body).wait() == 0
     assert len(receiver.received) == 1
+
+
+def test_with_no_thread_at_all_the_alert_waits_for_the_next_process(start, alerter_for, receiver, clock):
+    assert start(REFUSE_THREADS + THREE + "alerts.flush(0.6)").wait() == 0
+    assert not receiver.attempts
+    clock.advance(60)
+    alerter_for(notifly(receiver)).resume()
+    assert len(receiver.wait()) == 1
 
 
 def test_what_a_killed_process_was_sending_is_taken_over(start, alerter_for, receiver):

@@ -6,7 +6,7 @@ from tests.support.waiting import eventually
 from tests.ui.served import finished, lose_a_write
 from unhang.agents.record import RunRecord, to_document
 from unhang.alerts import Alert, outbox
-from unhang.alerts.state import Papers
+from unhang.alerts.state import Documents
 from unhang.core.status import Reason, Status
 from unhang.telemetry import state
 from unhang.ui import views
@@ -27,7 +27,7 @@ def journal(guard):
 def raise_alerts(journal, count):
     with journal.transaction("test") as store:
         for number in range(count):
-            outbox.add(Papers(journal.now() + number, store, {}), [Alert("test", str(number), "")], [])
+            outbox.add(Documents(journal.now() + number, store, {}), [Alert("test", str(number), "")], [])
 
 
 def test_filters_narrow_the_calls_and_never_hide_what_needs_a_person(guard, journal):

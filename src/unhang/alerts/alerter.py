@@ -5,15 +5,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TypeVar
 
 from unhang.alerts import outbox, text
+from unhang.alerts.background import BackgroundLoop
 from unhang.alerts.channel import Channel
-from unhang.alerts.chore import Chore
 from unhang.alerts.counting import Counting
 from unhang.alerts.model import Alert
 from unhang.alerts.sender import Sender
-from unhang.alerts.state import LEAVE_ALONE, Papers, SharedState, key_of
+from unhang.alerts.state import LEAVE_ALONE, Documents, SharedState, key_of
 from unhang.config import AlertSettings
 from unhang.core.record import Record
 from unhang.core.redaction import describe_error, printable
@@ -21,10 +20,8 @@ from unhang.journal import Journal
 from unhang.system.clock import Clock
 from unhang.system.forks import reset_after_fork
 
-T = TypeVar("T")
-
 MOST_TIMEOUTS, MOST_ALERTS = 10_000, 1000  # Noted and not yet looked at. Past that the oldest are dropped.
-LULL, LONGEST_LULL_WAIT = 0.05, 1.0
+GATHER = 0.05  # Timeouts come in crowds, and one transaction can count them all.
 
 log = logging.getLogger("unhang")
 
@@ -48,26 +45,28 @@ class Alerter:
         self._alerts: deque[Alert] = deque(maxlen=MOST_ALERTS)
         self._hurry = threading.Event()
         self._state = SharedState(self._journal)
-        self._clerk = Chore(self._decide, self._clock)
-        self._senders = [Chore(Sender(channel, self._state).step, self._clock) for channel in self._channels]
+        self._decider = BackgroundLoop(self._decide, self._clock)
+        self._senders = [BackgroundLoop(Sender(channel, self._state).step, self._clock) for channel in self._channels]
 
     def timeout(self, record: Record) -> None:
         """Counts a call that timed out."""
-        self._note(self._timeouts, (self._clock.monotonic(), record))  # The journal's time may yet be a guess.
+        self._timeouts.append((self._clock.monotonic(), record))  # The journal's time may yet be a guess.
+        self._decider.wake()
 
     def send(self, alert: Alert) -> None:
-        self._note(self._alerts, alert)
+        self._alerts.append(alert)
+        self._decider.wake()
 
     def resume(self) -> None:
         """Delivers what any process left in the outbox, and the rolled-up alerts that are due."""
-        for chore in (self._clerk, *self._senders):
-            chore.wake()
+        for loop in (self._decider, *self._senders):
+            loop.wake()
 
     def adopt_stranded(self) -> None:
         """Takes on what dead processes left for other channels than ours. It waits for the journal, and may raise."""
         entries = reversed(outbox.list_alerts(self._journal, outbox.MOST_WAITING))
         if stranded := [each.id for each in entries if outbox.is_stranded(each, self._channels, self._journal.now())]:
-            self._state.transact(lambda papers: outbox.adopt(papers, stranded, self._channels))
+            self._state.transact(lambda documents: outbox.adopt(documents, stranded, self._channels))
             self.resume()
 
     def flush(self, timeout: float) -> bool:
@@ -75,9 +74,9 @@ class Alerter:
         deadline = time.monotonic() + timeout
         self._hurry.set()
         try:
-            if self._clerk.has_work:
-                self._clerk.wake()
-            decided = self._clerk.finish(deadline, retries=False)
+            if self._decider.has_work:
+                self._decider.wake()
+            decided = self._decider.finish(deadline, retries=False)
             # Without threads the channels take turns on this one, so first each gets its share of the time.
             for number, sender in enumerate(self._senders):
                 now = time.monotonic()
@@ -89,18 +88,12 @@ class Alerter:
 
     def close(self) -> None:
         """Ends the threads without waiting. What is in the outbox stays there."""
-        for chore in (self._clerk, *self._senders):
-            chore.stop()
-
-    def _note(self, inbox: deque[T], item: T) -> None:
-        first = not inbox
-        inbox.append(item)
-        self._clerk.wake()
-        for sender in self._senders if first else ():
-            sender.stand_by()
+        for loop in (self._decider, *self._senders):
+            loop.stop()
 
     def _decide(self, _limit: float | None) -> float | None:
-        self._wait_for_lull()
+        if self._timeouts:
+            self._hurry.wait(GATHER)
         # Before the notes are taken. A flush that began later has more of them, and its digest must hold them all.
         hurry = self._hurry.is_set()
         others = [self._alerts.popleft() for _ in range(len(self._alerts))]
@@ -109,16 +102,16 @@ class Alerter:
             moment, record = self._timeouts.popleft()
             by_tool.setdefault(record.tool, []).append((moment, record))
 
-        def work(papers: Papers) -> tuple[list[Alert], float | None]:
-            counting = Counting(papers, self._settings, self._audience)
+        def work(documents: Documents) -> tuple[list[Alert], float | None]:
+            counting = Counting(documents, self._settings, self._audience)
             counting.add_alerts(others)
-            offset = papers.now - self._clock.monotonic()
+            offset = documents.now - self._clock.monotonic()
             for timeouts in by_tool.values():
-                counting.add_timeouts([(min(moment + offset, papers.now), record) for moment, record in timeouts])
+                counting.add_timeouts([(min(moment + offset, documents.now), record) for moment, record in timeouts])
             due = counting.finish(hurry=hurry)
             alerts = [text.clean(alert) for alert in counting.alerts]
-            outbox.add(papers, alerts, self._channels)
-            return alerts, None if due is None else due - papers.now
+            outbox.add(documents, alerts, self._channels)
+            return alerts, None if due is None else due - documents.now
 
         alerts, delay = self._state.transact(work)
         for sender in self._senders if alerts else ():
@@ -126,13 +119,6 @@ class Alerter:
         for alert in alerts:
             self._announce(alert)
         return min(delay or LEAVE_ALONE, LEAVE_ALONE) if self._state.unsaved else delay
-
-    def _wait_for_lull(self) -> None:
-        """While calls are timing out in a crowd, their callers need the CPU and the journal more than we do."""
-        give_up, seen = time.monotonic() + LONGEST_LULL_WAIT, 0
-        while len(self._timeouts) > seen and time.monotonic() < give_up:
-            seen = len(self._timeouts)
-            self._hurry.wait(LULL)
 
     def _announce(self, alert: Alert) -> None:
         fields = {"event": "alert", "kind": alert.kind, "tool": alert.tool, "priority": alert.priority}

@@ -1,5 +1,9 @@
 """A place that alerts go to."""
 
+import re
+from base64 import b64encode
+from urllib.parse import unquote, urlsplit
+
 from unhang.alerts.model import Attempt, Entry, State
 from unhang.alerts.state import key_of
 from unhang.config import ChannelSettings
@@ -21,8 +25,6 @@ class Channel:
         if settings.type == "apprise":  # In its URLs even the host is often a token.
             self.label = f"apprise {scheme}" if rest and scheme.isalnum() else "apprise"
         else:
-            from urllib.parse import urlsplit
-
             self.label = f"{settings.type} at {urlsplit(settings.url).netloc.rpartition('@')[2]}"
 
     def deliver(self, entry: Entry, limit: float = ATTEMPT_LIMIT) -> Attempt:
@@ -50,10 +52,6 @@ class Channel:
 
     def _secrets(self) -> list[str]:
         """A server's error page may quote any part of what it was sent."""
-        import re
-        from base64 import b64encode
-        from urllib.parse import unquote, urlsplit
-
         parts = urlsplit(self.settings.url) if self.settings.type != "apprise" else urlsplit("")
         login = unquote(f"{parts.username}:{parts.password or ''}") if parts.username else ""
         pieces = [

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from unhang.alerts.channel import Channel
 from unhang.alerts.model import DAY, Alert, Attempt, Delivery, Entry, State
-from unhang.alerts.state import Papers
+from unhang.alerts.state import Documents
 from unhang.journal import Journal
 from unhang.system.owner import is_alive, this_process
 
@@ -45,16 +45,16 @@ def _deliveries(channels: Sequence[Channel]) -> dict[str, Delivery]:
     return {channel.key: Delivery(channel.label) for channel in channels}
 
 
-def add(papers: Papers, alerts: Sequence[Alert], channels: Sequence[Channel]) -> None:
-    _enqueue(papers, [new_entry(alert, papers.now, channels) for alert in alerts], channels)
+def add(documents: Documents, alerts: Sequence[Alert], channels: Sequence[Channel]) -> None:
+    _enqueue(documents, [new_entry(alert, documents.now, channels) for alert in alerts], channels)
 
 
-def adopt(papers: Papers, entry_ids: Sequence[str], channels: Sequence[Channel]) -> None:
+def adopt(documents: Documents, entry_ids: Sequence[str], channels: Sequence[Channel]) -> None:
     """Adds our channels to stranded alerts. Their own stay, for a process that has them too."""
-    entries = [papers.get(ENTRIES, entry_id, Entry) for entry_id in entry_ids]
+    entries = [documents.get(ENTRIES, entry_id, Entry) for entry_id in entry_ids]
     # Another watcher may have been quicker.
-    stranded = [entry for entry in entries if entry and is_stranded(entry, channels, papers.now)]
-    _enqueue(papers, [replace(one, deliveries=one.deliveries | _deliveries(channels)) for one in stranded], channels)
+    stranded = [entry for entry in entries if entry and is_stranded(entry, channels, documents.now)]
+    _enqueue(documents, [replace(one, deliveries=one.deliveries | _deliveries(channels)) for one in stranded], channels)
 
 
 def is_stranded(entry: Entry, channels: Sequence[Channel], now: float) -> bool:
@@ -68,12 +68,12 @@ def is_stranded(entry: Entry, channels: Sequence[Channel], now: float) -> bool:
     return now >= entry.created + PRESUMED_GONE_AFTER if alive is None else not alive
 
 
-def _enqueue(papers: Papers, entries: Sequence[Entry], channels: Sequence[Channel]) -> None:
-    queues = [Queue(papers, channel) for channel in channels]
+def _enqueue(documents: Documents, entries: Sequence[Entry], channels: Sequence[Channel]) -> None:
+    queues = [Queue(documents, channel) for channel in channels]
     for number, entry in enumerate(entries, 1):
-        papers.put(ENTRIES, entry.id, entry, expires=entry.created + KEPT_FOR)
+        documents.put(ENTRIES, entry.id, entry, expires=entry.created + KEPT_FOR)
         for queue in queues:
-            queue.place(entry, _Place((entry.created, number)), papers.now)
+            queue.place(entry, _Place((entry.created, number)), documents.now)
             # On the way too: a queue must never outgrow what one look at it can read.
             if number % MOST_WAITING == 0 or number == len(entries):
                 queue.trim()
@@ -82,8 +82,8 @@ def _enqueue(papers: Papers, entries: Sequence[Entry], channels: Sequence[Channe
 def list_alerts(journal: Journal, limit: int = 100) -> list[Entry]:
     """The latest alerts, newest first. Raises JournalError."""
     with journal.reading() as store:
-        documents = store.documents(ENTRIES, limit=limit)
-    entries = [_as_of(entry, journal.now()) for document in documents if (entry := document.read(Entry))]
+        stored = store.documents(ENTRIES, limit=limit)
+    entries = [_as_of(entry, journal.now()) for document in stored if (entry := document.read(Entry))]
     return sorted(entries, key=lambda entry: -entry.created)
 
 
@@ -102,23 +102,23 @@ def _as_of(entry: Entry, now: float) -> Entry:
 class Queue:
     """One channel's queue, inside one transaction."""
 
-    def __init__(self, papers: Papers, channel: Channel) -> None:
-        self._papers = papers
+    def __init__(self, documents: Documents, channel: Channel) -> None:
+        self._documents = documents
         self._channel = channel
         self._kind = f"alert.queue.{channel.key}"
 
     def place(self, entry: Entry, place: _Place, due: float) -> None:
-        self._papers.put(self._kind, entry.id, place, expires=entry.created + GIVE_UP_AFTER, due=due)
+        self._documents.put(self._kind, entry.id, place, expires=entry.created + GIVE_UP_AFTER, due=due)
 
     def trim(self) -> None:
         for _, entry_id, _ in sorted(self._places(), key=lambda item: item[2].order)[:-MOST_WAITING]:
-            self._papers.delete(self._kind, entry_id)
-            if entry := self._papers.get(ENTRIES, entry_id, Entry):
+            self._documents.delete(self._kind, entry_id)
+            if entry := self._documents.get(ENTRIES, entry_id, Entry):
                 self._note(entry, Delivery(self._channel.label, State.EXPIRED, detail=_CROWDED_OUT))
 
     def claim(self) -> Entry | float | None:
         """The next alert, now ours to send; or else how long until it is due; or None if the queue is empty."""
-        now = self._papers.now
+        now = self._documents.now
         places = self._places()
         # A channel that is being sent to, or has failed, is left alone by all its alerts. So they keep their order.
         if any(
@@ -128,9 +128,9 @@ class Queue:
         if (free_at := max((due for due, _, place in places if place.attempts), default=now)) > now:
             return free_at - now
         for due, entry_id, place in sorted(places, key=lambda item: (item[2].attempts // TURN, item[2].order)):
-            entry = self._papers.get(ENTRIES, entry_id, Entry)
+            entry = self._documents.get(ENTRIES, entry_id, Entry)
             if entry is None:
-                self._papers.delete(self._kind, entry_id)
+                self._documents.delete(self._kind, entry_id)
                 continue
             # It stays due, so that whoever starts after our death finds it at once.
             self.place(entry, replace(place, owner=this_process(), claimed_until=now + CLAIM_FOR), due)
@@ -138,8 +138,8 @@ class Queue:
         return None
 
     def settle(self, entry_id: str, attempt: Attempt) -> None:
-        place = self._papers.get(self._kind, entry_id, _Place)
-        entry = self._papers.get(ENTRIES, entry_id, Entry)
+        place = self._documents.get(self._kind, entry_id, _Place)
+        entry = self._documents.get(ENTRIES, entry_id, Entry)
         if entry is None or (place is None and attempt.state is not State.SENT):
             return
         attempts = entry.deliveries[self._channel.key].attempts + 1
@@ -147,19 +147,19 @@ class Queue:
         if place and attempt.state is State.WAITING:
             backoff = min(FIRST_BACKOFF * 2 ** min(attempts - 1, 16), LONGEST_BACKOFF)
             pause = max(backoff, min(attempt.retry_after, LONGEST_RETRY_AFTER))
-            self.place(entry, _Place(place.order, attempts), self._papers.now + pause)
+            self.place(entry, _Place(place.order, attempts), self._documents.now + pause)
         else:
-            self._papers.delete(self._kind, entry_id)
+            self._documents.delete(self._kind, entry_id)
 
     def _places(self) -> list[tuple[float, str, _Place]]:
         places = []
-        for document in self._papers.scheduled(self._kind):
-            if document.expires > self._papers.now and (place := document.read(_Place)):
+        for document in self._documents.scheduled(self._kind):
+            if document.expires > self._documents.now and (place := document.read(_Place)):
                 places.append((document.due or 0.0, document.key, place))
             else:
-                self._papers.delete(self._kind, document.key)
+                self._documents.delete(self._kind, document.key)
         return places
 
     def _note(self, entry: Entry, delivery: Delivery) -> None:
         noted = replace(entry, deliveries=entry.deliveries | {self._channel.key: delivery})
-        self._papers.put(ENTRIES, entry.id, noted, expires=entry.created + KEPT_FOR)
+        self._documents.put(ENTRIES, entry.id, noted, expires=entry.created + KEPT_FOR)

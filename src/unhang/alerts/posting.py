@@ -4,9 +4,9 @@ It uses httpx's transport without its client, which would log the URL. A webhook
 """
 
 import base64
+import socket
 import ssl
-import subprocess
-import sys
+import threading
 import time
 from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
@@ -22,11 +22,7 @@ from unhang.alerts.model import Attempt, State
 from unhang.system.futures import start_job
 
 MAX_REPLY = 4096
-_CONNECT = """
-import faulthandler, socket, sys
-faulthandler.dump_traceback_later(float(sys.argv[3]), exit=True)  # Our parent may not live to end us.
-socket.create_connection((sys.argv[1], int(sys.argv[2]))).close()
-"""
+_NO_THREAD = Attempt(State.WAITING, "No thread was to be had for it.")
 _TRY_AGAIN = frozenset({408, 425, 429, *range(500, 600)})
 _REMEDIES = {
     **dict.fromkeys((401, 403), "Check the channel's token."),
@@ -44,34 +40,39 @@ def post(request: Request, limit: float, method: str = "POST") -> Attempt:
     headers = {"Content-Type": "application/json", "User-Agent": "unhang"}
     if url.userinfo:
         headers["Authorization"] = "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
-    deadline = _Deadline(limit)
-    extensions = {"timeout": httpx.Timeout(limit).as_dict(), "trace": deadline.trace}
+    connection = _Connection()
+    extensions = {"timeout": httpx.Timeout(limit).as_dict(), "trace": connection.trace}
     message = httpx.Request(method, url, headers=headers | request.headers, content=request.body, extensions=extensions)
-    try:
-        attempt = start_job(lambda: _exchange(message, limit))
-    except RuntimeError:  # Python 3.12 starts no thread once the program is ending.
-        return _no_answer(limit) if _hangs_connecting(url, limit / 2) else _exchange(message, limit)
-    with suppress(TimeoutError):
-        return attempt.result(limit)
-    return attempt.result() if deadline.has_sent else _no_answer(limit)
+    with closing(connection):
+        try:
+            return start_job(lambda: _exchange(message, limit)).result(limit)
+        except TimeoutError:
+            return _no_answer(limit)
+        except RuntimeError:  # Python 3.12 starts no thread once the program is ending. No exit waits for a daemon.
+            return _exchange(message, limit) if threading.current_thread().daemon else _NO_THREAD
 
 
-def _hangs_connecting(url: httpx.URL, limit: float) -> bool:
-    """Tries it in a child, which can be killed."""
-    if getattr(sys, "frozen", False):  # The executable is then the user's own program.
-        return False
-    target = httpx.URL(_proxy_for(url) or url)
-    port = target.port or (443 if target.scheme == "https" else 80)
-    try:
-        subprocess.run(
-            [sys.executable, "-P", "-c", _CONNECT, target.host, str(port), str(limit + 1)],
-            input=b"",
-            capture_output=True,
-            timeout=limit,
-        )
-    except (subprocess.TimeoutExpired, OSError) as error:
-        return isinstance(error, subprocess.TimeoutExpired)
-    return False
+class _Connection:
+    """Ends a request that was left behind. httpx times each read by itself, so a reply that trickles would not."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._socket: socket.socket | None = None
+        self._closed = False
+
+    def trace(self, event: str, info: dict[str, Any]) -> None:
+        if event.endswith("connect_tcp.complete"):
+            with self._lock:
+                self._socket = info["return_value"].get_extra_info("socket").dup()  # TLS takes the original over.
+            if self._closed:  # The sender gave up while this thread looked up the name. Its next try will send.
+                self.close()
+
+    def close(self) -> None:
+        with self._lock, suppress(OSError):
+            self._closed = True
+            if self._socket:
+                with self._socket:
+                    self._socket.shutdown(socket.SHUT_RDWR)
 
 
 def _no_answer(limit: float) -> Attempt:
@@ -89,30 +90,6 @@ def _exchange(message: httpx.Request, limit: float) -> Attempt:
         return Attempt(State.WAITING, f"It cannot be reached: {error}.")
     except httpx.TransportError as error:
         return Attempt(State.WAITING, f"The connection failed: {error}")
-
-
-class _Deadline:
-    """httpx times each read by itself, so a server that trickles its reply would hold us for ever."""
-
-    def __init__(self, limit: float) -> None:
-        self._end = time.monotonic() + limit
-        self.has_sent = False  # From then on, each wait ends by the deadline.
-
-    def trace(self, event: str, info: dict[str, Any]) -> None:
-        if event.endswith("start_tls.started"):
-            info["timeout"] = self._left()
-        elif event.endswith("send_request_headers.started"):
-            self.has_sent = True
-            self._left()  # A try that was left behind must send nothing: the next one will.
-        elif event.endswith(("connect_tcp.complete", "start_tls.complete")):
-            stream = info["return_value"]
-            read = stream.read
-            stream.read = lambda max_bytes, timeout=None: read(max_bytes, self._left())
-
-    def _left(self) -> float:
-        if (left := self._end - time.monotonic()) <= 0:
-            raise httpx.ReadTimeout("The deadline has passed.")
-        return left
 
 
 def _proxy_for(url: httpx.URL) -> str | None:

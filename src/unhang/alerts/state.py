@@ -26,7 +26,7 @@ def key_of(*parts: str) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
-class Papers:
+class Documents:
     """The documents as one transaction sees them. With no `store`, the journal is down."""
 
     def __init__(self, now: float, store: Store | None, copies: dict[Address, Document | None]) -> None:
@@ -78,7 +78,7 @@ class SharedState:
         self._copies: dict[Address, Document | None] = {}
         self._down_until = 0.0
 
-    def transact(self, work: Callable[[Papers], T]) -> T:
+    def transact(self, work: Callable[[Documents], T]) -> T:
         """Runs `work` on the journal, or again on the copy if that fails. So it must change nothing else."""
         with self._lock:
             if time.monotonic() >= self._down_until:
@@ -86,24 +86,24 @@ class SharedState:
                     return self._in_journal(work)
                 except JournalError:
                     self._down_until = time.monotonic() + LEAVE_ALONE
-            papers = Papers(self._journal.now(), None, self._copies)
-            result = work(papers)
-            self.unsaved |= papers.changed
-            self._remember(papers)
+            documents = Documents(self._journal.now(), None, self._copies)
+            result = work(documents)
+            self.unsaved |= documents.changed
+            self._remember(documents)
             return result
 
-    def _in_journal(self, work: Callable[[Papers], T]) -> T:
+    def _in_journal(self, work: Callable[[Documents], T]) -> T:
         with self._journal.transaction("alerts", JOURNAL_WAIT) as store:
-            papers = Papers(self._journal.now(), store, self._copies)
+            documents = Documents(self._journal.now(), store, self._copies)
             for address in self.unsaved:
-                papers.change(address, self._copies[address])
-            result = work(papers)
+                documents.change(address, self._copies[address])
+            result = work(documents)
         self.unsaved = set()
-        self._remember(papers)
+        self._remember(documents)
         return result
 
-    def _remember(self, papers: Papers) -> None:
-        for address, document in papers.seen.items():
+    def _remember(self, documents: Documents) -> None:
+        for address, document in documents.seen.items():
             self._copies.pop(address, None)
             if document or address in self.unsaved:
                 self._copies[address] = document
