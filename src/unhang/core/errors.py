@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 
+from unhang.core.signs import DOUBTS, GATEWAY_STATUSES, doubt_in
+
 
 class Kind(StrEnum):
     failed = "failed"
@@ -76,8 +78,7 @@ _CONTROL_FLOW = {
 _FOR_THE_MODEL = _names("pydantic_ai", "ModelRetry ToolFailed ToolRetryError ToolFailedError RetryModelRequest")
 _LOW_LEVEL = frozenset({"builtins", "ssl", "anyio", "asyncio"})
 
-_GATEWAY = {502: Kind.connection_lost, 520: Kind.connection_lost, 504: Kind.tool_timeout, 524: Kind.tool_timeout}
-_MCP = {408: Kind.tool_timeout, -32001: Kind.tool_timeout, -32000: Kind.connection_lost}
+_GATEWAY = {status: Kind(DOUBTS[sign]) for status, sign in GATEWAY_STATUSES.items()}
 _ERRNO = dict.fromkeys((errno.ENETRESET, errno.ENOTCONN, errno.EHOSTUNREACH, errno.ENETUNREACH), Kind.connection_lost)
 _SQLSTATE = {
     **dict.fromkeys(("57014", "25P03", "25P04"), Kind.tool_timeout),
@@ -172,7 +173,9 @@ def _raised_while_connecting(error: BaseException) -> bool:
 
 def _by_code(error: BaseException, lineage: list[str]) -> Kind | None:
     if "mcp.McpError" in lineage or "mcp.MCPError" in lineage:
-        return _MCP.get(vars(error)["error"].code)
+        said = vars(error)["error"]
+        doubt = doubt_in(said.message, said.code)
+        return Kind(doubt) if doubt else Kind.connection_lost if said.code == -32000 else None
     if "psycopg.Error" in lineage:
         if state := getattr(error, "sqlstate", None):
             return _SQLSTATE.get(state)

@@ -79,8 +79,7 @@ def describe_value(value: object, secrets: Collection[str] = (), limit: int = TE
     if type(value) is int and not secrets and -BIG < value < BIG:
         return str(value)[:limit]
     copy = Copier(secrets, (), limit).copy(value, 0)
-    text = copy if isinstance(copy, str) else msgspec.json.encode(copy).decode()
-    return text if len(text) <= limit else text[: max(limit - 1, 0)] + CUT
+    return _cut(copy if isinstance(copy, str) else msgspec.json.encode(copy).decode(), limit)
 
 
 def describe_error(error: BaseException, secrets: Collection[str] = (), limit: int = TEXT_LIMIT) -> str:
@@ -92,8 +91,10 @@ def describe_error(error: BaseException, secrets: Collection[str] = (), limit: i
         for inner in (*members, cause):
             if inner is not None and len(chain) < MAX_CAUSES and not any(inner is known for known in chain):
                 chain.append(inner)
-    lines = dict.fromkeys(_describe_link(link, secrets, limit) for link in chain)
-    text = "; caused by ".join(lines)
+    return _cut("; caused by ".join(dict.fromkeys(_describe_link(link, secrets, limit) for link in chain)), limit)
+
+
+def _cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: max(limit - 1, 0)] + CUT
 
 

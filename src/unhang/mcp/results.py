@@ -3,11 +3,11 @@
 Results and annotations are dictionaries in their wire form, and may hold anything: a server wrote them.
 """
 
-import re
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import TYPE_CHECKING, Literal
 
+from unhang.core.signs import doubt_in
 from unhang.core.status import Reason
 from unhang.core.wording import late_notice
 from unhang.mcp.wire import Json, member
@@ -16,34 +16,11 @@ if TYPE_CHECKING:
     from unhang.core.outcome import Outcome
 
 OUTCOME_KEY = "unhang/outcome"
-# Characters at each end of an error's text that are searched for the phrases below.
-SEARCHED = 2000
 
 STATE_LOST = (
     "Note: the server was restarted before this call and has lost its state (sessions, open files, logins). "
     "Set up again whatever earlier calls had set up."
 )
-
-# The SDKs' own timeouts (1.x, then 2.x and TypeScript), and a gateway's.
-_TIMEOUT_CODES = (408, -32001, 504)
-# Never the bare word: `column "timeout" does not exist` is an ordinary error.
-_TIMEOUT_PHRASES = (
-    r"timed[ -]out",
-    r"deadline[ _]?exceeded",
-    r"time-?out (?:of \S+ ?\w* |\d+ ?m?s )?(?:was |has )?(?:exceeded|expired|reached)",
-    r"timeout (?:after|while|waiting)",
-    r"(?:gateway|request|read|operation|due to statement) time-?out(?! (?:must|should|is|cannot))",
-    r"e(?:socket)?timedout",
-    r"\w*timeout(?:error|exception)|readtimeout",
-)
-_TIMEOUT = rf"(?i)\b(?:{'|'.join(_TIMEOUT_PHRASES)})\b"
-# A connection that broke after the request was sent. One that was refused is an ordinary error.
-_LOST = (
-    r"(?i)\b(?:econnreset|socket hang up|connection reset by peer|server disconnected|remote end closed connection"
-    r"|mcp error -32000: connection closed)\b"
-)
-# A quoted name, such as a column's, says nothing about what happened.
-_QUOTED_NAME = r"""(?i)\b(?:column|field|table|key|property|argument|parameter) (["'`]).{0,80}?\1"""
 
 
 class Health(StrEnum):
@@ -65,19 +42,9 @@ def effect_of(annotations: object) -> Literal["read", "idempotent", "write"] | N
     return "write" if annotations.get("readOnlyHint") is False else None
 
 
-def error_timed_out(code: object, message: object) -> bool:
-    """Whether a JSON-RPC error speaks of a timeout, after which the work may still have been done."""
-    return code in _TIMEOUT_CODES or _speaks_of(_TIMEOUT, str(message))
-
-
 def doubt_about_error(code: object, message: object) -> Reason | None:
     """Why a JSON-RPC error leaves open whether the work was done, if it does."""
-    text = str(message)
-    if error_timed_out(code, text):
-        return Reason.TOOL_TIMEOUT
-    # The SDKs give that code to a closed connection, but servers use it for any error.
-    is_lost = _speaks_of(_LOST, text) or (code == -32000 and _speaks_of("(?i)connection closed", text))
-    return Reason.CONNECTION_LOST if is_lost else None
+    return doubt_in(str(message), code)
 
 
 def doubt_about_result(result: Json) -> Reason | None:
@@ -88,7 +55,7 @@ def doubt_about_result(result: Json) -> Reason | None:
     if below := member(member(result, "_meta"), OUTCOME_KEY):
         doubt = Reason.CONNECTION_LOST if below.get("reason") == Reason.CONNECTION_LOST else Reason.TOOL_TIMEOUT
         return doubt if below.get("status") == "unknown" else None
-    return doubt_about_error(None, text_of(result))
+    return doubt_in(text_of(result))
 
 
 def asks_for_input(result: Json) -> bool:
@@ -129,12 +96,6 @@ def marked_late(result: Json, outcome: "Outcome", age: float) -> Json:
 def with_note(result: Json, note: str) -> Json:
     """The note comes last, so that code which reads `content[0]` finds what the server put there."""
     return {**result, "content": [*_content(result), _text(note)]}
-
-
-def _speaks_of(phrases: str, text: str) -> bool:
-    if len(text) > 2 * SEARCHED:
-        text = f"{text[:SEARCHED]}\n{text[-SEARCHED:]}"
-    return re.search(phrases, re.sub(_QUOTED_NAME, "", text)) is not None
 
 
 def _content(result: Json) -> list[object]:

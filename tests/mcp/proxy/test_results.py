@@ -23,7 +23,7 @@ def error(text):
 )
 def test_an_error_that_speaks_of_a_timeout_is_recognised(text):
     assert results.doubt_about_result(error(text)) == "tool_timeout"
-    assert results.error_timed_out(-32603, text)
+    assert results.doubt_about_error(-32603, text) == "tool_timeout"
     assert not results.doubt_about_result({**error(text), "isError": False})
 
 

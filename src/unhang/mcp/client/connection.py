@@ -10,7 +10,7 @@ from typing import Any
 from unhang.core.outcome import OutcomeUnknown
 from unhang.mcp.client.catalog import Catalog
 from unhang.mcp.client.sdk import lost_in_transit, rpc_error, sdk_for
-from unhang.mcp.results import Health, error_timed_out
+from unhang.mcp.results import Health, doubt_about_error
 from unhang.runners.context import CallContext
 
 PROBE_SECONDS = 10
@@ -67,7 +67,7 @@ class Connection:
             if answer is None or lost_in_transit(*answer):
                 return Health.GONE
             # Even "method not found" is an answer.
-            return Health.SILENT if error_timed_out(*answer) else Health.ANSWERS
+            return Health.SILENT if doubt_about_error(*answer) == "tool_timeout" else Health.ANSWERS
         return Health.ANSWERS
 
     @contextlib.contextmanager
