@@ -14,18 +14,19 @@ import unhang
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 from unhang.agents import pings
-from unhang.agents.pulse import FROZEN, Pulse
 from unhang.agents.run import AgentRun
+from unhang.agents.timers import FROZEN, RunTimers
 
 IN_THE_MODEL = "Agent bot has stalled in the model or the harness"
 
 
 def test_a_stall_with_no_tool_in_flight_blames_the_model_once_for_each_stall(bench):
-    with bench.guard().agent("bot", run="ticket-42", stall=0.3) as agent:
-        [alert] = bench.receiver.wait(1)
-        time.sleep(0.7)
+    with bench.guard().agent("bot", run="ticket-42", stall=100) as agent:
+        bench.pass_time(400)
         assert bench.titles() == [IN_THE_MODEL]
+        [alert] = bench.receiver.received
         agent.step("think")
+        bench.pass_time(101)
         assert "step think" in bench.receiver.wait(2)[1].message
     assert "No tool is in flight" in alert.message
     assert "run ticket-42" in alert.message
@@ -74,64 +75,57 @@ def test_passing_the_limit_is_one_alert_at_priority_9_and_stops_nothing(bench):
     assert bench.receiver.received[0].json["priority"] == 9
 
 
-async def test_steps_calls_progress_and_sub_agents_are_heartbeats(bench):
+@pytest.mark.parametrize("sign", ["steps", "calls", "progress", "a sub-agent"])
+def test_steps_calls_progress_and_sub_agents_are_heartbeats(bench, sign):
     guard = bench.guard(loops={"action": "off"})
 
-    async def keep_up(beat):
-        for _ in range(50):
+    def keep_up(beat):
+        for _ in range(5):
             beat()
-            await asyncio.sleep(0.05)
+            bench.pass_time(40)
 
-    async def by_steps():
-        async with guard.agent("steps", stall=2) as agent:
-            await keep_up(lambda: agent.step("work"))
-
-    async def by_calls():
-        async with guard.agent("calls", stall=2):
-            await keep_up(lambda: guard.call("work", lambda: None, effect="read"))
-
-    async def by_progress():
-        async with guard.agent("progress", stall=2):
-            await guard.acall("work", keep_up, {"beat": lambda: unhang.current().progress()}, budget=60)
-
-    async def by_sub_agent():
-        async with guard.agent("outer", stall=2):
-            await by_steps()
-
-    await asyncio.gather(by_steps(), by_calls(), by_progress(), by_sub_agent())
+    with guard.agent("bot", stall=100) as agent:
+        if sign == "steps":
+            keep_up(lambda: agent.step("work"))
+        elif sign == "calls":
+            keep_up(lambda: guard.call("work", lambda: None, effect="read"))
+        elif sign == "progress":
+            guard.run_tool("work", keep_up, {"beat": lambda: unhang.current().progress()}, budget=60)
+        else:
+            with guard.agent("inner", stall=100) as inner:
+                keep_up(lambda: inner.step("work"))
     assert bench.titles() == []
 
 
 def test_an_agent_and_its_sub_agent_stall_as_one(bench):
     guard = bench.guard()
-    with guard.agent("bot", stall=1) as outer, guard.agent("bot", stall=1):
+    with guard.agent("bot", stall=100) as outer, guard.agent("bot", stall=100):
         outer.step("delegate")
-        bench.receiver.wait(1)
-        time.sleep(0.3)
+        bench.pass_time(200)
     assert bench.titles() == [IN_THE_MODEL]
 
 
 def test_time_in_paused_counts_toward_neither_stall_nor_limit(bench):
     guard = bench.guard()
-    guard.call("warm_up", lambda: None)
 
     def ask_a_person():
         with unhang.current().paused():
-            time.sleep(2)
+            bench.pass_time(200)
             return bench.titles()
 
-    with guard.agent("bot", stall=1.5, limit=1.5):
+    with guard.agent("bot", stall=100, limit=100):
         assert guard.run_tool("approve", ask_a_person) == []
-        assert len(bench.receiver.wait(2)) == 2
+        bench.pass_time(101)
+        assert len(bench.titles()) == 2
 
 
 def test_the_block_itself_may_pause_for_a_person_up_to_the_limit_of_the_pause(bench):
     guard = bench.guard()
-    with guard.agent("outer", stall=1.5, limit=1.5), guard.agent("inner", stall=1.5), unhang.current().paused():
-        time.sleep(2)
-    assert bench.titles() == []
-    with guard.agent("bot", stall=0.5), unhang.current().paused(limit=0.1):
-        assert bench.receiver.wait(1)[0].title == IN_THE_MODEL
+    with guard.agent("bot", stall=0.2), unhang.current().paused(limit=0.1):
+        bench.receiver.wait(1)
+    with guard.agent("outer", stall=100, limit=100), guard.agent("inner", stall=100), unhang.current().paused():
+        bench.pass_time(200)
+    assert bench.titles() == [IN_THE_MODEL]
 
 
 def test_a_pause_that_is_never_left_ends_with_its_call(bench):
@@ -141,19 +135,21 @@ def test_a_pause_that_is_never_left_ends_with_its_call(bench):
         with unhang.current().paused(limit=0.1):
             bench.release.wait()
 
-    with guard.agent("bot", stall=1):
+    with guard.agent("bot", stall=100):
         assert guard.call("approve", nobody_answers).status == "unknown"
+        bench.pass_time(101)
         assert bench.receiver.wait(1)[0].title.startswith("Agent bot has stalled")
 
 
 def test_a_run_that_has_ended_or_whose_end_cannot_be_seen_never_stalls(bench):
     guard = bench.guard()
-    with guard.agent("ended", stall=1, limit=1) as ended:
+    with guard.agent("ended", stall=100, limit=100) as ended:
         pass
     ended.step("a straggler")
     guard.agent("never entered", stall=0.1, limit=0.1).step("work")
     with AgentRun(guard.engine, "session"), guard.agent("unwatched", stall="off", limit=None):
-        time.sleep(1.3)
+        bench.pass_time(400)
+        time.sleep(0.2)
     assert bench.titles() == []
 
 
@@ -193,7 +189,7 @@ def test_steps_ping_at_most_every_30_seconds_across_runs(bench):
             for _ in range(20):
                 with guard.agent("bot", ping_url=f"{service.url}/heartbeat/ping/H123") as agent:
                     agent.step("work")
-            guard.engine.runs.flush(20)
+            bench.titles()
             assert [(ping.method, ping.path) for ping in service.received] == [("GET", "/heartbeat/ping/H123")] * count
             bench.clock.advance(30)
 
@@ -219,7 +215,7 @@ def test_failing_pings_are_logged_once_without_the_url(bench, caplog):
     with Receiver((404, {}, b"no check hunter2")) as service:
         for _ in range(3):
             guard.agent("bot", ping_url=f"{service.url}/hunter2").step("work")
-            guard.engine.runs.flush(20)
+            bench.titles()
             bench.clock.advance(30)
         assert len(service.attempts) == 3
     assert caplog.text.count("A ping to 127.0.0.1 failed. It answered 404") == 1
@@ -227,17 +223,17 @@ def test_failing_pings_are_logged_once_without_the_url(bench, caplog):
 
 
 def test_a_process_that_stood_still_gets_one_more_stall_period():
-    pulse = Pulse(10, math.inf, now=0)
+    timers = RunTimers(10, math.inf, now=0)
     late = 10 + FROZEN + 1
-    assert [pulse.take_stall(now) for now in (late, late + 9, late + 100, late + 200)] == [False, False, True, False]
+    assert [timers.take_stall(now) for now in (late, late + 9, late + 100, late + 200)] == [False, False, True, False]
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, 9)), max_size=30))
 def test_the_limit_falls_when_the_unpaused_time_reaches_it(spans):
-    pulse, now, worked, fired = Pulse(math.inf, 20, now=0), 0, 0, 0
+    timers, now, worked, fired = RunTimers(math.inf, 20, now=0), 0, 0, 0
     for paused, length in spans:
-        pulse.set_paused(paused, now)
+        timers.set_paused(paused, now)
         now += length
         worked += 0 if paused else length
-        fired += pulse.take_limit(now)
+        fired += timers.take_limit(now)
         assert fired == (worked >= 20)

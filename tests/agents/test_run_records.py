@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 import pytest
 
 from tests.support.waiting import eventually
-from unhang.agents import keeper, life, record
+from unhang.agents import record, state, writer
 from unhang.agents.record import list_runs, live_runs
 from unhang.agents.run import AgentRun
 
@@ -19,13 +19,13 @@ def stored(guard, read=list_runs):
 def test_a_run_is_kept_with_its_latest_steps_redacted(bench):
     guard = bench.guard()
     with guard.agent("bot", run="ticket-42") as agent:
-        for number in range(life.MOST_STEPS + 5):
+        for number in range(state.MOST_STEPS + 5):
             agent.step(f"step {number} password=hunter2hunter2")
         [live] = stored(guard, live_runs)
     [run] = stored(guard)
     assert (live.id, live.ended, stored(guard, live_runs)) == (run.id, None, [])
-    assert (run.agent, run.run, run.end, run.step_count) == ("bot", "ticket-42", "finished", life.MOST_STEPS + 5)
-    assert len(run.steps) == life.MOST_STEPS
+    assert (run.agent, run.run, run.end, run.step_count) == ("bot", "ticket-42", "finished", state.MOST_STEPS + 5)
+    assert len(run.steps) == state.MOST_STEPS
     assert run.steps[0].name.startswith("step 5 ")
     assert run.started <= run.steps[0].started <= run.steps[-1].started <= run.beat <= run.ended
     assert "hunter2" not in repr(run)
@@ -77,26 +77,28 @@ def test_a_run_whose_end_cannot_be_seen_is_recorded_but_promises_nothing(bench):
 
 def test_an_idle_run_keeps_reporting(bench):
     guard = bench.guard()
-    with guard.agent("bot", stall=1):
+    with guard.agent("bot", stall=100):
         [first] = stored(guard, live_runs)
-        eventually(lambda: stored(guard, live_runs)[0].reports_by > first.reports_by + 1)
+        bench.clock.advance(20)
+        bench.pass_time(20)
+        assert stored(guard, live_runs)[0].reports_by >= first.reports_by + 20
 
 
 def test_a_flood_of_steps_makes_few_writes(bench, monkeypatch):
     writes = []
-    monkeypatch.setattr(keeper, "to_document", lambda *what: writes.append(what) or record.to_document(*what))
+    monkeypatch.setattr(writer, "to_document", lambda *what: writes.append(what) or record.to_document(*what))
     began = time.monotonic()
     with bench.guard().agent("bot") as agent:
         for _ in range(300):
             agent.step("work")
             time.sleep(0.001)
         eventually(lambda: writes)
-    assert len(writes) <= 3 + (time.monotonic() - began) / keeper.PAUSE
+    assert len(writes) <= 3 + (time.monotonic() - began) / writer.PAUSE
 
 
 def test_a_locked_journal_holds_up_no_run_and_gets_the_record_later(bench, monkeypatch):
-    monkeypatch.setattr(keeper, "PAUSE_AFTER_FAULT", 0.1)
-    monkeypatch.setattr(keeper, "MOST_PENDING", 3)
+    monkeypatch.setattr(writer, "PAUSE_AFTER_FAULT", 0.1)
+    monkeypatch.setattr(writer, "MOST_PENDING", 3)
     guard = bench.guard()
     guard.call("create_the_journal", lambda: None)
     with closing(sqlite3.connect(bench.journal, timeout=20)) as other:

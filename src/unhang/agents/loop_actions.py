@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from unhang.agents.calls import WaitingCall
 from unhang.agents.digests import CallDigest, digest_call, digest_result, held_by_lambda
-from unhang.agents.life import Life
 from unhang.agents.loops import Loop
 from unhang.agents.runs import Services
+from unhang.agents.state import RunState
 from unhang.core.outcome import Outcome
 from unhang.core.redaction import redact_text
 from unhang.core.status import Reason, Status
@@ -40,7 +40,7 @@ class LoopActions:
             loop = self._repeats.continued_by(digest)
         return Ending(Status.REFUSED, reason=Reason.LOOP, detail=loop.summary) if loop else None
 
-    def note(self, call: WaitingCall, outcome: Outcome, ending: Ending | None, life: Life) -> str | None:
+    def note(self, call: WaitingCall, outcome: Outcome, ending: Ending | None, state: RunState) -> str | None:
         digest, known = self._digests.pop(call, (None, 0))
         if call.policy.polls:
             with self._services.runs.lock:
@@ -57,13 +57,13 @@ class LoopActions:
                 return None
             if now - self._repeats.alerted_at >= ONE_ALERT_FOR:
                 self._repeats.alerted_at = now
-                self._services.in_background(partial(self._alert, life, loop))
+                self._services.in_background(partial(self._alert, state, loop))
         return f"This looks like a loop: {redact_text(loop.summary)} {ADVICE}"
 
-    def _alert(self, life: Life, loop: Loop) -> None:
+    def _alert(self, state: RunState, loop: Loop) -> None:
         from unhang.agents import text
 
-        alert = text.looping(life.record(), loop, refusing=self._action == "refuse")
+        alert = text.looping(state.record(), loop, refusing=self._action == "refuse")
         self._services.runs.alert(replace(alert, once=f"loop:{self._name}", once_for=ONE_ALERT_FOR))
 
 

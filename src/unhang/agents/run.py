@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from unhang.agents.between_calls import BetweenCalls
 from unhang.agents.calls import WaitingCall, diagnose_calls
-from unhang.agents.life import Heartbeat, Life
+from unhang.agents.life import Heartbeat
 from unhang.agents.loop_actions import LoopActions
-from unhang.agents.record import End
+from unhang.agents.record import End, RunRecord
 from unhang.agents.runs import Services
+from unhang.agents.state import RunState
 from unhang.core.identity import salted
 from unhang.core.outcome import Outcome
 from unhang.core.record import LONGEST_NAME
@@ -20,6 +21,7 @@ from unhang.core.redaction import redact_text
 from unhang.core.status import Reason, Status
 from unhang.runners.context import current_context
 from unhang.runners.work import Ending
+from unhang.system import owner
 
 MOST_DIAGNOSED = 3
 WAIT_FOR_END = 0.25
@@ -75,7 +77,7 @@ class AgentRun:
         run: AgentRun | None = self
         while run:
             if run._heartbeat and run._heartbeat.ping_url:
-                run._services.runs.pinger.ping(run._heartbeat.ping_url)
+                run._services.runs.ping(run._heartbeat.ping_url)
             run = run._outer
 
     def cancel(self) -> None:
@@ -90,36 +92,51 @@ class AgentRun:
         if current_context.get().id is None:
             current_context.set(_BETWEEN_CALLS)
         if self._heartbeat and len(self._entered_from) == 1:
-            self._life = life = self._new_life()
-            on_limit = partial(self._services.in_background, partial(self._report_limit, life, self._heartbeat.limit))
-            life.watch(self._heartbeat, partial(self._on_stall, life, self._heartbeat.stall), on_limit)
+            self._state = state = self._new_state()
+            self._services.runs.watched.add(state)
+            on_limit = partial(self._services.in_background, partial(self._report_limit, state, self._heartbeat.limit))
+            state.watch(self._heartbeat, partial(self._on_stall, state, self._heartbeat.stall), on_limit)
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._leave(error, WAIT_FOR_END)
+        if self._leave(error):
+            self._services.runs.flush(WAIT_FOR_END)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
     async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._leave(error, 0)
+        if self._leave(error):
+            self._services.runs.writer.hurry()
 
-    def _leave(self, error: BaseException | None, wait: float) -> None:
+    def _leave(self, error: BaseException | None) -> bool:
+        """Whether to write its end at once: the next line may be os._exit(), and a run with no end looks killed."""
         current_run.set(self._entered_from.pop())
         if self._outer:
             self._outer.beat()
-        if self._heartbeat and not self._entered_from:
-            self._life.end("cancelled" if self._cancelled else _end_by(error))
-            if self._life.stored:  # The next line may be os._exit(), and a run with no end looks killed.
-                self._services.runs.keeper.hurry(self._life, wait)
+        if not self._heartbeat or self._entered_from:
+            return False
+        self._state.end("cancelled" if self._cancelled else _end_by(error))
+        self._services.runs.watched.discard(self._state)
+        return self._state.stored and not self._services.runs.writer.failing
 
     @cached_property
-    def _life(self) -> Life:
+    def _state(self) -> RunState:
         """For a run that is used without being entered."""
-        return self._new_life()
+        return self._new_state()
 
-    def _new_life(self) -> Life:
-        return Life(self._services, self.labels.agent, self.labels.run, self.labels.key)
+    def _new_state(self) -> RunState:
+        services, labels, now = self._services, self.labels, self._services.journal.now()
+        first = RunRecord(
+            id=os.urandom(8).hex(),
+            agent=labels.agent,
+            run=labels.run,
+            run_key=labels.key,
+            owner=owner.this_process(),
+            started=now,
+            beat=now,
+        )
+        return RunState(first, services.journal, services.clock, services.runs.writer.note)
 
     # The guard calls these. None may wait or raise.
 
@@ -134,12 +151,12 @@ class AgentRun:
         """Once for each `before_call`. `ending` is None if the tool gave none. Returns a note for the model."""
         self._remove(call)
         self.beat()
-        return self._loops.note(call, outcome, ending, self._life) if self._is_own(call) else None
+        return self._loops.note(call, outcome, ending, self._state) if self._is_own(call) else None
 
     def beat(self, step: str | None = None) -> None:
         """A sign of life, for this run and for those that wait on it."""
         self._stall_reported = False
-        self._life.beat(step)
+        self._state.beat(step)
         if self._outer:
             self._outer.beat()
 
@@ -158,7 +175,7 @@ class AgentRun:
 
     def _add(self, call: WaitingCall) -> bool:
         """Whether the run is cancelled."""
-        self._calls[call] = None  # Before the check, so that a cancel on another thread cannot slip between the two.
+        self._calls[call] = None  # Before the check, so that `cancel` either finds the call or is seen by it.
         return (self._outer is not None and self._outer._add(call)) or self._cancelled
 
     def _remove(self, call: WaitingCall) -> None:
@@ -171,7 +188,7 @@ class AgentRun:
     def _follow_pauses(self) -> None:
         with self._services.runs.lock:
             self._paused = bool(self._pauses) or any(call.paused_at is not None for call in list(self._calls))
-            self._life.set_paused(self._paused)
+            self._state.set_paused(self._paused)
 
     def _is_own(self, call: WaitingCall) -> bool:
         """Whether the agent asked for it. What one of its tools calls in turn is that tool's business."""
@@ -179,25 +196,25 @@ class AgentRun:
 
     # Alerts. Their words are imported only when one is needed, and never on the watchdog's thread.
 
-    def _on_stall(self, life: Life, stall: float) -> None:
+    def _on_stall(self, state: RunState, stall: float) -> None:
         root = self
         while root._outer:
             root = root._outer
         if not root._stall_reported:  # An agent and its sub-agent stall together, and that is one incident.
             root._stall_reported = True
-            self._services.in_background(partial(self._report_stall, life, stall, list(self._calls)))
+            self._services.in_background(partial(self._report_stall, state, stall, list(self._calls)))
 
-    def _report_stall(self, life: Life, stall: float, calls: list[WaitingCall]) -> None:
+    def _report_stall(self, state: RunState, stall: float, calls: list[WaitingCall]) -> None:
         from unhang.agents import text
 
-        record, first = life.record(), calls[:MOST_DIAGNOSED]
-        seen = [text.InFlight(call.tool, call.id, why) for call, why in zip(first, diagnose_calls(first), strict=True)]
+        record, first = state.record(), calls[:MOST_DIAGNOSED]
+        seen = [text.OpenCall(call.tool, call.id, why) for call, why in zip(first, diagnose_calls(first), strict=True)]
         self._services.runs.alert(text.stalled(record, stall, seen, len(calls)))
 
-    def _report_limit(self, life: Life, limit: float) -> None:
+    def _report_limit(self, state: RunState, limit: float) -> None:
         from unhang.agents import text
 
-        self._services.runs.alert(text.over_limit(life.record(), limit))
+        self._services.runs.alert(text.over_limit(state.record(), limit))
 
 
 def enclosing_labels() -> Labels | None:

@@ -2,26 +2,27 @@
 
 import logging
 import threading
-import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import replace
 
-from unhang.agents.keeper import Keeper
 from unhang.agents.loops import Repeats
 from unhang.agents.pings import Pinger
+from unhang.agents.state import RunState
+from unhang.agents.writer import RunWriter
 from unhang.config import Config
 from unhang.journal import Journal
 from unhang.system.clock import Clock
 from unhang.system.forks import reset_after_fork
 
 if TYPE_CHECKING:
-    from unhang.agents.life import Life
     from unhang.alerts import Alert, Alerter
 
 MOST_NAMED = 1000  # Named runs whose last calls are remembered from one block to the next.
+MOST_URLS = 1000
 MOST_ALERTS, ALERT_WINDOW = 10, 600.0  # Of one kind. When the model's provider is down, every run stalls.
 
 log = logging.getLogger("unhang")
@@ -40,32 +41,34 @@ class Services(Protocol):
     @property
     def runs(self) -> "Runs": ...
 
-    def in_background(self, errand: Callable[[], object]) -> None: ...
+    def in_background(self, job: Callable[[], object]) -> None: ...
 
 
 class Runs:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self.keeper = Keeper(services.journal)
-        self.pinger = Pinger(services.clock)
+        self.writer = RunWriter(services.journal)
         self.after_fork()
         reset_after_fork(self)
 
     def after_fork(self) -> None:
-        self.lock = threading.RLock()  # For the state of every run. Nothing that waits is done under it.
-        self.watched: dict[Life, None] = {}
-        self._named: dict[Hashable, Repeats] = {}  # The longest unused first.
+        self.lock = threading.RLock()  # For pings, pauses, loops and alerts. Nothing that waits is done under it.
+        self.watched: set[RunState] = set()
+        self._pingers = lru_cache(MOST_URLS)(Pinger)
+        self._named = lru_cache(MOST_NAMED)(lambda _name: Repeats(self._services.clock.monotonic))
         self._alerted: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=MOST_ALERTS))
 
-    def repeats_of(self, name: Hashable | None) -> Repeats:
+    def repeats_of(self, name: str | None) -> Repeats:
         """A harness may enter a named run anew for each turn, and a loop may span turns."""
         with self.lock:
-            repeats = self._named.pop(name, None) or Repeats(self._services.clock.monotonic)
-            if name is not None:
-                self._named[name] = repeats
-                if len(self._named) > MOST_NAMED:
-                    del self._named[next(iter(self._named))]
-            return repeats
+            return Repeats(self._services.clock.monotonic) if name is None else self._named(name)
+
+    def ping(self, url: str) -> None:
+        with self.lock:
+            pinger = self._pingers(url)
+            is_due = pinger.take_turn(self._services.clock.monotonic())
+        if is_due:
+            self._services.in_background(pinger.send)
 
     def alert(self, alert: "Alert") -> None:
         now = self._services.clock.monotonic()
@@ -83,10 +86,8 @@ class Runs:
 
     def end_all(self) -> None:
         """The program is exiting, so a block that a daemon thread has not left is no sign of a kill."""
-        for life in list(self.watched):
-            life.end("cancelled")
+        for state in list(self.watched):
+            state.end("cancelled")
 
     def flush(self, timeout: float) -> None:
-        give_up = time.monotonic() + timeout
-        self.keeper.flush(timeout)
-        self.pinger.flush(give_up - time.monotonic())
+        self.writer.flush(timeout)

@@ -14,7 +14,7 @@ from unhang.system.owner import host_of
 LIMIT_PRIORITY = 9
 
 
-class InFlight(NamedTuple):
+class OpenCall(NamedTuple):
     tool: str
     id: str
     diagnosis: str | None
@@ -32,7 +32,7 @@ def looping(run: RunRecord, loop: Loop, *, refusing: bool) -> Alert:
     return Alert("loop", title, "\n".join(lines), tool=loop.tools[-1])
 
 
-def stalled(run: RunRecord, stall: float, calls: Sequence[InFlight], call_count: int) -> Alert:
+def stalled(run: RunRecord, stall: float, calls: Sequence[OpenCall], call_count: int) -> Alert:
     silence = f"It has had no step or call for {format_duration(stall)}."
     if not calls:
         message = f"{silence} No tool is in flight, so the model or the harness is stuck.\n{_where(run)}"

@@ -6,7 +6,7 @@ import math
 FROZEN = 1.0
 
 
-class Pulse:
+class RunTimers:
     """Moments are monotonic seconds. `stall` and `limit` are infinite when they are off."""
 
     def __init__(self, stall: float, limit: float, now: float) -> None:
