@@ -90,7 +90,7 @@ def test_steps_calls_progress_and_sub_agents_are_heartbeats(bench, sign):
         elif sign == "calls":
             keep_up(lambda: guard.call("work", lambda: None, effect="read"))
         elif sign == "progress":
-            guard.run_tool("work", keep_up, {"beat": lambda: unhang.current().progress()}, budget=60)
+            guard.call("work", keep_up, {"beat": lambda: unhang.current().progress()}, budget=60).unwrap()
         else:
             with guard.agent("inner", stall=100) as inner:
                 keep_up(lambda: inner.step("work"))
