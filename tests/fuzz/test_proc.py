@@ -12,8 +12,7 @@ from tests.support.cli import python
 from unhang.diagnosis.processes import sample_trees
 from unhang.diagnosis.procfs import Proc
 from unhang.diagnosis.sockets import SocketTable
-from unhang.runners import sweep
-from unhang.system import owner
+from unhang.system import processes
 
 RENAMES_ITSELF = """
     import sys
@@ -34,14 +33,13 @@ def child():
 
 @given(hostile)
 def test_no_name_of_a_process_shifts_a_field(child, name):
-    started, since = owner._start_time(child.pid), sweep.clock() - 600
+    before = processes.look_at(child.pid)
     child.stdin.write(name.hex().encode() + b"\n")
     child.stdout.readline()
     [thread] = sample_trees([child.pid], SocketTable())
     assert (thread.parent, thread.reaped_cpu, thread.name.isprintable()) == (os.getpid(), 0, True)
-    assert owner._start_time(child.pid) == started
-    [found] = [process for process in sweep._processes(since) if process.pid == child.pid]
-    assert (found.parent, found.dead) == (os.getpid(), False)
+    assert processes.look_at(child.pid) == before
+    assert (before.parent, before.dead) == (os.getpid(), False)
 
 
 @given(hostile)

@@ -9,6 +9,7 @@ from tests.runners.processes import ESCAPIST_COUNT, ESCAPISTS, alive, assert_all
 from tests.support.waiting import eventually
 from unhang.runners import sweep
 from unhang.runners.tree import Tree
+from unhang.system.processes import clock
 
 OWNER = f"""
     import os, sys, threading, time
@@ -60,7 +61,7 @@ def test_a_tree_dies_with_a_killed_owner_but_a_released_one_does_not(tmp_path):
 
 def test_a_stranger_who_got_the_roots_pid_is_left_alone():
     with subprocess.Popen(["sleep", "300"], start_new_session=True) as stranger:
-        long_ago = sweep.clock() - 10
+        long_ago = clock() - 10
         sweep.stop([sweep.Family("UNHANG_TREE_NONE", long_ago, stranger.pid, long_ago)], patience=0)
         assert stranger.poll() is None
         stranger.kill()

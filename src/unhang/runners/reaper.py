@@ -1,13 +1,12 @@
 """Stops our process trees when we die without the chance to, as by SIGKILL.
 
-The reaper is one idle `sh` that reads a pipe which only we hold open. When the pipe closes it becomes `sweep.py`, which
+The reaper is one idle `sh` that reads a pipe which only we hold open. When the pipe closes it becomes a Python that
 reads the trees from a ledger. So a tree costs a few writes to a file in memory, and no Python waits beside us.
 PR_SET_PDEATHSIG would not do: it reaches only the direct child, and fires when the thread that started it ends.
 """
 
 import atexit
 import contextlib
-import itertools
 import os
 import select
 import subprocess
@@ -21,6 +20,8 @@ _SLOT = 96  # Bytes for each tree in the ledger.
 # In the background, so that it is not our child: a wait() for all children, or a kill of them, must pass it by.
 # The ledger arrives as stdout. A line on the pipe says that there is nothing to do.
 _SCRIPT = 'exec 3<&0 4<&1 >/dev/null; { read -r _ <&3 || exec "$@" <&4; } &'
+_SWEEP = "import sys; sys.path += sys.argv[1:]; from unhang.runners.sweep import stop_orphans; stop_orphans()"
+_OUR_FOLDER = os.path.abspath(os.path.join(__file__, "..", "..", ".."))
 
 
 class Ledger:
@@ -32,7 +33,6 @@ class Ledger:
         self._lifeline: int | None = None
         self._slots: dict[sweep.Family, int] = {}
         self._free: list[int] = []
-        self._unused = itertools.count()
 
     def write(self, family: sweep.Family) -> None:
         if sys.platform == "win32":
@@ -42,7 +42,7 @@ class Ledger:
                 self._file = _nameless_file()
             if family not in self._slots:
                 self._ensure_reaper(self._file)
-                self._slots[family] = self._free.pop() if self._free else next(self._unused)
+                self._slots[family] = self._free.pop() if self._free else len(self._slots)
             _fill(self._file, self._slots[family], str(family))
 
     def erase(self, family: sweep.Family) -> None:
@@ -74,11 +74,11 @@ class Ledger:
                 return
             os.close(self._lifeline)  # Someone killed it.
             self._lifeline = None
+        path = [_OUR_FOLDER, *(folder for folder in map(str, sys.path) if os.path.isabs(folder))]
         reading, self._lifeline = os.pipe()
-        isolated = ["-I", "-S"] if sys.platform == "linux" else ["-P"]  # Elsewhere it needs psutil.
         try:
             subprocess.call(
-                ["/bin/sh", "-c", _SCRIPT, "unhang-reaper", sys.executable, *isolated, sweep.__file__],
+                ["/bin/sh", "-c", _SCRIPT, "unhang-reaper", sys.executable, "-IS", "-c", _SWEEP, *path],
                 stdin=reading,
                 stdout=file,
                 stderr=subprocess.DEVNULL,

@@ -11,6 +11,7 @@ from typing import Any
 
 from unhang.runners import sweep
 from unhang.runners.reaper import ledger
+from unhang.system.processes import clock
 
 MARKER_PREFIX = "UNHANG_TREE_"
 
@@ -31,7 +32,7 @@ class Tree:
         **options: Any,
     ) -> None:
         marker = MARKER_PREFIX + os.urandom(8).hex().upper()
-        self._family = sweep.Family(marker, sweep.clock())
+        self._family = sweep.Family(marker, clock())
         # With our own markers too: if we are part of someone's tree, so is this one.
         whole = raw_environment() if env is None else _raw({**env, **markers()}.items())
         whole = {**whole, **_usual_raw(tuple((extra_env or {}).items())), **_raw([(marker, "1")])}
@@ -43,7 +44,7 @@ class Tree:
         except BaseException:
             self.release()
             raise
-        self._family.root, self._family.latest = self.process.pid, sweep.clock()
+        self._family.root, self._family.latest = self.process.pid, clock()
         ledger.write(self._family)
 
     def send_signal(self, number: int) -> None:

@@ -5,7 +5,10 @@ and each container has its own.
 """
 
 import os
+import sys
 from functools import cache
+
+from unhang.system.processes import look_at
 
 is_worker = False  # Set in a process worker. Its caller's process keeps its deadline, kills it, and reports on it.
 
@@ -13,7 +16,7 @@ is_worker = False  # Set in a process worker. Its caller's process keeps its dea
 @cache
 def this_process() -> str:
     pid = os.getpid()
-    return f"{_place()}|{pid}|{_start_time(pid)}"
+    return f"{_place()}|{pid}|{look_at(pid).birthmark}"
 
 
 def host_of(owner: str) -> str:
@@ -34,7 +37,8 @@ def is_alive(owner: str) -> bool | None:
     if pid is None:
         return False if _is_from_earlier_boot(owner) else None
     try:
-        return owner.endswith(f"|{_start_time(pid)}")
+        process = look_at(pid)
+        return not process.dead and owner.endswith(f"|{process.birthmark}")
     except ProcessLookupError:
         return False
     except OSError:
@@ -56,47 +60,14 @@ def _first_of(path: str, count: int) -> str:
         return ""
 
 
-def _has_proc() -> bool:
-    return os.path.exists("/proc/self/ns/pid")
-
-
 @cache
 def _place() -> str:
-    if not _has_proc():
+    if sys.platform != "linux":
         import platform
 
         return f"{platform.node()}||"  # There a start time is a date, so it tells boots apart too.
     boot = f"{_first_of('/etc/machine-id', 8)}:{_first_of('/proc/sys/kernel/random/boot_id', 13)}"
     return f"{os.uname().nodename}|{boot}|{os.stat('/proc/self/ns/pid').st_ino}"
-
-
-def _start_time(pid: int) -> str:
-    """Raises ProcessLookupError for a process that is gone or is a zombie, and OSError if we may not look."""
-    if not _has_proc():
-        return _portable_start_time(pid)
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
-    except FileNotFoundError:
-        os.kill(pid, 0)  # /proc may hide the processes of other users; this tells those from dead ones.
-        raise
-    if not fields or (fields[0] in (b"Z", b"X") and int(fields[17]) <= 1):
-        raise ProcessLookupError(pid)
-    return fields[19].decode()
-
-
-def _portable_start_time(pid: int) -> str:
-    import psutil
-
-    try:
-        process = psutil.Process(pid)
-        if process.status() == psutil.STATUS_ZOMBIE:
-            raise ProcessLookupError(pid)
-        return str(round(process.create_time()))
-    except psutil.NoSuchProcess:
-        raise ProcessLookupError(pid) from None
-    except psutil.Error:
-        raise PermissionError(pid) from None
 
 
 if hasattr(os, "register_at_fork"):

@@ -38,7 +38,7 @@ class Worker:
         self._surroundings: Surroundings | None = None  # As it was last told.
         self.idle_since = 0.0
         self.is_starting = True
-        self._closing = threading.Lock()  # A descriptor closed under another thread's feet may already be reused.
+        self._closing = threading.Lock()  # Or `end` could close a descriptor that the sampler or a cancel is using.
         with ExitStack() as theirs, ExitStack() as ours:
             lines = [socket.socketpair() for _ in range(2)]
             main_line, self._side_line = (ours.enter_context(near) for near, _ in lines)

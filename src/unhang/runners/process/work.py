@@ -10,8 +10,8 @@ from unhang.core.status import Reason, Status
 from unhang.core.targets import ProcessTarget
 from unhang.runners.context import CallContext
 from unhang.runners.function import FunctionWork
-from unhang.runners.process.attempt import WITHDRAWN, Attempt
 from unhang.runners.process.calls import CallPickler
+from unhang.runners.process.conversation import WITHDRAWN, Conversation
 from unhang.runners.process.pool import pool
 from unhang.runners.tree import describe_exit
 from unhang.runners.work import Ending
@@ -27,10 +27,11 @@ class ProcessWork(FunctionWork):
     def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         super().__init__(fn, args, kwargs)
         self._is_async, self.style = self.style == "async", "blocking"
-        self._attempt: Attempt | None = None
+        self._conversation: Conversation | None = None
 
     def run(self, context: CallContext) -> Ending:
-        attempt = self._attempt = Attempt(context)  # First, so that a deadline during the pickling withdraws it.
+        # First, so that a deadline during the pickling withdraws it.
+        conversation = self._conversation = Conversation(context)
         about = (
             context.id,
             context.key,
@@ -47,21 +48,21 @@ class ProcessWork(FunctionWork):
             worker = pool.take()
         except OSError as error:
             return _not_run(f"No worker process could be started: {error.strerror}.")
-        if message := attempt.converse(worker, call, pickler.modules):
+        if message := conversation.hold(worker, call, pickler.modules):
             return _STILL_STARTING if message is WITHDRAWN else _ending(*message)
         fate = f"The worker process {describe_exit(worker.tree.process.returncode or 0)}"
-        if not attempt.sent:
+        if not conversation.sent:
             return _not_run(f"{fate} as it started: see its stderr.")
         return Ending(Status.UNKNOWN, reason=Reason.CRASHED, detail=f"{fate}.")
 
     def withdraw(self) -> Ending | None:
-        attempt = self._attempt
-        if attempt is None or not attempt.withdraw():
+        conversation = self._conversation
+        if conversation is None or not conversation.withdraw():
             return None
-        return _STILL_STARTING if attempt.worker else _STILL_PICKLING
+        return _STILL_STARTING if conversation.worker else _STILL_PICKLING
 
     def target(self) -> ProcessTarget | None:
-        worker = self._attempt.worker if self._attempt else None
+        worker = self._conversation.worker if self._conversation else None
         if worker is None:
             return None
         return ProcessTarget(worker.tree.process.pid, partial(worker.stack, is_async=self._is_async))

@@ -33,7 +33,7 @@ def pump(process: subprocess.Popen[bytes], sinks: dict[IO[bytes], Sink], data: b
     if (exit_notice := _exit_notice(process.pid)) is not None:
         watch.register(exit_notice, select.POLLIN)
     try:
-        while process.poll() is None:
+        while process.returncode is None:
             for descriptor, _ in watch.poll(EXIT_CHECK * 1000 if exit_notice is None else None):
                 if descriptor == exit_notice:
                     process.wait()
@@ -44,6 +44,8 @@ def pump(process: subprocess.Popen[bytes], sinks: dict[IO[bytes], Sink], data: b
                 elif process.stdin and not (unsent := _feed(descriptor, unsent)):
                     watch.unregister(descriptor)
                     process.stdin.close()
+            if exit_notice is None:
+                process.poll()
     finally:
         if exit_notice is not None:
             os.close(exit_notice)
@@ -107,10 +109,8 @@ def _pump_with_threads(process: subprocess.Popen[bytes], sinks: dict[IO[bytes], 
                 pass
 
     def write(pipe: IO[bytes]) -> None:
-        unsent = memoryview(data or b"")
         with pipe, contextlib.suppress(OSError):
-            while unsent := _feed(pipe.fileno(), unsent):
-                pass
+            pipe.write(data or b"")
 
     threads = [threading.Thread(target=read, args=item, daemon=True) for item in sinks.items()]
     if process.stdin:

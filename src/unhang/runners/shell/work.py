@@ -24,13 +24,13 @@ Path = str | os.PathLike[str]
 _CHILD_WAS_KILLED = {132, 134, 135, 136, 137, 139, 143}
 
 
-class Attempt:
+class Launch:
     """One run of the command. A retry gets a new one while this may still be dying."""
 
     def __init__(self) -> None:
         self.stdout, self.stderr = Capture(), Capture()
         self.tree: Tree | None = None
-        # Taken by whichever comes first, the command's exit or the order to stop. So a late order spares the
+        # Raced for by `run`, when the command exits, and by the guard's order to stop. So a late order spares the
         # background jobs of a command that ended by itself, and an exit that we provoked is never believed.
         self.undecided = threading.Lock()
         self.stopping = threading.Lock()
@@ -67,34 +67,34 @@ class ShellWork(Work):
         self._cwd = None if cwd is None else os.path.realpath(cwd)
         self._env = None if env is None else _checked_env(env)
         self._input = input
-        self._attempt: Attempt | None = None
+        self._launch: Launch | None = None
         where = self._cwd or working_directory()
         self.arguments = {"command": self.command, "cwd": where, "env": self._env, "input": input}
 
     def run(self, context: CallContext) -> Ending:
-        attempt = self._attempt = Attempt()
+        launch = self._launch = Launch()
         try:
             data = self._input.encode(errors="surrogateescape") if isinstance(self._input, str) else self._input
-            tree = attempt.tree = self._start()
+            tree = launch.tree = self._start()
         except (OSError, ValueError) as error:
             return Ending(Status.FAILED, error=self._explain(error), never_began=True)
-        context.on_cancel(attempt.stop)
-        streams = ((1, tree.process.stdout, attempt.stdout), (2, tree.process.stderr, attempt.stderr))
+        context.on_cancel(launch.stop)
+        streams = ((1, tree.process.stdout, launch.stdout), (2, tree.process.stderr, launch.stderr))
         sinks = {pipe: partial(self._take, context, number, kept) for number, pipe, kept in streams if pipe}
         try:
             held = pump(tree.process, dict(sinks), data)
         except BaseException:
-            attempt.stop()
+            launch.stop()
             _close(list(sinks))
             raise
-        return self._finish(attempt, tree, held)
+        return self._finish(launch, tree, held)
 
     def target(self) -> ProcessTarget | None:
-        tree = self._attempt and self._attempt.tree
+        tree = self._launch and self._launch.tree
         return ProcessTarget(tree.process.pid) if tree else None
 
     def partial(self) -> ShellResult:
-        return (self._attempt or Attempt()).result(None)
+        return (self._launch or Launch()).result(None)
 
     def _streams(self) -> dict[str, Any]:
         stdin = subprocess.PIPE if self._input else subprocess.DEVNULL
@@ -116,12 +116,12 @@ class ShellWork(Work):
         context.progress()
         return True
 
-    def _finish(self, attempt: Attempt, tree: Tree, held: list[IO[bytes]]) -> Ending:
-        if not attempt.undecided.acquire(blocking=False):
-            with attempt.stopping:  # Waits for the rest of the tree, for no longer than the patience of `Tree.stop`.
+    def _finish(self, launch: Launch, tree: Tree, held: list[IO[bytes]]) -> Ending:
+        if not launch.undecided.acquire(blocking=False):
+            with launch.stopping:  # Waits for the rest of the tree, for no longer than the patience of `Tree.stop`.
                 _close(held)
             return Ending(Status.UNKNOWN, reason=Reason.CANCELLED, detail="The command was stopped.")
-        ending = self._ending(attempt.result(tree.process.returncode), tree.process.returncode)
+        ending = self._ending(launch.result(tree.process.returncode), tree.process.returncode)
         if ending.status is Status.UNKNOWN:
             tree.stop()  # What a killed shell leaves is the unfinished work, and no background job.
             _close(held)

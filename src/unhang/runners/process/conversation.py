@@ -15,20 +15,20 @@ CANCEL_PATIENCE = 1.0  # Seconds before SIGTERM, for a tool that watches for a c
 WITHDRAWN = ("withdrawn",)
 
 
-class Attempt:
+class Conversation:
     def __init__(self, context: CallContext) -> None:
         self.worker: Worker | None = None  # None while the call is being pickled.
         self.sent = False
         self._context = context
         self._questions = Questions(context)
-        # Taken by the sending of the call or by its withdrawal, so a call reported as not started never starts.
+        # Raced for by our thread, to send the call, and by the guard, to withdraw it: a withdrawn call never starts.
         self._unsent = threading.Lock()
-        # Taken by the call's end or by the order to stop, so a late order never kills the worker's next call.
+        # Raced for by our thread, at the call's end, and by the order to stop, which must not kill a later call.
         self._undecided = threading.Lock()
         self._running = threading.Lock()
         self._running.acquire()
 
-    def converse(self, worker: Worker, call: bytes, modules: set[str]) -> tuple[Any, ...] | None:
+    def hold(self, worker: Worker, call: bytes, modules: set[str]) -> tuple[Any, ...] | None:
         """The call's last message, or None if the worker died. It is back in the pool, or gone, by then."""
         self.worker, message = worker, None
         try:
