@@ -1,5 +1,6 @@
 """Looks at real processes from outside."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support.waiting import eventually
 
@@ -38,6 +40,16 @@ def pids_in(path, count=1):
         return len(pids) >= count and pids
 
     return eventually(written)
+
+
+async def cancel_when(ready, call):
+    """Has the guard stop a call once `ready()` returns, so that no budget has to leave room for a slow start."""
+    task = asyncio.ensure_future(call)
+    result = await asyncio.to_thread(ready)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    return result
 
 
 def assert_all_end(pids):

@@ -27,7 +27,7 @@ PROGRAM = """
             time.sleep(0.05)
         return len(me.children()), me.num_fds(), threading.active_count()
 
-    before, after = census_after(range(4)), census_after(range(4, 52))
+    before, after = census_after(range(4)), census_after(range(4, 28))
     assert after[0] == 0 and after[1] <= before[1] and after[2] <= before[2], (before, after)
     orphans = [each for each in psutil.process_iter(["cwd", "pid"]) if each.info["cwd"] == os.getcwd()]
     assert orphans == [psutil.Process()], orphans

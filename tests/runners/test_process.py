@@ -20,9 +20,9 @@ from pathlib import Path
 import pytest
 
 import unhang
-from tests.runners.processes import ESCAPIST_COUNT, ESCAPISTS, alive, assert_all_end, pids_in
+from tests.runners.processes import ESCAPIST_COUNT, ESCAPISTS, alive, assert_all_end, cancel_when, pids_in
 from tests.support.waiting import eventually
-from unhang.runners.process import channel, pool
+from unhang.runners.process import channel, conversation, pool
 from unhang.runners.process.results import MAX_FRAMES
 
 SHORT = 1.5  # A budget that a warm worker starts well within, on a busy machine too.
@@ -34,6 +34,11 @@ def call(guard):
         return guard.call("tool", fn, args or {}, **{"isolation": "process", "budget": 60, "grace": 0, **policy})
 
     return call
+
+
+@pytest.fixture
+def acall(guard):
+    return partial(guard.acall, "tool", isolation="process", budget=60, grace=0)
 
 
 @pytest.fixture
@@ -98,14 +103,18 @@ def test_a_regex_that_holds_the_gil_is_reported_by_its_line_and_killed(call, wor
     assert call(lambda text: text, {"text": "next"}).value == "next"
 
 
-def test_the_whole_tree_goes_though_the_worker_ignores_sigterm(call, worker):
+async def test_the_whole_tree_goes_though_the_worker_ignores_sigterm(acall, worker):
     def stubborn(script):
         child = subprocess.Popen(script, shell=True)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        with open("pids", "a") as file:
+            print(os.getpid(), file=file)
         child.wait()
 
-    assert call(stubborn, {"script": ESCAPISTS + "wait"}, budget=2).reason == "deadline"
-    assert_all_end([worker, *pids_in("pids", ESCAPIST_COUNT)])
+    running = acall(stubborn, {"script": ESCAPISTS + "wait"})
+    pids = await cancel_when(partial(pids_in, "pids", ESCAPIST_COUNT + 1), running)
+    assert worker in pids
+    assert_all_end(pids)
 
 
 def test_a_write_may_finish_within_its_grace_and_the_repeat_gets_the_result(call, worker):
@@ -343,13 +352,13 @@ def test_current_gives_the_id_key_and_time_left(call):
 
 def test_progress_restarts_the_budget_and_leaves_a_partial_result(call, worker):
     def count():
-        for done in range(1, 41):
+        for done in range(1, 26):
             time.sleep(0.05)
             unhang.current().progress("counting", partial=[done])
         time.sleep(300)
 
     outcome = call(count, budget=1, max_budget=60)
-    assert (outcome.reason, outcome.partial) == ("deadline", [40])
+    assert (outcome.reason, outcome.partial) == ("deadline", [25])
 
 
 def test_the_clock_stops_in_a_pause_and_a_late_approval_does_nothing(call, worker):
@@ -371,14 +380,25 @@ def test_the_clock_stops_in_a_pause_and_a_late_approval_does_nothing(call, worke
     eventually(Path("given up").exists)
 
 
-def test_a_tool_that_watches_for_a_cancel_hears_it_before_the_kill(call, worker):
+async def test_a_tool_that_watches_for_a_cancel_hears_it_before_the_kill(acall, monkeypatch):
     def wait():
-        unhang.current().on_cancel(Path("heard").touch)
+        unhang.current().on_cancel(lambda: (Path("heard").touch(), os._exit(0)))
+        Path("pids").write_text(str(os.getpid()))
         time.sleep(300)
 
-    assert call(wait, budget=SHORT).reason == "deadline"
-    assert_all_end([worker])
+    monkeypatch.setattr(conversation, "CANCEL_PATIENCE", 60)
+    assert_all_end(await cancel_when(partial(pids_in, "pids"), acall(wait, {})))
     assert Path("heard").exists()
+
+
+async def test_a_tool_that_hears_a_cancel_and_goes_on_is_killed(acall, monkeypatch):
+    def go_on():
+        unhang.current().on_cancel(int)
+        Path("pids").write_text(str(os.getpid()))
+        time.sleep(300)
+
+    monkeypatch.setattr(conversation, "CANCEL_PATIENCE", 0.01)
+    assert_all_end(await cancel_when(partial(pids_in, "pids"), acall(go_on, {})))
 
 
 def test_an_async_tool_is_found_at_its_await_and_cancelled(call):

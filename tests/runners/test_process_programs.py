@@ -54,13 +54,13 @@ def test_a_nested_write_stays_in_its_agents_scope(tmp_path):
         guard = unhang.Guard()
 
         def send():
-            return guard.shell("sleep 300", budget=1).reason
+            return guard.shell("kill -KILL $$").reason
 
         for tenant in "aab":
             with guard.agent("bot", run="one", scope=tenant):
                 print(guard.call("send", send, {}, isolation="process", budget=60).unwrap())
     """
-    assert output_of(tmp_path, source).split() == ["deadline", "unsafe_repeat", "deadline"]
+    assert output_of(tmp_path, source).split() == ["crashed", "unsafe_repeat", "crashed"]
 
 
 def test_a_modules_own_state_is_made_in_the_worker_and_stays_warm(tmp_path):

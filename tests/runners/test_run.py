@@ -76,7 +76,7 @@ def test_another_file_on_stdin_is_another_call(tmp_path):
     for first, last in ("aa", "ab", "bb"):  # Past the limit, only the size counts.
         (tmp_path / "input").write_text(first * HASHED_INPUT + last)
         with open("input") as file:
-            codes.append(unhang("run", "--budget", "1", "sleep", "300", stdin=file).returncode)
+            codes.append(unhang("run", "sh", "-c", "kill -KILL $$", stdin=file).returncode)
     assert codes == [124, 125, 124]
 
 

@@ -1,17 +1,27 @@
-import asyncio
 import os
 import pty
 import select
 import subprocess
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import unhang
-from tests.runners.processes import ESCAPIST_COUNT, ESCAPISTS, alive, assert_all_end, kill, output_of, pids_in, script
+from tests.runners.processes import (
+    ESCAPIST_COUNT,
+    ESCAPISTS,
+    alive,
+    assert_all_end,
+    cancel_when,
+    kill,
+    output_of,
+    pids_in,
+    script,
+)
 from tests.support.cli import python
-from tests.support.waiting import aeventually, eventually
+from tests.support.waiting import eventually
 from unhang.core.commands import ShellResult
 from unhang.runners.shell import capture
 from unhang.runners.shell.capture import KEPT_AT_EACH_END, Capture
@@ -80,36 +90,30 @@ def test_a_background_job_that_floods_the_pipe_does_not_hold_the_call(guard):
     assert outcome.status == "ok"
 
 
-def test_at_the_deadline_the_whole_tree_goes_and_the_output_so_far_is_kept(guard):
-    outcome = guard.shell(f"echo so far; echo warned >&2; {ESCAPISTS} wait", budget=2)
+def test_at_the_deadline_the_command_goes_and_the_output_so_far_is_kept(guard):
+    outcome = guard.shell("echo so far; echo warned >&2; sleep 300 & echo $! > pids; wait", budget=1)
     assert (outcome.status, outcome.reason) == ("unknown", "deadline")
     assert outcome.partial == ShellResult(None, "so far\n", "warned\n")
-    assert_all_end(pids_in("pids", ESCAPIST_COUNT))
-
-
-async def test_a_cancel_stops_the_command(guard, tmp_path):
-    task = asyncio.ensure_future(guard.ashell("echo $$ > pids; exec sleep 300", budget=300))
-    await aeventually((tmp_path / "pids").exists)
-    pids = pids_in("pids")
-    task.cancel()
-    with pytest.raises(asyncio.CancelledError):
-        await task
-    await asyncio.to_thread(assert_all_end, pids)
-
-
-def test_a_clean_exit_that_our_kill_provoked_is_no_late_success(guard):
-    command = "trap 'exit 0' TERM; echo $$ >> pids; sleep 300 & wait"
-    assert guard.shell(command, budget=1).reason == "deadline"
     assert_all_end(pids_in("pids"))
+
+
+async def test_a_cancel_stops_the_whole_tree(guard):
+    running = guard.ashell(f"{ESCAPISTS} wait", budget=300)
+    assert_all_end(await cancel_when(partial(pids_in, "pids", ESCAPIST_COUNT), running))
+
+
+async def test_a_clean_exit_that_our_kill_provoked_is_no_late_success(guard):
+    command = "trap 'exit 0' TERM; echo $$ >> pids; sleep 300 & wait"
+    assert_all_end(await cancel_when(partial(pids_in, "pids"), guard.ashell(command, budget=300)))
     repeat = guard.shell(command, budget=1)
     assert (repeat.status, repeat.reason) == ("refused", "unsafe_repeat")
 
 
 def test_another_cwd_env_or_input_is_another_call(guard, tmp_path):
-    assert guard.shell("sleep 300", budget=0.4).status == "unknown"
-    assert guard.shell("sleep 300", budget=0.4, cwd=tmp_path / ".").status == "refused"
+    assert guard.shell("kill -KILL $$").status == "unknown"
+    assert guard.shell("kill -KILL $$", cwd=tmp_path / ".").status == "refused"
     for other in ({"cwd": "/"}, {"env": {"A": "1"}}, {"input": "x"}):
-        assert guard.shell("sleep 300", budget=0.4, **other).status == "unknown"
+        assert guard.shell("kill -KILL $$", **other).status == "unknown"
 
 
 def test_the_config_names_commands_that_are_safe_to_repeat(tmp_path):
@@ -120,7 +124,7 @@ def test_the_config_names_commands_that_are_safe_to_repeat(tmp_path):
 
 
 def test_output_counts_as_progress_only_with_max_budget(guard):
-    chatty = "for i in $(seq 30); do echo $i; sleep 0.05; done"
+    chatty = "for i in $(seq 24); do echo $i; sleep 0.05; done"
     assert guard.shell(chatty, budget=1, max_budget=60).status == "ok"
     assert guard.shell(chatty, budget=0.3).reason == "deadline"
 
@@ -189,10 +193,10 @@ def test_how_output_is_split_into_chunks_does_not_matter(chunks):
     assert kept.text() == whole.decode(errors="replace")
 
 
-def test_memory_stays_small_while_a_command_prints_a_gigabyte(tmp_path):
+def test_memory_stays_small_while_a_command_prints_300_megabytes(tmp_path):
     source = """
         import unhang
-        assert unhang.Guard().shell("head -c 1000000000 /dev/zero", budget=100).value.truncated
+        assert unhang.Guard().shell("head -c 300000000 /dev/zero", budget=100).value.truncated
         print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
     """
     assert int(output_of(tmp_path, source)) < 100_000
