@@ -73,7 +73,7 @@ def test_a_batch_of_too_many_is_refused_whole():
 
 @pytest.mark.timeout(20)
 def test_a_hosts_toml_with_a_key_of_very_many_parts_is_refused_unparsed():
-    with pytest.raises(UnhangError, match="line 1: a key has more than 32 parts"):
+    with pytest.raises(UnhangError, match="a key of more than 32 parts at line 1"):
         HostFile.parse(Path("config.toml"), b"a." * 5000 + b"a = 1")
 
 

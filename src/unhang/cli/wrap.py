@@ -59,7 +59,7 @@ def _edit_files(
             if change.changed and not dry_run and (yes or _confirm()):
                 backup = file.replace_with(change.file, Path(state_directory(), "backups"))
                 _say(f"Saved. Restart the host to use it. The old file is kept as {backup}")
-        except UnhangError as problem:  # one broken file must not keep the user from the others
+        except UnhangError as problem:  # One broken file must not keep the user from the others.
             problems.append(str(problem))
     if problems:
         raise UnhangError(" ".join(problems))

@@ -12,7 +12,7 @@ from unhang.config.files import find_file, read_file
 from unhang.config.model import AlertSettings, ChannelSettings, Config, JournalSettings, LoopSettings, ServerSettings
 from unhang.core.problems import ConfigError
 from unhang.core.redaction import printable
-from unhang.core.settings import SettingError, plain_key, under
+from unhang.core.settings import SettingError, plain_key, read_table, under
 from unhang.system.directories import is_path
 
 __all__ = [
@@ -54,7 +54,7 @@ def _from_file(path: str) -> Config:
 def _from_table(table: Any, origin: str, heading: str | None = None) -> Config:
     try:
         with under(heading) if heading else nullcontext():
-            sections = schema.read_sections(table)
+            sections = read_table(table, schema.SECTIONS)
     except ConfigError as error:
         raise ConfigError(printable(f"{origin}: {error}")) from None
     origins = {

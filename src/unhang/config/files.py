@@ -1,23 +1,22 @@
-"""Finds the config file and reads it, however it was saved."""
+"""Finds and reads config files, however they were saved. An error's message continues the name of the file."""
 
-import codecs
 import os
 import re
 import stat
-from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from unhang.core.problems import ConfigError
 from unhang.system.directories import config_directory
 
-LARGEST_FILE = 1024 * 1024
+LARGEST_TOML = 2**20
 # tomllib takes time and memory that grow with the square of a dotted key's length: gigabytes for a file of 50 KB.
 MOST_KEY_PARTS = 32
 _LONG_KEY = rf"""(?:\.[ \t]*+(?:[\w-]++|"(?>(?:[^"\\\n]++|\\.)*)"|'[^'\n]*+')[ \t]*+){{{MOST_KEY_PARTS}}}"""
 
 
 def find_file(*, search_cwd: bool) -> str | None:
-    for directory in _upward() if search_cwd else ():
+    for directory in _upward() if search_cwd else []:
         if path := _file_in(directory, "unhang.toml"):
             return path
         if (path := _file_in(directory, "pyproject.toml")) and _has_our_table(path):
@@ -27,24 +26,41 @@ def find_file(*, search_cwd: bool) -> str | None:
 
 def read_file(path: str) -> tuple[Any, str | None]:
     """Our table, and its name if the file holds more than that."""
-    data = _parse(_read_text(path))
+    data = parse_toml(_read_text(path))
     tool = data.get("tool")
     if isinstance(tool, dict) and "unhang" in tool:
         return tool["unhang"], "tool.unhang"
     return ({} if os.path.basename(path).lower() == "pyproject.toml" else data), None
 
 
-def find_long_key(text: str) -> int | None:
-    """Where TOML text has a key of too many parts to be given to tomllib."""
-    found = re.search(_LONG_KEY, text)
-    return found.start() if found else None
+def read_bytes(path: str | Path, most: int) -> bytes:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # Opening a named pipe would hang.
+            raise ConfigError("is not a regular file. Give the path of the config file itself.")
+        with open(path, "rb") as file:
+            data = file.read(most + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot be read ({error.strerror}). Check the path and its permissions.") from None
+    if len(data) > most:
+        raise ConfigError(f"is larger than {most >> 20} MB, the limit for such a file. Check that it is the right one.")
+    return data
 
 
-def _parse(text: str) -> dict[str, Any]:
+def decode(data: bytes, errors: str = "strict") -> str:
+    from json import detect_encoding
+
+    try:
+        return data.decode(detect_encoding(data), errors)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"is not UTF-8 text at line {line}. Save it as UTF-8.") from None
+
+
+def parse_toml(text: str) -> dict[str, Any]:
     import tomllib
 
-    if (at := find_long_key(text)) is not None:
-        line = text.count("\n", 0, at) + 1
+    if long_key := re.search(_LONG_KEY, text):
+        line = text.count("\n", 0, long_key.start()) + 1
         raise ConfigError(f"has a key of more than {MOST_KEY_PARTS} parts at line {line}. Shorten it.")
     try:
         return tomllib.loads(text)
@@ -65,17 +81,14 @@ def _remedy(text: str, complaint: str) -> str:
     return f"There is a {unicodedata.name(culprit, 'stray character').lower()} there. Type that line again."
 
 
-def _upward() -> Iterator[str]:
+def _upward() -> list[Path]:
     try:
-        directory = os.getcwd()
-    except OSError:
-        return  # It was deleted under us.
-    yield directory
-    while (parent := os.path.dirname(directory)) != directory:
-        yield (directory := parent)
+        return [Path.cwd(), *Path.cwd().parents]
+    except OSError:  # The working directory was deleted.
+        return []
 
 
-def _file_in(directory: str, name: str) -> str | None:
+def _file_in(directory: str | Path, name: str) -> str | None:
     paths = (os.path.join(directory, spelling) for spelling in (name, name.capitalize(), name.upper()))
     return next((path for path in paths if os.path.lexists(path)), None)
 
@@ -91,18 +104,4 @@ def _has_our_table(path: str) -> bool:
 
 
 def _read_text(path: str) -> str:
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):  # Opening a named pipe would hang.
-            raise ConfigError("is not a regular file. Give the path of a TOML file.")
-        with open(path, "rb") as file:
-            raw = file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot be read ({error.strerror}). Check the path and its permissions.") from None
-    if len(raw) > LARGEST_FILE:
-        raise ConfigError("is larger than 1 MB, the limit for a config. Check that it is the right file.")
-    try:
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"is not UTF-8 text at line {line}. Save it as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return decode(read_bytes(path, LARGEST_TOML)).replace("\r\n", "\n").replace("\r", "\n")

@@ -1,17 +1,15 @@
 """Every key that a config file may hold, and how it is read."""
 
 import os
-from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from unhang.config.model import AlertSettings, ChannelSettings, JournalSettings, LoopSettings, ServerSettings
 from unhang.core.durations import parse_duration
 from unhang.core.policy import read_policy
 from unhang.core.problems import ConfigError
-from unhang.core.settings import SettingError, flag, one_of, read_table, table, text, texts, under, whole_number
+from unhang.core.settings import Reader, SettingError, flag, one_of, read_table, table, text, texts, under, whole_number
 
-T = TypeVar("T")
 MOST_CHANNELS = 20
 
 
@@ -64,20 +62,6 @@ def _channels(value: object) -> tuple[ChannelSettings, ...]:
     return tuple(_named(_channel, {str(number): item for number, item in enumerate(items, 1)}).values())
 
 
-def _alerts(value: object) -> AlertSettings:
-    readers = {
-        "threshold": whole_number(1, 1000),
-        "window": parse_duration,
-        "cooldown": partial(parse_duration, zero=True),
-        "channels": _channels,
-    }
-    return AlertSettings(**read_table(value, readers))  # type: ignore[arg-type]
-
-
-def _loops(value: object) -> LoopSettings:
-    return LoopSettings(**read_table(value, {"action": one_of("warn", "refuse", "off")}))
-
-
 def _journal(value: object) -> JournalSettings:
     readers = {"location": text, "durable": flag, "when_down": one_of("refuse", "run"), "keep": parse_duration}
     return JournalSettings(**read_table({"location": value} if isinstance(value, str) else value, readers))
@@ -92,7 +76,7 @@ def _server(value: object) -> ServerSettings:
     return ServerSettings(**read)
 
 
-def _named(read: Callable[[Any], T], value: object) -> dict[str, T]:
+def _named(read: Reader, value: object) -> dict[str, Any]:
     entries = {}
     for name, item in table(value).items():
         with under(name[:100]):
@@ -100,14 +84,22 @@ def _named(read: Callable[[Any], T], value: object) -> dict[str, T]:
     return entries
 
 
-def read_sections(value: object) -> dict[str, Any]:
-    """The fields of a `Config`."""
-    readers = {
-        "defaults": read_policy,
-        "tools": partial(_named, read_policy),
-        "alerts": _alerts,
-        "loops": _loops,
-        "journal": _journal,
-        "servers": partial(_named, _server),
-    }
-    return read_table(value, readers)  # type: ignore[arg-type]
+def _section(settings: type, **readers: Reader) -> Reader:
+    return lambda value: settings(**read_table(value, readers))
+
+
+# The fields of a `Config`.
+SECTIONS: dict[str, Reader] = {
+    "defaults": read_policy,
+    "tools": partial(_named, read_policy),
+    "alerts": _section(
+        AlertSettings,
+        threshold=whole_number(1, 1000),
+        window=parse_duration,
+        cooldown=partial(parse_duration, zero=True),
+        channels=_channels,
+    ),
+    "loops": _section(LoopSettings, action=one_of("warn", "refuse", "off")),
+    "journal": _journal,
+    "servers": partial(_named, _server),
+}

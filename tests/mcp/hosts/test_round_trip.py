@@ -157,7 +157,7 @@ def test_wrap_changes_only_how_a_server_is_reached(config):
     if "\r\n" in file.tree.text:
         assert "\n" not in wrapped.tree.text.replace("\r\n", "")
     if key == "mcp_servers":
-        assert tomllib.loads(wrapped.tree.text.removeprefix("\ufeff")) == wrapped.tree.root.value()
+        assert tomllib.loads(wrapped.tree.text) == wrapped.tree.root.value()
 
 
 @given(configs(), st.booleans())
@@ -192,11 +192,11 @@ def test_a_damaged_file_is_refused_or_edited_and_never_crashes(config, data):
     start = data.draw(st.integers(0, len(file.data)))
     damaged = file.data[:start] + data.draw(st.binary(max_size=2)) + file.data[start + data.draw(st.integers(0, 3)) :]
     try:
-        file = HostFile.parse(file.path, damaged)
+        wrapped = wrap(HostFile.parse(file.path, damaged), LAUNCHER).file
     except UnhangError as problem:
         assert "left as it is" in str(problem)
     else:
-        assert unwrap(wrap(file, LAUNCHER).file).file.data == damaged
+        assert unwrap(wrapped).file.data == damaged
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from tests.support.cli import json_lines, unhang
 from unhang.cli.wrap import unwrap, wrap
 from unhang.core.problems import UnhangError
-from unhang.mcp.hosts.files import MAX_FILE_BYTES, HostFile
+from unhang.mcp.hosts.files import LARGEST_JSON, HostFile
 from unhang.testing import HttpStub
 
 FILES = {"command": "npx", "args": ["-y", "files", "${workspaceFolder}"], "env": {"API_TOKEN": "hunter2hunter2"}}
@@ -94,7 +94,7 @@ def test_with_no_file_it_lists_the_configs_and_asks_about_each(home):
     assert [entry_of(path)["command"] != "npx" for path in (desktop, codex, shared)] == [True, False, True]
     assert done.stdout.count("shared with others") == 1
     assert done.returncode == 2
-    assert f"{broken}, line 2" in done.stderr
+    assert f"{broken} was left as it is: it cannot be read at line 2" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -204,8 +204,12 @@ def test_a_file_that_does_not_parse_is_left_with_its_line_named(home, name, text
 
 def test_what_is_no_config_file_is_refused_at_once(home):
     os.mkfifo(home / "pipe")
-    os.truncate(write(home / "huge.json", ""), MAX_FILE_BYTES + 1)
-    for name, problem in ("pipe", "not a file"), ("huge.json", "larger than 32 MB"), ("absent", "cannot be read"):
+    os.truncate(write(home / "huge.json", ""), LARGEST_JSON + 1)
+    for name, problem in (
+        ("pipe", "not a regular file"),
+        ("huge.json", "larger than 32 MB"),
+        ("absent", "cannot be read"),
+    ):
         with pytest.raises(UnhangError, match=problem):
             run(wrap, home / name, "--yes")
 

@@ -15,7 +15,7 @@ from msgspec import Struct
 from unhang.config import ServerSettings
 from unhang.core.durations import format_duration
 from unhang.core.problems import UnhangError
-from unhang.core.redaction import describe_error, one_line, redact_arguments
+from unhang.core.redaction import describe_error, one_line
 from unhang.journal.health import Check, Step, StepName
 from unhang.mcp import wire
 from unhang.mcp.credentials import Credentials
@@ -86,7 +86,7 @@ class _Checker:
         self._modern = False
         self._has_tools = False
         self._stderr = b""
-        self._headers: dict[str, str] = {}
+        self._credentials = Credentials()
 
     def run(self) -> Check:
         work: dict[StepName, Callable[[], str | None]] = {
@@ -141,7 +141,8 @@ class _Checker:
             ok, detail = False, str(error) + self._last_words()
         except Exception as error:  # A watcher must outlive whatever a server does.
             ok, detail = False, describe_error(error)
-        return Step(name, ok, round(time.monotonic() - started, 4), detail and self._clean(detail))
+        detail = detail and one_line(detail, DETAIL_LIMIT, self._credentials.secrets)
+        return Step(name, ok, round(time.monotonic() - started, 4), detail)
 
     def _start(self) -> None:
         settings = self._target.settings
@@ -152,10 +153,12 @@ class _Checker:
 
             headers = map(": ".join, settings.headers.items())
             endpoint = Endpoint.parse(settings.url, headers, None if self._target.is_expanded else env)
-            self._upstream, self._headers = HttpUpstream(endpoint, self), endpoint.headers
+            self._credentials = Credentials(url=endpoint.url, credentials=[*endpoint.headers.values()])
+            self._upstream = HttpUpstream(endpoint, self)
         else:
             from unhang.mcp.stdio import StdioUpstream
 
+            self._credentials = Credentials(command=settings.command, env=env)
             self._upstream = StdioUpstream(settings.command, self, env, self._keep_stderr, self._target.cwd)
         self._upstream.start()
 
@@ -226,10 +229,3 @@ class _Checker:
         lines = [line.strip() for line in self._stderr.decode(errors="replace").splitlines() if line.strip()]
         telling = [line for line in lines if re.search(r"(?i)^(?!at ).{0,80}error", line)] or lines
         return f". It said: {telling[-1]}" if telling else ""
-
-    def _clean(self, text: str) -> str:
-        settings = self._target.settings
-        given = {"command": settings.command, "env": settings.env, "url": settings.url}
-        secrets = redact_arguments({**given, "headers": self._headers}, secret_args=["headers"])[1]
-        inherited = Credentials(env=dict(os.environ)).secrets if settings.command else ()
-        return one_line(text, DETAIL_LIMIT, [*secrets, *inherited])

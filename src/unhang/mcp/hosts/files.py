@@ -1,25 +1,26 @@
 """Reads a host's config file, lists its servers, and saves it without harm."""
 
-import codecs
 import contextlib
 import hashlib
+import json
 import os
 import stat
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from unhang.core.problems import UnhangError
+from unhang.config.files import LARGEST_TOML, decode, read_bytes
+from unhang.core.problems import ConfigError, UnhangError
 from unhang.mcp.hosts.catalog import Host, hosts_of
 from unhang.mcp.hosts.syntax import parse_json, parse_toml
-from unhang.mcp.hosts.tree import Edit, Node, Tree, Unparsable
+from unhang.mcp.hosts.tree import Edit, Node, Tree
 
-MAX_FILE_BYTES = 32 * 2**20
-
-# Each pair gives back the very bytes that it read, a byte order mark and stray bytes included.
-_UTF_8 = ("utf-8", "surrogateescape")
-_UTF_16 = {codecs.BOM_UTF16_LE: ("utf-16-le", "surrogatepass"), codecs.BOM_UTF16_BE: ("utf-16-be", "surrogatepass")}
+# Claude Code keeps its history in the same file as its servers.
+LARGEST_JSON = 32 * 2**20
+# Bytes that are not UTF-8, as in a comment that an older editor saved, are written back as they were.
+_KEEP_STRAY_BYTES = "surrogateescape"
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,8 @@ class HostFile:
 
     @classmethod
     def parse(cls, path: Path, data: bytes) -> "HostFile":
-        parse = parse_toml if path.suffix.lower() == ".toml" else parse_json
-        try:
-            return cls(path, data, parse(data.decode(*_encoding(data))))
-        except (Unparsable, UnicodeError) as error:
-            raise UnhangError(f"{path}, {error}. The file was left as it is: correct it and try again.") from None
+        with _left_as_it_is(path):
+            return cls(path, data, (parse_toml if _is_toml(path) else parse_json)(decode(data, _KEEP_STRAY_BYTES)))
 
     def servers(self) -> list[Server]:
         root = self.tree.root
@@ -64,7 +62,13 @@ class HostFile:
         ]
 
     def edited(self, edits: list[Edit]) -> "HostFile":
-        return self.parse(self.path, self.tree.edited(edits).encode(*_encoding(self.data))) if edits else self
+        if not edits:
+            return self
+        try:
+            data = self.tree.edited(edits).encode(json.detect_encoding(self.data), _KEEP_STRAY_BYTES)
+        except UnicodeError:
+            raise UnhangError(f"{self.path} was left as it is: it holds broken text. Save it as UTF-8.") from None
+        return self.parse(self.path, data)
 
     def replace_with(self, changed: "HostFile", backups: Path) -> Path:
         """Saves `changed` in one step, and returns the backup of what was there."""
@@ -95,7 +99,7 @@ class HostFile:
                     os.chown(draft, found.st_uid, found.st_gid)
             draft.chmod(stat.S_IMODE(found.st_mode))
             # A running host may have saved the file while the user read our question.
-            if _read_bytes(target) != self.data:
+            if _read_bytes(self.path) != self.data:
                 raise UnhangError(f"{self.path} was changed by another program meanwhile. Run the command again.")
             draft.replace(target)
         finally:
@@ -116,19 +120,20 @@ def _write_private(data: bytes, directory: Path, prefix: str, suffix: str) -> Pa
 
 
 def _read_bytes(path: Path) -> bytes:
+    with _left_as_it_is(path):
+        return read_bytes(path, LARGEST_TOML if _is_toml(path) else LARGEST_JSON)
+
+
+def _is_toml(path: Path) -> bool:
+    return path.suffix.lower() == ".toml"
+
+
+@contextlib.contextmanager
+def _left_as_it_is(path: Path) -> Iterator[None]:
     try:
-        found = path.stat()
-        if not stat.S_ISREG(found.st_mode):
-            raise UnhangError(f"{path} is not a file. Name the host's config file itself.")
-        if found.st_size > MAX_FILE_BYTES:
-            raise UnhangError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB. Is it the host's config file?")
-        return path.read_bytes()
-    except OSError as error:
-        raise UnhangError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-
-
-def _encoding(data: bytes) -> tuple[str, str]:
-    return _UTF_16.get(data[:2], _UTF_8)
+        yield
+    except ConfigError as error:
+        raise UnhangError(f"{path} was left as it is: it {error}") from None
 
 
 def _limit(host: Host, root: Node, entry: Node) -> float:

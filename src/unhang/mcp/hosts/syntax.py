@@ -7,33 +7,27 @@ import json
 import re
 import tomllib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import Any
 
-from unhang.config.files import MOST_KEY_PARTS, find_long_key
-from unhang.mcp.hosts.tree import MAX_DEPTH, Node, Tree, Unparsable
+from unhang.config import files
+from unhang.core.problems import ConfigError
+from unhang.mcp.hosts.tree import Node, Tree
+
+MAX_DEPTH = 100
+# Each takes some 300 bytes, however short it is in the file.
+MAX_VALUES = 250_000
 
 
 def parse_json(text: str) -> Tree:
     parser = _Json(text)
-    root = Node(members={}) if parser.at_end() else parser.value(0)
+    root = Node(members={}) if parser.at_end() else parser.value(Node(), 0)
     if not parser.at_end():
         raise parser.problem("there is more text after the closing bracket")
     return Tree(text, root)
 
 
 def parse_toml(text: str) -> Tree:
-    if (at := find_long_key(text)) is not None:  # tomllib would take gigabytes over it.
-        raise Unparsable(f"a key has more than {MOST_KEY_PARTS} parts", text, at)
-    # tomllib judges the text, so the parser below only has to find its way through a valid one.
-    try:
-        tomllib.loads(text.removeprefix("\ufeff"))
-    except tomllib.TOMLDecodeError as error:
-        problem, _, place = str(error).rpartition(" (at ")
-        line = int(found[0]) if (found := re.search(r"\d+", place)) else text.count("\n") + 1
-        raise Unparsable(problem, "\n" * line, line - 1) from None
-    except (RecursionError, ValueError):
-        raise Unparsable("a value is too long or nested too deeply", text, 0) from None
+    files.parse_toml(text)  # tomllib judges the text, so our parser only has to find its way through a valid one.
     return Tree(text, _Toml(text).document())
 
 
@@ -46,40 +40,37 @@ class _Parser(ABC):
     """Arrays and braces, which the two languages share."""
 
     FILLER: re.Pattern[str]
-    SCALAR: re.Pattern[str]
-    KEY: re.Pattern[str]
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.at = int(text.startswith("\ufeff"))
+        self.at = self.values = 0
 
     @abstractmethod
-    def decode(self, source: str) -> Any: ...
+    def scalar(self) -> Any: ...
 
     @abstractmethod
     def pair(self, table: Node, depth: int) -> Node: ...
 
-    def value(self, depth: int) -> Node:
-        if depth > MAX_DEPTH:
-            raise self.problem(f"it is nested more than {MAX_DEPTH} deep")
-        node = Node(start=self.skip())
+    def value(self, node: Node, depth: int) -> Node:
+        """Reads the next value into `node`."""
+        self.values += 1
+        if depth > MAX_DEPTH or self.values > MAX_VALUES:
+            raise self.problem(f"it is nested more than {MAX_DEPTH} deep, or has more than {MAX_VALUES:,} values")
+        node.start = self.skip()
         if self.take("["):
-            node.items = self.sequence("]", (self.value(depth + 1) for _ in self.until("]")))
+            node.items = self.sequence(node, "]", depth + 1)
         elif self.take("{"):
             node.members = {}
-            self.sequence("}", (self.pair(node, depth + 1) for _ in self.until("}")))
+            self.sequence(node, "}", depth + 1)
         else:
-            node.scalar = self.decode(self.token(self.SCALAR, "a value"))
+            node.scalar = self.scalar()
         node.end = self.at
         return node
 
-    def until(self, closer: str) -> Iterator[None]:
-        while not self.take(closer):
-            yield
-
-    def sequence(self, closer: str, nodes: Iterator[Node]) -> list[Node]:
+    def sequence(self, parent: Node, closer: str, depth: int) -> list[Node]:
         seen: list[Node] = []
-        for node in nodes:
+        while not self.take(closer):
+            node = self.value(Node(), depth) if closer == "]" else self.pair(parent, depth)
             node.comma_before = seen[-1].comma_after if seen else None
             seen.append(node)
             if self.take(","):
@@ -89,7 +80,7 @@ class _Parser(ABC):
         return seen
 
     def skip(self) -> int:
-        if filler := self.FILLER.match(self.text, self.at):
+        while filler := self.FILLER.match(self.text, self.at):
             self.at = filler.end()
         return self.at
 
@@ -101,58 +92,56 @@ class _Parser(ABC):
         self.at += found * len(mark)
         return found
 
-    def token(self, pattern: re.Pattern[str], expected: str) -> str:
-        found = pattern.match(self.text, self.skip())
-        if not found:
-            raise self.problem(f"{expected} is expected here")
-        self.at = found.end()
-        return found[0]
-
-    def problem(self, problem: str) -> Unparsable:
-        return Unparsable(problem, self.text, self.at)
-
-
-# A repeated group is made atomic, not possessive: before Python 3.11.5, `(?:…)*+` can stop in the wrong place.
-_STRING = r'"(?>(?:[^"\\\n]++|\\.)*)"'
+    def problem(self, problem: str) -> ConfigError:
+        line = self.text.count("\n", 0, self.at) + 1
+        return ConfigError(f"cannot be read at line {line}: {problem}. Correct that, and try again.")
 
 
 class _Json(_Parser):
-    FILLER = re.compile(r"(?>(?:[ \t\r\n]++|//[^\r\n]*+|/\*.*?\*/)+)", re.DOTALL)
-    SCALAR = re.compile(rf"{_STRING}|true|false|null|-?[0-9][0-9.eE+-]*+")
-    KEY = re.compile(_STRING)
+    # The count is bounded because `re` keeps some memory for each turn of a group.
+    FILLER = re.compile(r"(?:[ \t\r\n]++|//[^\r\n]*+|/\*.*?\*/){1,1000}", re.DOTALL)
+    DECODER = json.JSONDecoder()
 
-    def decode(self, source: str) -> Any:
+    def scalar(self) -> Any:
         try:
-            return json.loads(source)
+            value, self.at = self.DECODER.raw_decode(self.text, self.at)
         except ValueError:
-            hint = "a string has a tab or a single backslash (write two)"
-            raise self.problem(hint if source.startswith('"') else "a number is malformed") from None
+            bad_string = "a string is not closed, or has a tab or a single backslash (write two)"
+            raise self.problem(bad_string if self.take('"') else "a value is expected here") from None
+        return value
 
     def pair(self, table: Node, depth: int) -> Node:
         assert table.members is not None
         start = self.skip()
-        key = self.decode(self.token(self.KEY, "a name in double quotes"))
-        end = self.at
+        if not self.text.startswith('"', start):
+            raise self.problem("a name in double quotes is expected here")
+        key = self.scalar()
+        node = table.members[key] = Node(pair_start=start, keys=[(start, self.at)])
         if not self.take(":"):
             raise self.problem("a colon is missing")
-        node = table.members[key] = self.value(depth)
-        node.pair_start, node.keys = start, [(start, end)]
-        return node
+        return self.value(node, depth)
 
 
 class _Toml(_Parser):
-    FILLER = re.compile(r"(?>(?:[ \t\r\n]++|#[^\r\n]*+)+)")
+    FILLER = re.compile(r"[ \t\r\n]++|#[^\r\n]*+")
+    # A repeated group is made atomic, not possessive: before Python 3.11.5, `(?:…)*+` can stop in the wrong place.
+    STRING = r""""(?>(?:[^"\\\n]++|\\.)*)"|'[^']*+'"""
     SCALAR = re.compile(
         r'"""(?>(?:[^"\\]++|\\.|"{1,2}+(?!"))*)"{3,5}'
         r"|'''(?>(?:[^']++|'{1,2}+(?!'))*)'{3,5}"
-        rf"|{_STRING}|'[^']*+'"
-        r"|[\w:.+-]++(?: [0-9][\w:.+-]*+)?",  # a date may have a space before its time
+        rf"|{STRING}|[\w:.+-]++(?: [0-9][\w:.+-]*+)?",  # A date may have a space before its time.
         re.DOTALL,
     )
-    KEY = re.compile(rf"{_STRING}|'[^']*+'|[\w-]++")
+    KEY = re.compile(rf"{STRING}|[\w-]++")
 
-    def decode(self, source: str) -> Any:
-        return tomllib.loads(f"x = {source}")["x"]
+    def token(self, pattern: re.Pattern[str]) -> str:
+        found = pattern.match(self.text, self.at)
+        assert found
+        self.at = found.end()
+        return found[0]
+
+    def scalar(self) -> Any:
+        return tomllib.loads(f"x = {self.token(self.SCALAR)}")["x"]
 
     def document(self) -> Node:
         root = table = Node(members={})
@@ -160,7 +149,7 @@ class _Toml(_Parser):
             if self.take("[["):
                 self.descend(root)
                 self.take("]]")
-                table = Node(members={})  # no host keeps its servers in an array of tables
+                table = Node(members={})  # No host keeps its servers in an array of tables.
             elif self.take("["):
                 table = self.descend(root)
                 table.members = table.members or {}
@@ -172,17 +161,17 @@ class _Toml(_Parser):
     def pair(self, table: Node, depth: int) -> Node:
         start = self.skip()
         node = self.descend(table)
+        node.pair_start = start
         self.take("=")
-        vars(node).update(vars(self.value(depth)), keys=node.keys, pair_start=start)
-        return node
+        return self.value(node, depth)
 
     def descend(self, node: Node) -> Node:
         """Follows a dotted key, making the tables on the way."""
         while True:
             start = self.skip()
-            key = self.token(self.KEY, "a name")
+            (key,) = tomllib.loads(f"{self.token(self.KEY)} = 0")
             node.members = node.members or {}
-            node = node.members.setdefault(self.decode(key) if key[0] in "\"'" else key, Node())
+            node = node.members.setdefault(key, Node())
             node.keys.append((start, self.at))
             if not self.take("."):
                 return node

@@ -4,15 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-MAX_DEPTH = 100
-
 _BLANKS = " \t\r\n"
-
-
-class Unparsable(Exception):
-    def __init__(self, problem: str, text: str, at: int) -> None:
-        line = text.count("\n", 0, at) + 1
-        super().__init__(f"line {line}: {problem}")
 
 
 class Edit(NamedTuple):
@@ -21,7 +13,7 @@ class Edit(NamedTuple):
     text: str = ""
 
 
-@dataclass
+@dataclass(slots=True)
 class Node:
     start: int = 0
     end: int = 0
@@ -73,7 +65,7 @@ class Tree:
         """`key = source`, spelt as that member is."""
         key_start, key_end = member.keys[-1]
         assign = self.text[key_end : member.start]
-        if assign.strip(" \t") not in (":", "="):  # only JSON lets a comment or a line end stand there
+        if assign.strip(" \t") not in (":", "="):  # Only JSON lets a comment or a line end stand there.
             assign = ": "
         return f"{self._key_like(key_start, key)}{assign}{source}"
 

@@ -189,7 +189,7 @@ def _unwrap_url(tree: Tree, entry: Node, command: Node, args: Node, url: Node, v
             edits += [*tree.rename(passed, "bearer_token_env_var"), tree.replace(passed, tree.source(passed.items[0]))]
         else:
             raise Left("its headers were changed by hand, so take the proxy out by hand")
-    if variables:  # they would be sent to the server as headers
+    if variables:  # They would be sent to the server as headers.
         raise Left("its env was added to by hand: take that out, and unwrap again")
     if env:
         edits += tree.rename(env, headers_key(tree))
