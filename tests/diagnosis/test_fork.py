@@ -15,7 +15,7 @@ def test_a_blocked_event_loop_in_a_forked_child_gets_its_verdict():
         guard = unhang.Guard({}, "memory")
         asyncio.run(guard.acall("naps", naps, {"seconds": 0}))
         if os.fork() == 0:
-            outcome = asyncio.run(guard.acall("naps", naps, {"seconds": 4}, budget=3))
+            outcome = asyncio.run(guard.acall("naps", naps, {"seconds": 2.5}, budget=2))
             print(outcome.diagnosis.verdict, outcome.diagnosis.samples[0].threads[-1].tid == os.getpid(), flush=True)
             os._exit(0)
         os.wait()

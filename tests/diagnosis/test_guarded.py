@@ -78,7 +78,7 @@ async def test_an_async_tool_is_followed_to_its_socket(isolation, guard, stage):
 
 async def test_a_tool_that_blocks_the_loop_is_recorded_with_its_line(guard, tmp_path):
     async def careless():
-        time.sleep(3 * BUDGET)
+        time.sleep(2.5 * BUDGET)
 
     outcome = await guard.acall("careless", careless, {}, budget=2 * BUDGET)
     line = f"test_guarded.py:{careless.__code__.co_firstlineno + 1} in careless"

@@ -12,7 +12,7 @@ from tests.support.cli import python
 from tests.support.tools import need
 from tests.support.waiting import eventually
 from unhang.core.targets import ProcessTarget, ThreadTarget
-from unhang.diagnosis import Probe, inside, probe, procfs, sampler
+from unhang.diagnosis import Probe, inside, probe, procfs
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_without_proc_the_line_and_a_busy_child_are_still_found(start, monkeypat
 
 def test_the_sampler_starts_with_the_first_request_and_again_after_a_fork():
     source = """
-        import os, sys, threading
+        import os, threading
         from tests.diagnosis.probing import in_thread, probed
 
         def verdict():
@@ -109,16 +109,15 @@ def test_the_sampler_starts_with_the_first_request_and_again_after_a_fork():
 
         print(len(os.listdir("/proc/self/task")))
         verdict()
-        print(sys.getswitchinterval(), flush=True)
         os.wait() if os.fork() else verdict()
     """
     done = subprocess.run(python(source), capture_output=True, text=True, timeout=60)
-    assert done.stdout.split() == ["1", "blocked", "0.005", "blocked"], done.stderr
+    assert done.stdout.split() == ["1", "blocked", "blocked"], done.stderr
 
 
 def test_a_crowd_larger_than_a_batch_is_served_while_deadlines_pass(waiter):
     probed(waiter)
-    crowd = [three_samples(waiter) for _ in range(sampler.BATCH + 50)]
+    crowd = [three_samples(waiter) for _ in range(probe.BATCH + 50)]
     eventually(lambda: all(len(each.diagnosis().samples) == 3 for each in crowd), timeout=60)
     assert {each.diagnosis().verdict for each in crowd} == {"blocked"}
 
@@ -134,7 +133,7 @@ def test_a_servers_idle_reader_is_not_blamed(reads_a_fifo, start, tmp_path):
     assert ("no thread of the server is busy" in diagnosis.summary) is not reads_a_fifo
 
 
-def test_a_child_forked_while_the_sampler_loads_can_sample_and_has_its_switch_interval():
+def test_a_child_forked_while_the_sampler_loads_can_sample_and_the_switch_interval_is_left_alone():
     source = """
         import os, signal, sys, threading, time
         from unhang.diagnosis import prepare
@@ -145,15 +144,16 @@ def test_a_child_forked_while_the_sampler_loads_can_sample_and_has_its_switch_in
             def find_spec(self, name, *_):
                 if name == "unhang.diagnosis.inside":
                     loading.set()
-                    time.sleep(0.5)
+                    time.sleep(0.2)
 
         sys.meta_path.insert(0, SlowDisk())
         threading.Thread(target=prepare).start()
         loading.wait()
+        assert sys.getswitchinterval() == usual
         if os.fork() == 0:
             signal.alarm(20)
-            from unhang.diagnosis.sampler import serve
-            os._exit(sys.getswitchinterval() != usual)
+            prepare()
+            os._exit(0)
         sys.exit(os.wait()[1] != 0)
     """
     assert subprocess.run(python(source), timeout=60).returncode == 0

@@ -5,6 +5,7 @@ import contextlib
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import httpx
@@ -109,7 +110,7 @@ def test_tasks_that_share_a_loop_each_get_their_own_verdict(stage):
             await lock.acquire()
 
     with running(download(stage["trickle"]), poll(), lock_twice(), asyncio.sleep(60), asyncio.Queue().get()) as targets:
-        found = [(each.verdict, each.waiting_on) for each in map(probed, targets)]
+        found = [(each.verdict, each.waiting_on) for each in ThreadPoolExecutor().map(probed, targets)]
     assert found == [
         ("transferring", f"socket 127.0.0.1:{stage['trickle']}"),
         ("polling", "sleep"),

@@ -87,13 +87,14 @@ def down(server, stop):
 
 
 @pytest.fixture(params=["stopped", "crashed", "frozen", "cut off", "frozen behind PgBouncer"])
-def outage(request, server, link):
+def outage(request, server, link, monkeypatch):
     """The database's own URL, the one to use, and the block in which it is away."""
     url = server.new_database()
     if request.param == "frozen behind PgBouncer":
         with PgBouncer(server) as pooler:
             yield url, pooler.before(url), server.frozen()
     elif request.param == "cut off":
+        monkeypatch.setattr("unhang.journal.postgres.PREPARE_WITHIN", 3)  # A connection may be half made at the cut.
         yield url, link.before(url) + "?connect_timeout=2", link.cut()
     else:
         ways = {"stopped": down(server, server.stop), "crashed": down(server, server.crash), "frozen": server.frozen()}

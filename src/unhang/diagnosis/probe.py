@@ -1,4 +1,4 @@
-"""The guard's side of a diagnosis: ask for samples, never wait for them."""
+"""Asks for samples of a call without ever waiting for them. One thread takes them all."""
 
 from __future__ import annotations
 
@@ -9,62 +9,71 @@ import sys
 import threading
 import time
 from collections import deque
+from typing import TYPE_CHECKING
 
 from unhang.core.diagnosis import Diagnosis, Verdict
 from unhang.core.targets import Target
 from unhang.system.forks import ForkGate, reset_after_fork
 
+if TYPE_CHECKING:
+    from unhang.diagnosis.inside import Moment, Series
+
 MAX_QUEUED = 30_000  # requests; three for each call
-LOADING_SWITCH_INTERVAL = 0.0002  # seconds
+BATCH = 200  # probes that share one look at the stacks and the socket table
+MIN_GAP = 0.02  # seconds between two samples of one target, when requests have piled up
+MAX_TURN = 0.0005  # seconds of work before the GIL is handed back
+REST = 0.0001
+CROWD = 20  # calls of one batch, past which sampling gives way to callers whose deadlines are passing
+LONG_REST = 0.01
 NO_SAMPLE = Diagnosis(Verdict.INCONCLUSIVE, summary="cause not known: no sample was taken in time")
 
-# Not made by the sampler as it loads: a fork that waits for that load may already hold the lock of `logging`.
 log = logging.getLogger("unhang.diagnosis")
 
 
 class Probe:
     """Watches one target. No method waits or does I/O."""
 
-    __slots__ = ("dropped", "latest", "state", "target")
+    __slots__ = ("dropped", "latest", "series", "target")
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self.latest = NO_SAMPLE
         self.dropped = False
-        self.state: object = None  # the sampler's notes from one sample to the next
+        self.series: Series | None = None
 
     def sample(self) -> None:
         """Ask for a sample to be taken soon."""
-        _requests.put(self)
+        _sampler.ask(self)
 
     def diagnosis(self) -> Diagnosis:
         """The verdict on the samples taken so far."""
-        _requests.last_verdict_at = time.monotonic()
+        _sampler.last_verdict_at = time.monotonic()
         return self.latest
 
     def drop(self) -> None:
         """Take no more samples."""
         self.dropped = True
-        self.state = None
+        self.series = None
 
 
-class Requests:
-    """The probes that want a sample, oldest first. The first one starts the sampler."""
+class _Sampler:
+    """Serves probes oldest first. The first one starts its thread."""
 
     def __init__(self) -> None:
         self.after_fork()
         reset_after_fork(self)
 
     def after_fork(self) -> None:
-        self.queue: deque[Probe] = deque()
-        self.arrived = threading.Event()
         self.last_verdict_at = 0.0  # a verdict is fetched at a deadline
+        self._queue: deque[Probe] = deque()
+        self._lack_stacks: deque[Probe] = deque(maxlen=BATCH)
+        self._arrived = threading.Event()
         self._started = threading.Lock()
 
-    def put(self, probe: Probe) -> None:
-        if len(self.queue) < MAX_QUEUED:
-            self.queue.append(probe)
-        self.arrived.set()
+    def ask(self, probe: Probe) -> None:
+        if len(self._queue) < MAX_QUEUED:
+            self._queue.append(probe)
+        self._arrived.set()
         if self._started.acquire(blocking=False):
             try:
                 # Thread.start() would wait until the new thread has had its turn on a CPU.
@@ -74,35 +83,66 @@ class Requests:
 
     def _serve(self) -> None:
         prepare()
-        from unhang.diagnosis.sampler import serve
-
         threading.current_thread().name = "unhang-sampler"
-        serve(self)
+        while True:
+            self._arrived.clear()  # Before we look at the queue, or we could sleep through an `ask` that comes between.
+            if self._queue:
+                self._sample_batch()
+            elif self._lack_stacks:  # a worker may be slow to answer, so counters always go first
+                _add_stack(self._lack_stacks.popleft())
+            else:
+                self._arrived.wait()
+
+    def _sample_batch(self) -> None:
+        from unhang.diagnosis.inside import Moment, Series
+
+        moment, size = Moment(), min(BATCH, len(self._queue))
+        sampled, rested = False, time.monotonic()
+        for _ in range(size):
+            probe = self._queue.popleft()
+            if probe.dropped:
+                continue
+            series = probe.series = probe.series or Series(probe.target)
+            if moment.began - series.sampled_at < MIN_GAP:
+                self._queue.append(probe)
+                continue
+            probe.latest, sampled = _sample(series, moment), True
+            if series.lacks_stack:
+                self._lack_stacks.append(probe)
+            if time.monotonic() - rested > MAX_TURN:
+                # Otherwise every caller that wakes at its deadline would wait out a whole switch interval of ours.
+                deadlines_pass = size > CROWD and time.monotonic() - self.last_verdict_at < LONG_REST
+                time.sleep(LONG_REST if deadlines_pass else REST)
+                rested = time.monotonic()
+        if self._queue and not sampled:
+            time.sleep(MIN_GAP / 4)
 
 
-_requests = Requests()
-_prepared = threading.Lock()
-_importing = ForkGate()  # A child forked meanwhile would also keep the short switch interval for ever.
+def _sample(series: Series, moment: Moment) -> Diagnosis:
+    try:
+        return series.sample(moment)
+    except Exception as error:  # one odd target must not end sampling for all the others
+        log.debug("Could not sample a call.", exc_info=True)
+        return Diagnosis(Verdict.INCONCLUSIVE, summary=f"cause not known: sampling raised {type(error).__name__}")
+
+
+def _add_stack(probe: Probe) -> None:
+    try:
+        if series := probe.series:
+            probe.latest = series.add_stack()
+    except Exception:  # the verdict stands without the line
+        log.debug("Could not get a worker's stack.", exc_info=True)
+
+
+_sampler = _Sampler()
+_importing = ForkGate()
 
 
 def prepare() -> None:
-    """Loads the code that takes samples, so that the first one is not late. Only the first call does anything."""
+    """Loads the code that takes samples, so that the first one is not late."""
     with _importing:
-        if _prepared.acquire(blocking=False):
-            _load_in_a_hurry()
-
-
-def _load_in_a_hurry() -> None:
-    # Imports let go of the GIL some hundred times. Beside a tool that spins, each would cost 5 ms: the whole budget.
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(min(usual, LOADING_SWITCH_INTERVAL))
-    hurried = sys.getswitchinterval()
-    try:
-        from unhang.diagnosis import procfs, sampler  # noqa: F401
+        from unhang.diagnosis import inside, procfs  # noqa: F401
 
         procfs.own(os.getpid())
         if "asyncio" in sys.modules:
             from unhang.diagnosis import awaits  # noqa: F401
-    finally:
-        if sys.getswitchinterval() == hurried:  # unless the program has set its own meanwhile
-            sys.setswitchinterval(usual)

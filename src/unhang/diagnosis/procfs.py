@@ -3,12 +3,11 @@
 import functools
 import os
 import re
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 AVAILABLE = os.path.exists("/proc/self/task")
 LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
-CHUNK = 65_536
+CHUNK = 8192
 MAX_FILE = 8 << 20
 
 _STATUS = re.compile(
@@ -36,20 +35,16 @@ class Proc:
         self.pid = pid
         self.root = f"/proc/{pid}/"
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, offset: int = 0, limit: int = MAX_FILE) -> bytes:
         try:
             with open(self.root + name, "rb") as file:
-                return file.read(MAX_FILE)
-        except OSError:
+                return os.pread(file.fileno(), limit, offset) if offset else file.read(limit)
+        except (OSError, OverflowError):
             return b""
 
     def memory(self, address: int, size: int) -> bytes:
-        """The bytes that a system call's argument points to."""
-        try:
-            with open(self.root + "mem", "rb", buffering=0) as file:
-                return os.pread(file.fileno(), size, address)
-        except (OSError, OverflowError):
-            return b""
+        """The bytes that a pointer leads to, such as a system call's argument."""
+        return self.read("mem", address, size)
 
     def descriptor(self, fd: int) -> str:
         """What a descriptor is open on: a path, "socket:[inode]" or "pipe:[inode]"."""
@@ -109,47 +104,34 @@ class OwnProc(Proc):
     """This process's files, read without letting go of the GIL.
 
     Next to a thread that computes, taking the GIL back costs 5 ms, and one sample makes some fifteen system calls of a
-    few microseconds each. Only the sampler uses this class, so one buffer is enough.
+    few microseconds each.
     """
 
     def __init__(self, pid: int) -> None:
         import ctypes
 
         super().__init__(pid)
-        libc = ctypes.PyDLL(None)
+        self._libc = ctypes.PyDLL(None)
+        self._libc.pread.argtypes = ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_long
+        self._libc.readlink.argtypes = ctypes.c_char_p, ctypes.c_char_p, ctypes.c_size_t
+        self._new_buffer = ctypes.c_char * CHUNK
 
-        def declare(name: str, *arguments: Any) -> Callable[..., int]:
-            function = getattr(libc, name)
-            function.argtypes, function.restype = arguments, ctypes.c_ssize_t
-            return function  # type: ignore[no-any-return]
-
-        self._open, self._close = libc.open, libc.close
-        self._pread = declare("pread", ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_long)
-        self._readlink = declare("readlink", ctypes.c_char_p, ctypes.c_char_p, ctypes.c_size_t)
-        self._buffer = ctypes.create_string_buffer(CHUNK)
-        self._view = memoryview(self._buffer)
-
-    def read(self, name: str) -> bytes:
-        return self._read_at(name, 0, MAX_FILE)
-
-    def memory(self, address: int, size: int) -> bytes:
-        return self._read_at("mem", address, size)
-
-    def descriptor(self, fd: int) -> str:
-        size = self._readlink(f"{self.root}fd/{fd}".encode(), self._buffer, CHUNK)
-        return os.fsdecode(bytes(self._view[: max(size, 0)]))
-
-    def _read_at(self, name: str, offset: int, limit: int) -> bytes:
-        fd = self._open((self.root + name).encode(), os.O_RDONLY | os.O_CLOEXEC)
+    def read(self, name: str, offset: int = 0, limit: int = MAX_FILE) -> bytes:
+        fd = self._libc.open((self.root + name).encode(), os.O_RDONLY | os.O_CLOEXEC)
         if fd < 0:
             return b""
-        data = bytearray()
+        data, buffer = bytearray(), self._new_buffer()
         try:
-            while (size := self._pread(fd, self._buffer, min(CHUNK, limit - len(data)), offset + len(data))) > 0:
-                data += self._view[:size]
+            while (size := self._libc.pread(fd, buffer, min(CHUNK, limit - len(data)), offset + len(data))) > 0:
+                data += buffer.raw[:size]
         finally:
-            self._close(fd)
+            self._libc.close(fd)
         return bytes(data)
+
+    def descriptor(self, fd: int) -> str:
+        buffer = self._new_buffer()
+        self._libc.readlink(f"{self.root}fd/{fd}".encode(), buffer, CHUNK)
+        return os.fsdecode(buffer.value)
 
 
 @functools.lru_cache(maxsize=1)  # by pid, so that a forked child gets its own

@@ -59,33 +59,55 @@ class Waiter(NamedTuple):
     sockets: SocketTable
 
 
+class Syscall(NamedTuple):
+    name: str  # a key of _NUMBERS; "running"; or empty if it is another call, or the kernel will not say
+    args: list[int]
+
+
+def syscall(proc: Proc, tid: int) -> Syscall:
+    """The system call that a thread sleeps in."""
+    fields = proc.read(f"task/{tid}/syscall").split()
+    if len(fields) <= 6:
+        return Syscall("running" if fields == [b"running"] else "", [])
+    return Syscall(_CALLS.get(int(fields[0]), ""), [int(field, 16) for field in fields[1:7]])
+
+
+def descriptors(proc: Proc, call: Syscall) -> tuple[list[int] | None, float | None]:
+    """The descriptors that a system call waits on, and its timeout. None for what is not known, or not there."""
+    name, args = call
+    match name:
+        case "io":
+            return [args[0]], None
+        case "poll" | "ppoll":
+            timeout = _milliseconds(args[2]) if name == "poll" else _seconds(proc, args[2])
+            return _polled(proc, args[0], args[1]), timeout
+        case "select" | "pselect":
+            return _selected(proc, args[0], args[1:3]), _seconds(proc, args[4], unit=1e6 if name == "select" else 1e9)
+        case "epoll" | "epoll2":
+            fds = re.findall(rb"tfd: *(\d+)", proc.read(f"fdinfo/{args[0]}"))[:MAX_DESCRIPTORS]
+            return list(map(int, fds)), _milliseconds(args[3]) if name == "epoll" else _seconds(proc, args[3])
+    return None, None
+
+
 def thread_wait(waiter: Waiter) -> Wait | None:
     """None if the thread has woken meanwhile, or the kernel will not say."""
-    fields = waiter.proc.read(f"task/{waiter.tid}/syscall").split()
-    if fields == [b"running"]:
-        return None
-    if len(fields) > 6 and (call := _CALLS.get(int(fields[0]))):
-        return _call_wait(waiter, call, [int(field, 16) for field in fields[1:7]])
-    return _channel_wait(waiter)
-
-
-def _call_wait(waiter: Waiter, call: str, args: list[int]) -> Wait | None:
     proc = waiter.proc
+    call, args = found = syscall(proc, waiter.tid)
+    fds, timeout = descriptors(proc, found)
     match call:
+        case "running":
+            return None
+        case "":
+            return _channel_wait(waiter)
         case "io":
-            return descriptor_wait(waiter, [args[0]])
+            return descriptor_wait(waiter, fds or ())
         case "open":  # a FIFO with nobody at the other end, or a network file system
             return Wait("file", clean(os.fsdecode(proc.memory(args[1], MAX_PATH).partition(b"\0")[0])))
-        case "poll" | "ppoll":
-            timeout = _milliseconds(args[2]) if call == "poll" else _seconds(proc, args[2])
-            return _any_of(waiter, _polled(proc, args[0], args[1]), timeout)
-        case "select" | "pselect":
-            timeout = _seconds(proc, args[4], unit=1e6 if call == "select" else 1e9)
-            return _any_of(waiter, _selected(proc, args[0], args[1:3]), timeout)
-        case "epoll" | "epoll2":
-            timeout = _milliseconds(args[3]) if call == "epoll" else _seconds(proc, args[3])
-            fds = map(int, re.findall(rb"tfd: *(\d+)", proc.read(f"fdinfo/{args[0]}"))[:MAX_DESCRIPTORS])
-            return descriptor_wait(waiter, fds, timeout, in_loop=True) or Wait("event loop", timeout=timeout)
+        case "poll" | "ppoll" | "select" | "pselect" if fds == []:
+            return Wait("sleep", timeout=timeout)
+        case "poll" | "ppoll" | "select" | "pselect" | "epoll" | "epoll2":
+            wait = descriptor_wait(waiter, fds or (), timeout, in_loop=call.startswith("epoll"))
+            return wait or Wait("event loop", timeout=timeout)
         case "futex":
             return _futex_wait(proc, address=args[0], operation=args[1], timespec=args[3])
         case "nanosleep":
@@ -143,12 +165,6 @@ def _child_with(waiter: Waiter, pipes: set[str]) -> int:
     proc = waiter.proc
     children = [pid for tid in {waiter.tid, proc.pid} for pid in proc.children(tid)][-MAX_DESCRIPTORS:]
     return next((pid for pid in children if any(Proc(pid).descriptor(fd) in pipes for fd in range(3))), 0)
-
-
-def _any_of(waiter: Waiter, fds: list[int] | None, timeout: float | None) -> Wait:
-    if fds == []:
-        return Wait("sleep", timeout=timeout)
-    return descriptor_wait(waiter, fds or (), timeout) or Wait("event loop", timeout=timeout)
 
 
 def _polled(proc: Proc, address: int, count: int) -> list[int] | None:
