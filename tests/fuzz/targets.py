@@ -22,7 +22,7 @@ from unhang.diagnosis.sockets import SocketTable
 from unhang.mcp import wire
 from unhang.mcp.hosts.files import HostFile
 from unhang.mcp.hosts.wrapping import unwrap, wrap
-from unhang.mcp.http.events import EventReader, items_of
+from unhang.mcp.http.events import EventReader
 
 SAMPLES = Path(__file__).with_name("samples")
 TARGETS = {}
@@ -73,7 +73,7 @@ def _read_whole_and_in_pieces(make_reader, data):
     def read(size):
         reader = make_reader()
         chunks = (data[at : at + size] for at in range(0, len(data), size))
-        return [item for chunk in chunks for parsed in reader.feed(chunk) for item in items_of(parsed)]
+        return [item for chunk in chunks for parsed in reader.feed(chunk) for item in wire.items_of(parsed)]
 
     whole = read(len(data) + 1)
     assert [getattr(item, "raw", None) for item in whole] == [getattr(item, "raw", None) for item in read(2)]

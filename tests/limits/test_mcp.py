@@ -11,8 +11,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from tests.mcp.proxy.stage import Stage, modern, outcome, verdict
-from tests.support.cli import python
+from tests.mcp.proxy.stage import Stage, modern, outcome, verdict, with_limit
 from tests.support.waiting import eventually
 from unhang import UnhangError
 from unhang.config import ServerSettings
@@ -27,11 +26,6 @@ from unhang.runners import sweep, tree
 def stage(tmp_path):
     with contextlib.closing(Stage(tmp_path)) as stage:
         yield stage
-
-
-def with_limit(module, name, value):
-    """The command line, with one constant of the proxy lowered."""
-    return python(f"import unhang.cli, unhang.mcp.proxy.{module} as m; m.{name}; m.{name} = {value}; unhang.cli.main()")
 
 
 @contextlib.contextmanager
@@ -137,7 +131,7 @@ def test_8_mb_of_stderr_wait_for_a_host_that_does_not_read_it(stage):
 
 
 def test_the_clock_does_not_stop_for_ever_for_a_person(stage):
-    host, server = stage.start("--budget", 1, program=with_limit("attempt", "LONGEST_PAUSE", 0.1))
+    host, server = stage.start("--budget", 1, program=with_limit("proxy.attempt", "LONGEST_PAUSE", 0.1))
     stage.call()
     server.expect("tools/call")
     server.ask("elicitation/create", {"message": "Sure?"})
@@ -146,7 +140,7 @@ def test_the_clock_does_not_stop_for_ever_for_a_person(stage):
 
 
 def test_a_cancelled_call_is_not_listened_to_for_ever(stage):
-    host, server = stage.start(program=with_limit("attempt", "LISTEN_AFTER_CANCEL", 0.1))
+    host, server = stage.start(program=with_limit("proxy.attempt", "LISTEN_AFTER_CANCEL", 0.1))
     id = stage.call()
     server.expect("tools/call")
     host.send(method="notifications/cancelled", params={"requestId": id})
@@ -154,7 +148,7 @@ def test_a_cancelled_call_is_not_listened_to_for_ever(stage):
 
 
 def test_an_open_call_does_not_keep_the_proxy_once_its_host_has_gone(stage):
-    host, server = stage.start("--budget", "off", program=with_limit("stdio_host", "LINGER", 0.1))
+    host, server = stage.start("--budget", "off", program=with_limit("proxy.stdio_host", "LINGER", 0.1))
     stage.call()
     server.expect("tools/call")
     stage.process.stdin.close()
@@ -163,7 +157,7 @@ def test_an_open_call_does_not_keep_the_proxy_once_its_host_has_gone(stage):
 
 
 def test_only_so_many_questions_to_a_stateless_host_are_kept(stage):
-    host, server = stage.start(program=with_limit("consent", "MAX_UNANSWERED", 1))
+    host, server = stage.start(program=with_limit("proxy.consent", "MAX_UNANSWERED", 1))
     meta = modern({"elicitation": {}})
     id = stage.call(_meta=meta)
     server.expect("tools/call")

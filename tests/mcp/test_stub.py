@@ -11,7 +11,8 @@ from mcp import Client, StdioServerParameters
 from tests.support.cli import UNHANG, unhang
 from tests.support.waiting import eventually
 from unhang.mcp.stub.ledger import Ledger
-from unhang.mcp.stub.server import HANDSHAKE_VERSIONS, MAX_MESSAGE_BYTES, MAX_OPEN_CALLS
+from unhang.mcp.stub.server import MAX_OPEN_CALLS
+from unhang.mcp.wire import MAX_MESSAGE_BYTES, SESSION_VERSIONS
 
 STATELESS = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
 
@@ -76,7 +77,7 @@ def http():
 
 
 def test_the_handshake_agrees_on_every_revision_that_has_one(stdio):
-    for asked, agreed in [*zip(HANDSHAKE_VERSIONS, HANDSHAKE_VERSIONS, strict=True), ("1999-01-01", "2025-11-25")]:
+    for asked, agreed in [*zip(SESSION_VERSIONS, SESSION_VERSIONS, strict=True), ("1999-01-01", "2025-11-25")]:
         assert stdio.ask(request(0, "initialize", protocolVersion=asked))["result"]["protocolVersion"] == agreed
 
 
@@ -131,7 +132,7 @@ def test_a_frozen_stub_answers_no_ping_but_still_ends_with_its_client(stdio):
 
 def test_bad_input_gets_an_error_and_the_session_lives_on(stdio, ledger):
     assert stdio.ask(b"not json")["error"]["code"] == -32700
-    assert stdio.ask(b"[" * 100_000)["error"]["code"] == -32700
+    assert stdio.ask(b"[" * 100_000)["error"]["code"] == -32600
     assert stdio.ask(b"x" * (MAX_MESSAGE_BYTES + 9))["error"]["code"] == -32600
     assert stdio.ask(b"[]")["error"]["code"] == -32600
     assert stdio.ask(request(1, "no/such"))["error"]["code"] == -32601
@@ -154,7 +155,7 @@ def test_open_calls_are_bounded(stdio):
 def test_hanging_up_mid_stream_cancels_a_stateless_call(url, http, ledger):
     stall = call(1, "stall", {**STATELESS, "progressToken": 7})
     with http.stream("POST", url, json=stall, headers=stateless_headers("stall")) as response:
-        assert any('"progressToken": 7' in line for line in response.iter_lines())
+        assert any('"progressToken":7' in line for line in response.iter_lines())
     assert eventually(lambda: ledger.cancels)[0]["tool"] == "stall"
 
 

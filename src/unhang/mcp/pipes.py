@@ -111,7 +111,7 @@ class Outlet:
             self._queue.clear()
             self._size = 0
             self._closed = True
-            # Closing a descriptor under a thread that writes to it could send the rest to whatever is opened next.
+            # If we closed it under the writing thread, that could send the rest to whatever is opened next.
             if not self._writing:
                 self._release()
         return tags

@@ -93,7 +93,7 @@ class StdioUpstream:
     def _read_stdout(self, descriptor: int) -> None:
         try:
             for parsed in messages(descriptor):
-                for item in parsed if isinstance(parsed, list) else (parsed,):
+                for item in wire.items_of(parsed):
                     if isinstance(item, wire.Message):
                         self._events.on_message(item)
                     else:

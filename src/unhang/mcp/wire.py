@@ -8,9 +8,7 @@ import re
 from array import array
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import accumulate
-from typing import Any, Literal
-
-import msgspec
+from typing import Any, Literal, NamedTuple
 
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 256
@@ -22,18 +20,27 @@ PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
 # Our own codes lie outside the range that JSON-RPC reserves, and echo HTTP's.
 TOO_LARGE = 413
 UPSTREAM_FAILED = 502
 OVERLOADED = 503
 NO_ANSWER = 504
 
+SESSION_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+STATELESS_VERSION = "2026-07-28"
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 CLIENT_KEY = "io.modelcontextprotocol/clientInfo"
 
 Json = dict[str, Any]
 Kind = Literal["request", "notification", "response"]
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_decode_at = json.JSONDecoder().raw_decode
+_NEXT_ITEM = re.compile(r"[\s:,]*+(?![\]}])")
 
 
 class Message:
@@ -68,7 +75,7 @@ class Message:
         return VERSION_KEY in self.meta
 
 
-class Invalid(msgspec.Struct, frozen=True):
+class Invalid(NamedTuple):
     """What was read in place of a message. `kind` and `id` are given where they could still be made out."""
 
     code: int
@@ -94,19 +101,13 @@ def id_key(value: Any) -> Hashable:
     return None if value is None else (json.dumps(value, sort_keys=True),)
 
 
-def decode(raw: bytes) -> Any:
-    try:
-        return msgspec.json.decode(raw)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        # Real peers send NaN, stray bytes and half a surrogate pair (JavaScript cuts strings there).
-        return json.loads(raw.decode(errors="replace"))
-
-
 def encode(value: Any) -> bytes:
-    try:
-        return msgspec.json.encode(value)
-    except UnicodeEncodeError:
-        return json.dumps(value, separators=(",", ":")).encode()
+    # Half a surrogate pair, where JavaScript has cut a string, becomes the escape that it came as.
+    return _encode(value).encode(errors="backslashreplace")
+
+
+def items_of(parsed: Parsed) -> list[Message | Invalid]:
+    return parsed if isinstance(parsed, list) else [parsed]
 
 
 def parse(data: bytes) -> Parsed:
@@ -117,7 +118,7 @@ def parse(data: bytes) -> Parsed:
     if _too_deep(raw):
         return _salvage(TOO_LARGE, f"is nested more than {MAX_DEPTH} deep", raw)
     try:
-        body = decode(raw)
+        body = json.loads(raw.decode(errors="replace"))  # Real peers send stray bytes, and NaN.
     except ValueError:
         return _salvage(PARSE_ERROR, "is not JSON", raw)
     if b"\n" in raw or b"\r" in raw:
@@ -126,7 +127,8 @@ def parse(data: bytes) -> Parsed:
     if isinstance(body, list) and len(body) > MAX_BATCH:
         return Invalid(TOO_LARGE, f"is a batch of more than {MAX_BATCH} messages", raw[:EDGE_BYTES])
     if isinstance(body, list) and body:
-        return [_classify(part, item) for part, item in zip(_batch_parts(raw, body), body, strict=True)]
+        text = _as_text(raw)
+        return [_classify(_as_bytes(text[span]), item) for span, item in zip(_spans(text), body, strict=True)]
     return _classify(raw, body)
 
 
@@ -184,22 +186,24 @@ def response(id: Any, result: Json) -> Message:
     return _make("response", {"id": id, "result": result})
 
 
-def error(id: Any, code: int, text: str) -> Message:
-    return _make("response", {"id": id, "error": {"code": code, "message": text}})
+def error(id: Any, code: int, text: str, **more: Any) -> Message:
+    return _make("response", {"id": id, "error": {"code": code, "message": text, **more}})
 
 
 def cancellation(id: Any, reason: str) -> Message:
     return notification("notifications/cancelled", {"requestId": id, "reason": reason})
 
 
+def joined(replies: Sequence[Message], batch: bool) -> bytes:
+    """What answers one line or one POST. Unless that was a batch, there is one reply at most."""
+    raw = b",".join(reply.raw for reply in replies)
+    return b"[%b]" % raw if batch and replies else raw
+
+
 def patch(message: Message, path: Sequence[str], value: Any) -> Message:
     """A copy with one member set. The other members keep their bytes, so that no number loses a digit."""
-    body = _with(message.body, path, value)
-    try:
-        raw = _splice(message.raw, path, value)
-    except (msgspec.DecodeError, UnicodeError):
-        raw = json.dumps(body, separators=(",", ":")).encode()
-    return Message(message.kind, raw, body)
+    raw = _as_bytes(_splice(_as_text(message.raw), message.body, path, value))
+    return Message(message.kind, raw, _with(message.body, path, value))
 
 
 def readdress(message: Message, id: Any) -> Message:
@@ -211,27 +215,36 @@ def _with(body: Json, path: Sequence[str], value: Any) -> Json:
     return {**body, path[0]: _with(member(body, path[0]), path[1:], value) if path[1:] else value}
 
 
-_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+def _splice(text: str, parent: object, path: Sequence[str], value: Any) -> str:
+    """`text` is the JSON that `parent` was read from."""
+    if not path or not isinstance(parent, dict):
+        return encode(_with({}, path, value) if path else value).decode()
+    if path[0] not in parent:
+        return f"{text[:-1]}{',' if parent else ''}{_splice('', None, path, value)[1:]}"
+    spans = _spans(text)
+    span = {json.loads(text[name]): span for name, span in zip(spans, spans, strict=True)}[path[0]]
+    return f"{text[: span.start]}{_splice(text[span], parent[path[0]], path[1:], value)}{text[span.stop :]}"
 
 
-def _splice(raw: bytes | msgspec.Raw, path: Sequence[str], value: Any) -> bytes:
-    members: Json = _members(raw)
-    name = path[0]
-    members[name] = msgspec.Raw(_splice(members.get(name, b"{}"), path[1:], value)) if path[1:] else value
-    return msgspec.json.encode(members)
+def _spans(text: str) -> Iterator[slice]:
+    """Where each item of an array lies, or each name and each value of an object."""
+    at = 1
+    while start := _NEXT_ITEM.match(text, at):
+        at = _decode_at(text, start.end())[1]
+        yield slice(start.end(), at)
+
+
+def _as_text(raw: bytes) -> str:
+    return raw.decode(errors="surrogateescape")
+
+
+def _as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _make(kind: Kind, fields: Json) -> Message:
     body = {"jsonrpc": "2.0", **fields}
     return Message(kind, encode(body), body)
-
-
-def _batch_parts(raw: bytes, items: list[Any]) -> list[bytes]:
-    try:
-        return [bytes(part) for part in _items(raw)]
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return [json.dumps(item).encode() for item in items]
 
 
 def _classify(raw: bytes, body: Any) -> Message | Invalid:
@@ -289,6 +302,6 @@ def _salvage(code: int, problem: str, data: bytes) -> Invalid:
 
 def _scalars(members: bytes) -> Json:
     try:
-        return dict(decode(b"{%b}" % members))
+        return dict(json.loads(b"{%b}" % members))
     except ValueError:
         return {}

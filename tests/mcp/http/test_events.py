@@ -86,7 +86,7 @@ def test_the_official_sdk_accepts_the_headers_that_mirror_a_call(name, arguments
     assert isinstance(inbound.classify_inbound_request(call.body, headers=headers), inbound.InboundModernRoute)
     assert inbound.validate_mcp_param_headers(SCHEMA, arguments, headers) is None
     assert mirror.mismatch(call, headers) is None
-    assert mirror.mismatch(call, Headers({**headers, "mcp-param-dry": "maybe"})) == "Mcp-Param-Dry"
+    assert b"Mcp-Param-Dry" in mirror.mismatch(call, Headers({**headers, "mcp-param-dry": "maybe"})).raw
 
 
 @pytest.mark.parametrize("value", ["Bearer ${KEY}", "Bearer ${env:KEY}", "Bearer env:KEY", " Bearer s3cret "])

@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support.cli import UNHANG
+from tests.support.cli import UNHANG, python
 from tests.support.waiting import eventually
 from unhang.journal import Query, open_journal
 
@@ -23,6 +23,11 @@ TOOLS = [
     {"name": "look", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}},
     {"name": "put", "inputSchema": {"type": "object"}, "annotations": {"idempotentHint": True}},
 ]
+
+
+def with_limit(module, name, value):
+    """The command line, with one constant of the proxy lowered."""
+    return python(f"import unhang.cli, unhang.mcp.{module} as m; m.{name}; m.{name} = {value}; unhang.cli.main()")
 
 
 def modern(capabilities=None):

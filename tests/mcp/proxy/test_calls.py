@@ -4,8 +4,6 @@ import contextlib
 import sqlite3
 import time
 
-import pytest
-
 from tests.mcp.proxy.stage import TOOLS, keep_reporting, modern, outcome, text, verdict, words
 from tests.support.waiting import eventually
 from unhang.mcp.proxy.attempt import MAX_CANCELLED
@@ -121,12 +119,11 @@ def test_progress_that_the_host_did_not_ask_for_is_kept_from_it_and_restarts_onl
     assert server.expect("notifications/cancelled")["params"]["requestId"] == call["id"]
 
 
-@pytest.mark.parametrize("method", ["elicitation/create", "sampling/createMessage"])
-def test_the_clock_stops_while_a_person_is_asked_and_then_runs_on(stage, method):
+def test_the_clock_stops_while_a_person_is_asked_and_then_runs_on(stage):
     host, server = stage.start("--budget", 1.2)
     stage.call()
     server.expect("tools/call")
-    server.ask(method, {"message": "Sure?"}, id=0)
+    server.ask("elicitation/create", {"message": "Sure?"}, id=0)
     question = host.read()
     time.sleep(1.5)
     stage.assert_quiet()

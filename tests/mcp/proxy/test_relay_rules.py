@@ -313,3 +313,14 @@ def test_only_so_many_ids_that_got_no_reply_are_kept_from_the_server(monkeypatch
     for id in 1, 2:
         world.ask(id)
     assert [exchanges.is_own(message.id) for message in world.server.got[-2:]] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("method", "waits"), [("elicitation/create", 1), ("sampling/createMessage", 1), ("roots/list", 0)]
+)
+def test_only_a_question_for_a_person_stops_the_clock(method, waits):
+    world = World().greet()
+    world.ask(1)
+    world.relay.from_server(wire.request(0, method))
+    world.wait(SETTINGS.budget)
+    assert len([message for message in world.host if message.error]) == 1 - waits

@@ -6,8 +6,7 @@ import sys
 import psutil
 import pytest
 
-from tests.mcp.proxy.stage import TOOLS, modern, text, verdict, words
-from tests.support.cli import python
+from tests.mcp.proxy.stage import TOOLS, modern, text, verdict, with_limit, words
 from tests.support.waiting import eventually
 from unhang.mcp import wire
 
@@ -184,8 +183,7 @@ def test_requests_piped_in_are_answered_before_the_proxy_ends(stage):
 
 
 def test_a_host_that_does_not_read_loses_notifications_but_no_reply_and_then_the_proxy(stage):
-    small = "import unhang.cli, unhang.mcp.proxy.stdio_host as host; host.MAX_UNREAD_BYTES = 10**6; unhang.cli.main()"
-    host, server = stage.start(program=python(small))
+    host, server = stage.start(program=with_limit("proxy.stdio_host", "MAX_UNREAD_BYTES", 10**6))
     id = host.ask("prompts/get")
     request = server.expect("prompts/get")
     for _ in range(300):

@@ -11,13 +11,15 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from tests.mcp.proxy.stage import text, verdict, words
+from tests.mcp.proxy.stage import text, verdict, with_limit, words
 from tests.support.cli import python
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 from unhang.mcp import wire
 from unhang.mcp.results import STATE_LOST, Health
 from unhang.mcp.stdio import StdioUpstream
+
+SOON_STUCK = with_limit("proxy.link", "STUCK_AFTER", (0.6, 0.6))
 
 
 def is_gone(pid):
@@ -87,10 +89,10 @@ def test_an_answer_meant_for_the_dead_server_never_reaches_the_next(stage):
 
 
 def test_a_busy_server_that_misses_its_probes_is_not_restarted_under_a_call(stage):
-    host, server = stage.start("--budget", 0.5)
+    host, server = stage.start("--budget", 0.5, program=SOON_STUCK)
     call, _ = stage.hang()
     assert [server.read()["method"] for _ in range(2)] == ["ping", "tools/list"]
-    time.sleep(2.5)  # By now it counts as stuck.
+    time.sleep(0.6)  # By now it counts as stuck.
     server.reply(call, text("sent"))
     stage.settled(lambda record: record.late)
     stage.call()
@@ -99,7 +101,7 @@ def test_a_busy_server_that_misses_its_probes_is_not_restarted_under_a_call(stag
 
 
 def test_a_stuck_server_is_restarted_once_the_grace_is_over(stage):
-    _, server = stage.start("--budget", 1, config="[defaults]\ngrace = 0.5")
+    _, server = stage.start("--budget", 1, config="[defaults]\ngrace = 0.5", program=SOON_STUCK)
     assert Health.SILENT in words(stage.hang()[1])
     stage.accept().greet()
     assert is_gone(server.pid)
@@ -160,7 +162,8 @@ def test_no_server_outlives_the_proxy_even_a_stubborn_one_behind_a_launcher(stag
         print(json.dumps({"jsonrpc": "2.0", "method": "up", "params": [os.getpid(), os.getppid()]}), flush=True)
         time.sleep(100)
     """)
-    pids = stage.launch(command=["sh", "-c", f"{shlex.join(stubborn)}; true"]).read()["params"]
+    impatient = with_limit("stdio", "EXIT_PATIENCE", 0.1)
+    pids = stage.launch(command=["sh", "-c", f"{shlex.join(stubborn)}; true"], program=impatient).read()["params"]
     if how == "stdin":
         stage.process.stdin.close()
     else:

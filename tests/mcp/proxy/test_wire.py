@@ -9,7 +9,9 @@ from unhang.mcp import wire
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 awkward_text = st.text('[]{}"\\,:a\n')
 values = st.recursive(
-    scalars | awkward_text, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3)
+    scalars | awkward_text,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=8,
 )
 ids = st.integers() | st.text(max_size=20) | awkward_text
 requests = st.fixed_dictionaries({"jsonrpc": st.just("2.0"), "id": values, "method": st.text(), "params": values})
@@ -57,9 +59,13 @@ def test_a_patch_changes_one_member_only(body, value):
     assert {**patched.body, "params": None} == {**body, "params": None}
 
 
-def test_a_patch_keeps_every_digit():
-    line = b'{"id":1,"method":"m","params":{"arguments":{"amount":0.10000000000000000000001}}}'
-    assert b"0.10000000000000000000001" in wire.patch(wire.parse(line), ["params", "_meta", "t"], 1).raw
+@pytest.mark.parametrize("value", [b"0.10000000000000000000001", b"[NaN , 1e999]", b'"\\ud83d \xff"'])
+@pytest.mark.parametrize("meta", [b"", b',"_meta":{ }', b',"_meta":null', b',"_meta":1,"_meta" : {"t":0}'])
+def test_a_patch_keeps_every_byte_of_the_rest(value, meta):
+    line = b'{"id":1,"method":"m","params":{"arguments":{"amount":%b}%b}}' % (value, meta)
+    patched = wire.patch(wire.parse(line), ["params", "_meta", "t"], 1).raw
+    assert value in patched
+    assert wire.parse(patched).meta == {"t": 1}
 
 
 def test_ids_are_equal_as_json_values_are():

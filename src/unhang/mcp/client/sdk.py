@@ -7,14 +7,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
-from unhang.mcp.wire import Json
+from unhang.mcp.wire import STATELESS_VERSION, Json
 
 CANCEL_SECONDS = 1
 CLOSING_SECONDS = 30
 
 # Neither SDK can be told "no timeout" for one request, since None means the session's.
 _NEVER = timedelta(days=3650)
-_FIRST_STATELESS_VERSION = "2026-07-28"
 
 
 class Sdk2:
@@ -47,7 +46,7 @@ class Sdk2:
         return to_wire(await self.session.list_tools(params=params))
 
     async def probe(self) -> None:
-        if (self.session.protocol_version or "") >= _FIRST_STATELESS_VERSION:  # It has no ping.
+        if (self.session.protocol_version or "") >= STATELESS_VERSION:  # It has no ping.
             await self.session.send_discover(self.session.protocol_version)
         else:
             await self.session.send_ping()

@@ -9,7 +9,9 @@ from unhang.core.errors import Kind, classify
 from unhang.core.status import Reason, Status
 from unhang.mcp.client.connection import Connection
 from unhang.mcp.client.sdk import lost_in_transit, rejected_result, rpc_error, to_wire
-from unhang.mcp.results import Health, doubt_about_error, doubt_about_result, text_of
+from unhang.mcp.credentials import Credentials
+from unhang.mcp.endings import ending_of_error, ending_of_result
+from unhang.mcp.results import Health, doubt_about_error
 from unhang.mcp.wire import Json
 from unhang.runners.context import CallContext
 from unhang.runners.mcp_work import McpWork
@@ -63,7 +65,7 @@ class SessionCall(McpWork):
             return self._ending_of_error(error)
         finally:
             self._connection.open_calls.discard(context)
-        return _ending_of_result(result)
+        return ending_of_result(to_wire(result), result, Credentials())
 
     def joined_by(self, repeat: Work) -> None:
         self._listener = cast(SessionCall, repeat)
@@ -94,16 +96,5 @@ class SessionCall(McpWork):
             detail = Health.GONE if message == "Connection closed" else message
             return Ending(Status.UNKNOWN, reason=Reason.CONNECTION_LOST, detail=detail)
         if doubt := doubt_about_error(code, message):
-            return Ending(Status.UNKNOWN, reason=doubt, detail=message, blocks_once=True)
+            return ending_of_error(message, doubt)
         return Ending(Status.FAILED, error=error, control_flow=classify(error) is Kind.control_flow)
-
-
-def _ending_of_result(result: Any) -> Ending:
-    wire = to_wire(result)
-    # A result with no text is described whole, so that two different ones are not taken for a loop.
-    text = text_of(wire) or None
-    if doubt := doubt_about_result(wire):
-        return Ending(Status.UNKNOWN, result, doubt, detail=text, text=text, blocks_once=True)
-    if wire.get("isError"):
-        return Ending(Status.FAILED, result, detail=text, text=text)
-    return Ending(Status.OK, result, text=text, interim=not hasattr(result, "content"))

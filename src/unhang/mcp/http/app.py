@@ -11,9 +11,8 @@ from starlette.types import Receive, Scope, Send
 
 from unhang.core.problems import UnhangError
 from unhang.mcp import wire
-from unhang.mcp.http import clients, events, serving
-from unhang.mcp.http.endpoint import host_in, is_loopback
-from unhang.mcp.http.mirror import HEADER_MISMATCH, SESSION, VERSION, Mirror
+from unhang.mcp.http import host_table, serving
+from unhang.mcp.http.mirror import SESSION, VERSION, Mirror
 from unhang.mcp.http.replies import Reply, relay
 from unhang.mcp.http.streams import Client, SessionClient, StatelessClient, Stream
 from unhang.mcp.transport import OpenSession
@@ -21,7 +20,6 @@ from unhang.mcp.transport import OpenSession
 PATH = "/mcp"
 BODY_SECONDS = 60.0
 
-_SESSION_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 # Behind a reverse proxy all hosts have one address, and only these tell its users apart.
 _TELLING_HEADERS = ("Authorization", "X-Forwarded-For", "X-Forwarded-User")
 
@@ -34,7 +32,7 @@ class Refusal(Exception):
 
 class App:
     def __init__(self, open_session: OpenSession, token: str | None, local: bool) -> None:
-        self.clients = clients.Clients()
+        self.clients = host_table.HostTable()
         self._open_session = open_session
         self._token = token
         self._local = local
@@ -54,17 +52,15 @@ class App:
             pass
 
     def _check_access(self, request: Request) -> None:
-        if not serving.is_own_host(request.headers, self._local):
-            raise Refusal(403, "This proxy answers only to localhost.")
-        if "Origin" in request.headers and not is_loopback(host_in(request.headers["Origin"])):
-            raise Refusal(403, "Web pages of other origins may not use this proxy.")
+        if objection := serving.objection_to(request.headers, self._local):
+            raise Refusal(403, objection)
         if self._token and not serving.is_token(serving.bearer(request.headers), self._token):
             raise Refusal(401, "Send the proxy's token in the header Authorization: Bearer TOKEN.")
         if request.scope["path"].rstrip("/") != PATH:
             raise Refusal(404, f"The MCP endpoint is at {PATH}.")
 
     async def _get_or_delete(self, request: Request, send: Send) -> None:
-        stateless = request.headers.get(VERSION, _SESSION_VERSIONS[0]) not in _SESSION_VERSIONS
+        stateless = request.headers.get(VERSION, wire.SESSION_VERSIONS[0]) not in wire.SESSION_VERSIONS
         if request.method not in ("GET", "DELETE") or SESSION not in request.headers or stateless:
             raise Refusal(405, "Without a session, only POST is served.")
         client = self._client_of(request)
@@ -82,7 +78,7 @@ class App:
         first = messages[0]
         version = request.headers.get(VERSION)
         if first.modern or (
-            version not in (None, *_SESSION_VERSIONS)
+            version not in (None, *wire.SESSION_VERSIONS)
             and first.method != "initialize"
             and SESSION not in request.headers
         ):
@@ -108,8 +104,9 @@ class App:
             if not message.modern or wire.CAPABILITIES_KEY not in message.meta:
                 text = f"params._meta must hold {wire.VERSION_KEY} and {wire.CAPABILITIES_KEY}."
                 raise Refusal(400, text, wire.INVALID_PARAMS, message.id)
-            if header := self._mirror.mismatch(message, request.headers):
-                raise Refusal(400, f"The header {header} does not match the body.", HEADER_MISMATCH, message.id)
+            if error := self._mirror.mismatch(message, request.headers):
+                await Response(error.raw, 400, media_type="application/json")(request.scope, request.receive, send)
+                return
         key = _host_behind(request, message)
         if message.kind == "request" or self.clients.get(key, StatelessClient):
             await relay(request, send, await self._open(key, message), [message])
@@ -126,8 +123,8 @@ class App:
             # One that is there may still be starting its server for an earlier request, and may fail to.
             client = self.clients.get(key, StatelessClient) or self.clients.add(key, make)
             await client.opened()
-        except clients.Full:
-            text = f"The proxy serves {clients.MAX_CLIENTS} hosts already. End a session, or try again later."
+        except host_table.Full:
+            text = f"The proxy serves {host_table.MAX_CLIENTS} hosts already. End a session, or try again later."
             raise Refusal(503, text, wire.OVERLOADED, first.id) from None
         except UnhangError as error:
             self.clients.drop(key)
@@ -140,7 +137,7 @@ class App:
         client = self.clients.get(request.headers[SESSION], SessionClient)
         if not client:
             raise Refusal(404, "This session has ended. Send initialize for a new one.")
-        if request.headers.get(VERSION) not in (None, client.version, *_SESSION_VERSIONS):
+        if request.headers.get(VERSION) not in (None, client.version, *wire.SESSION_VERSIONS):
             raise Refusal(400, f"The header {VERSION} names a version that this session does not speak.")
         return client
 
@@ -166,7 +163,7 @@ async def _read_messages(request: Request) -> tuple[list[wire.Message], bool]:
     except TimeoutError:
         raise Refusal(408, f"The message did not arrive within {BODY_SECONDS:g} s.") from None
     parsed, messages = body.parse(), []
-    for item in events.items_of(parsed):
+    for item in wire.items_of(parsed):
         if isinstance(item, wire.Invalid):
             status = 413 if item.code == wire.TOO_LARGE else 400
             raise Refusal(status, f"The message {item.problem}.", item.code, item.id)

@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 from collections.abc import Iterable, Mapping
+from typing import Protocol
 from urllib.parse import urlsplit
 
 import msgspec
@@ -16,6 +17,12 @@ HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)\}|(?<!\S)env:(\w+)$")
 # `wrap` moves each header's value into a variable that is named so. A host may leave one empty on purpose.
 MOVED_HEADER = "UNHANG_HEADER_"
+
+
+class Headers(Protocol):
+    """Those of a request, by a name in any case."""
+
+    def get(self, name: str, /) -> str | None: ...
 
 
 class Endpoint(msgspec.Struct, frozen=True):

@@ -17,10 +17,6 @@ def encode_event(message: wire.Message) -> bytes:
     return b"event: message\ndata: %b\n\n" % message.raw
 
 
-def items_of(parsed: Parsed) -> list[wire.Message | wire.Invalid]:
-    return parsed if isinstance(parsed, list) else [parsed]
-
-
 class EventReader:
     """Reads one stream of events, cut into chunks anywhere. An event that the stream ends in is dropped."""
 

@@ -2,14 +2,13 @@
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 from unhang.mcp import wire
-from unhang.mcp.http.endpoint import HEADER_NAME
+from unhang.mcp.http.endpoint import HEADER_NAME, Headers
 
 VERSION = "MCP-Protocol-Version"
 SESSION = "Mcp-Session-Id"
-HEADER_MISMATCH = -32020
 MAX_TOOLS = 10_000
 
 _NAMED_BY = {
@@ -19,6 +18,11 @@ _NAMED_BY = {
     "tasks/get": "taskId",
     "tasks/update": "taskId",
     "tasks/cancel": "taskId",
+}
+_STATUS_OF_ERROR = {
+    **dict.fromkeys([wire.PARSE_ERROR, wire.INVALID_REQUEST, wire.INVALID_PARAMS], 400),
+    **dict.fromkeys([wire.HEADER_MISMATCH, wire.MISSING_CAPABILITY, wire.UNSUPPORTED_VERSION], 400),
+    wire.METHOD_NOT_FOUND: 404,
 }
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
 
@@ -44,11 +48,12 @@ class Mirror:
         texts = {name: _as_text(value) for name, value in self._values(message).items()}
         return {name: encode_value(text) for name, text in texts.items() if text is not None}
 
-    def mismatch(self, request: wire.Message, headers: Mapping[str, str]) -> str | None:
-        """The first header that is missing or says something else than the body. `headers` must ignore case."""
-        return next(
-            (name for name, value in self._values(request).items() if not _agree(headers.get(name), value)), None
-        )
+    def mismatch(self, request: wire.Message, headers: Headers) -> wire.Message | None:
+        """The error for a request, if a header is missing or says something else than the body."""
+        for name, value in self._values(request).items():
+            if not _agree(headers.get(name), value):
+                return wire.error(request.id, wire.HEADER_MISMATCH, f"The header {name} does not match the body.")
+        return None
 
     def _values(self, message: wire.Message) -> dict[str, object]:
         values: dict[str, object] = {VERSION: message.meta.get(wire.VERSION_KEY), "Mcp-Method": message.method}
@@ -59,6 +64,12 @@ class Mirror:
                 for header, path in self._marked.get(name, {}).items():
                     values[header] = _value_at(message.params, ("arguments", *path))
         return values
+
+
+def status_of(replies: Sequence[wire.Message], stateless: bool) -> int:
+    """The stateless revision repeats some errors in the status."""
+    code = (replies[0].error or {}).get("code") if replies and stateless else None
+    return _STATUS_OF_ERROR.get(code, 200) if isinstance(code, int) else 200 if replies else 202
 
 
 def encode_value(text: str) -> str:

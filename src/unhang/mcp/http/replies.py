@@ -9,16 +9,11 @@ from starlette.types import Send
 
 from unhang.mcp import wire
 from unhang.mcp.http import events
-from unhang.mcp.http.mirror import HEADER_MISMATCH
+from unhang.mcp.http.mirror import status_of
 from unhang.mcp.http.streams import Client, StatelessClient, Stream
 
 KEEP_ALIVE_SECONDS = 15.0
 
-# The stateless revision gives these errors an HTTP status too.
-_STATUS_OF = dict.fromkeys(
-    [wire.PARSE_ERROR, wire.INVALID_REQUEST, wire.INVALID_PARAMS, HEADER_MISMATCH, -32021, -32022], 400
-)
-_STATUS_OF[wire.METHOD_NOT_FOUND] = 404
 _EVENT_HEADERS = {"Content-Type": events.CONTENT_TYPE, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 
@@ -39,12 +34,8 @@ async def relay(
             await reply.stream(headers or {})
             return
         replies = stream.take()
-        body, status = b",".join(message.raw for message in replies), 200 if replies else 202
-        if replies and stateless and isinstance(code := (replies[0].error or {}).get("code"), int):
-            status = _STATUS_OF.get(code, status)
-        response = Response(
-            b"[%b]" % body if batch and replies else body, status, headers, "application/json" if replies else None
-        )
+        kind = "application/json" if replies else None
+        response = Response(wire.joined(replies, batch), status_of(replies, stateless), headers, kind)
         await response(request.scope, request.receive, send)
 
 

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
 from unhang.core.problems import UnhangError
-from unhang.mcp.http.endpoint import host_in, is_loopback
+from unhang.mcp.http.endpoint import Headers, host_in, is_loopback
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -28,10 +28,19 @@ def parse_address(address: str) -> tuple[str, int]:
     return (match[1] or match[2] or "127.0.0.1").lower(), int(match[3])
 
 
-def is_own_host(headers: Mapping[str, str], local: bool) -> bool:
+def objection_to(headers: Headers, local: bool) -> str | None:
+    """Why a request to an MCP endpoint looks like a web page's, if it does."""
+    if not is_own_host(headers, local):
+        return "This server answers only to localhost."
+    if (origin := headers.get("Origin")) is not None and not is_loopback(host_in(origin)):
+        return "Web pages of other origins may not use this server."
+    return None
+
+
+def is_own_host(headers: Headers, local: bool) -> bool:
     # A web page can reach loopback under a name of its own (DNS rebinding). Elsewhere we cannot know our names,
     # and the token, which such a page lacks, keeps it out.
-    host = host_in(f"//{headers.get('Host', '')}")
+    host = host_in(f"//{headers.get('Host') or ''}")
     return bool(host) and (not local or is_loopback(host))
 
 

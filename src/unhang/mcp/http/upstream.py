@@ -15,9 +15,9 @@ import httpx
 from unhang.mcp import wire
 from unhang.mcp.http.client import Client, DaemonExecutor, is_event_stream, read_body
 from unhang.mcp.http.endpoint import Endpoint
-from unhang.mcp.http.events import EventReader, items_of
-from unhang.mcp.http.exchange import Exchange, is_refusal
+from unhang.mcp.http.events import EventReader
 from unhang.mcp.http.mirror import SESSION
+from unhang.mcp.http.post import Post, is_refusal
 from unhang.mcp.transport import Failure, UpstreamEvents
 
 MAX_OPEN = 512
@@ -46,7 +46,7 @@ class HttpUpstream:
         self._endpoint = endpoint
         self._events = events
         self._lock = threading.Lock()
-        self._open: dict[Hashable, Exchange] = {}
+        self._open: dict[Hashable, Post] = {}
         self._ended = False
         self._thread: threading.Thread | None = None
         # Only the loop's thread touches these.
@@ -66,35 +66,35 @@ class HttpUpstream:
         if message.kind != "request":
             self._on_loop(self._start_notice, message)
             return
-        exchange = Exchange(message)
+        post = Post(message)
         with self._lock:
             problem = "the connection to the server is closed" if self._ended else None
             if len(self._open) >= MAX_OPEN:
                 problem = f"the server has {MAX_OPEN} requests open already"
             elif not problem:
-                self._open[message.key] = exchange
+                self._open[message.key] = post
         if problem:
             self._events.on_failure(Failure(message.id, "server_down", problem))
         else:
-            self._on_loop(self._start_request, exchange)
+            self._on_loop(self._start_request, post)
 
     def withdraw(self, id: Any) -> bool:
-        exchange = self._open.get(wire.id_key(id))
-        if not exchange or not exchange.withdraw():
+        post = self._open.get(wire.id_key(id))
+        if not post or not post.withdraw():
             return False
-        self._settle(exchange)
-        self._on_loop(self._hang_up, exchange, 0)
+        self._settle(post)
+        self._on_loop(self._hang_up, post, 0)
         return True
 
     def cancel(self, notification: wire.Message) -> None:
         id = notification.params.get("requestId")
-        exchange = self._open.get(wire.id_key(id))
-        if not exchange or self.withdraw(id):
+        post = self._open.get(wire.id_key(id))
+        if not post or self.withdraw(id):
             return
-        self._settle(exchange)
-        if not exchange.request.modern:
+        self._settle(post)
+        if not post.request.modern:
             self.send(notification)
-        self._on_loop(self._hang_up, exchange, 0 if exchange.request.modern else LINGER_SECONDS)
+        self._on_loop(self._hang_up, post, 0 if post.request.modern else LINGER_SECONDS)
 
     def close(self) -> None:
         self._ended = True
@@ -143,19 +143,19 @@ class HttpUpstream:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(turn.wait(), ORDER_SECONDS)
 
-    def _start_request(self, exchange: Exchange) -> None:
-        spawn = self._spawn_in_turn if exchange.request.method == "initialize" else self._spawn
-        exchange.task = spawn(self._request(exchange, self._turn))
+    def _start_request(self, post: Post) -> None:
+        spawn = self._spawn_in_turn if post.request.method == "initialize" else self._spawn
+        post.task = spawn(self._request(post, self._turn))
 
     def _start_notice(self, message: wire.Message) -> None:
         if len(self._tasks) < 2 * MAX_OPEN:
             self._spawn_in_turn(self._notify(message, self._turn))
 
-    def _hang_up(self, exchange: Exchange, delay: float) -> None:
-        if exchange.task:
+    def _hang_up(self, post: Post, delay: float) -> None:
+        if post.task:
             crowded = len(self._tasks) >= MAX_OPEN
-            timer = self._loop.call_later(0 if crowded else delay, exchange.task.cancel)
-            exchange.task.add_done_callback(lambda _: timer.cancel())
+            timer = self._loop.call_later(0 if crowded else delay, post.task.cancel)
+            post.task.add_done_callback(lambda _: timer.cancel())
 
     async def _notify(self, message: wire.Message, turn: asyncio.Event | None) -> None:
         await self._wait_for(turn)
@@ -165,46 +165,46 @@ class HttpUpstream:
         if message.method == "notifications/initialized" and not self._ended:
             self._spawn(self._listen())
 
-    async def _request(self, exchange: Exchange, turn: asyncio.Event | None) -> None:
+    async def _request(self, post: Post, turn: asyncio.Event | None) -> None:
         await self._wait_for(turn)
         reader = EventReader()
         try:
-            failure = await self._post(exchange, reader)
+            failure = await self._post(post, reader)
         except Exception as error:  # Not only httpx's own: it lets some of h11's through.
-            failure = exchange.broken(error, self._endpoint.shown)
-        if reader.last_id and not exchange.request.modern:
-            await self._resume(exchange, reader)
-        self._fail(exchange, failure)
+            failure = post.broken(error, self._endpoint.shown)
+        if reader.last_id and not post.request.modern:
+            await self._resume(post, reader)
+        self._fail(post, failure)
 
-    async def _post(self, exchange: Exchange, reader: EventReader) -> Failure:
+    async def _post(self, post: Post, reader: EventReader) -> Failure:
         """Returns what to report if the reply was not in the response."""
-        request = exchange.request
-        async with self._client.post(request, exchange.trace) as response:
+        request = post.request
+        async with self._client.post(request, post.trace) as response:
             status = response.status_code
             if request.method == "initialize" and response.is_success:
                 self._client.session = response.headers.get(SESSION)
             if is_event_stream(response):
-                await self._read_events(response, reader, exchange)
-                return exchange.lost("the server ended its response without a reply")
+                await self._read_events(response, reader, post)
+                return post.lost("the server ended its response without a reply")
             parsed = (await read_body(response)).parse()
         if _session_is_gone(response, parsed):
-            self._fail(exchange, Failure(request.id, "server_down", _SESSION_GONE))
+            self._fail(post, Failure(request.id, "server_down", _SESSION_GONE))
             self._lose_session()
         elif isinstance(parsed, wire.Message) and parsed.error and is_refusal(status):
             # A server that refuses a request before reading it cannot give its id. Only the status says what is wrong
             # with credentials.
             if status not in (401, 403):
-                self._deliver(wire.patch(parsed, ["id"], request.id), exchange)
+                self._deliver(wire.patch(parsed, ["id"], request.id), post)
         elif response.is_success or (isinstance(parsed, wire.Message) and status == httpx.codes.INTERNAL_SERVER_ERROR):
-            self._deliver(parsed, exchange)
-        return exchange.unanswered(status)
+            self._deliver(parsed, post)
+        return post.unanswered(status)
 
-    async def _resume(self, exchange: Exchange, reader: EventReader) -> None:
+    async def _resume(self, post: Post, reader: EventReader) -> None:
         """A server may hang up on purpose in mid-call, and keep the reply for when we come back."""
         failures = 0
-        while not exchange.settled and failures < MAX_RESUME_FAILURES:
+        while not post.settled and failures < MAX_RESUME_FAILURES:
             await asyncio.sleep(_pause(reader, 0))
-            reader, status = await self._get(reader, exchange)
+            reader, status = await self._get(reader, post)
             if status and is_refusal(status):
                 return
             failures = 0 if status == httpx.codes.OK else failures + 1
@@ -222,65 +222,63 @@ class HttpUpstream:
             failures = 0 if status == httpx.codes.OK else failures + 1
             await asyncio.sleep(_pause(reader, failures))
 
-    async def _get(self, earlier: EventReader, exchange: Exchange | None) -> tuple[EventReader, int | None]:
+    async def _get(self, earlier: EventReader, post: Post | None) -> tuple[EventReader, int | None]:
         reader, status = EventReader(earlier.last_id, earlier.retry), None
         with contextlib.suppress(*_NETWORK_ERRORS):
             async with self._client.get(reader.last_id) as response:
                 status = response.status_code
                 if is_event_stream(response):
-                    await self._read_events(response, reader, exchange)
+                    await self._read_events(response, reader, post)
                 elif response.is_success:
                     status = httpx.codes.METHOD_NOT_ALLOWED
         return reader, status
 
-    async def _read_events(self, response: httpx.Response, reader: EventReader, exchange: Exchange | None) -> None:
+    async def _read_events(self, response: httpx.Response, reader: EventReader, post: Post | None) -> None:
         async for chunk in response.aiter_bytes():
             for parsed in reader.feed(chunk):
-                self._deliver(parsed, exchange)
+                self._deliver(parsed, post)
 
-    def _deliver(self, parsed: wire.Parsed, stream_of: Exchange | None) -> None:
+    def _deliver(self, parsed: wire.Parsed, stream_of: Post | None) -> None:
         related = stream_of.request.id if stream_of else None
-        for item in items_of(parsed):
-            if item.kind == "response" and (exchange := self._open.get(wire.id_key(item.id))):
-                self._answered(exchange, item)
+        for item in wire.items_of(parsed):
+            if item.kind == "response" and (post := self._open.get(wire.id_key(item.id))):
+                self._answered(post, item)
             if isinstance(item, wire.Message):
                 self._events.on_message(item, related)
             else:
                 self._events.on_invalid(item)
 
-    def _answered(self, exchange: Exchange, reply: wire.Message | wire.Invalid) -> None:
-        self._settle(exchange)
-        self._hang_up(exchange, DRAIN_SECONDS)
+    def _answered(self, post: Post, reply: wire.Message | wire.Invalid) -> None:
+        self._settle(post)
+        self._hang_up(post, DRAIN_SECONDS)
         if isinstance(reply, wire.Invalid):
             return
-        if exchange.request.method == "tools/list":
+        if post.request.method == "tools/list":
             self._client.mirror.learn(reply)
-        elif exchange.request.method == "initialize" and isinstance(
-            version := reply.result.get("protocolVersion"), str
-        ):
+        elif post.request.method == "initialize" and isinstance(version := reply.result.get("protocolVersion"), str):
             self._client.version = version
 
-    def _settle(self, exchange: Exchange) -> bool:
+    def _settle(self, post: Post) -> bool:
         """Whether this was the first to do so."""
         with self._lock:
-            first, exchange.settled = not exchange.settled, True
-            if self._open.get(exchange.request.key) is exchange:
-                del self._open[exchange.request.key]
+            first, post.settled = not post.settled, True
+            if self._open.get(post.request.key) is post:
+                del self._open[post.request.key]
         return first
 
-    def _fail(self, exchange: Exchange, failure: Failure) -> None:
-        if self._settle(exchange):
+    def _fail(self, post: Post, failure: Failure) -> None:
+        if self._settle(post):
             self._events.on_failure(failure)
 
     def _lose_session(self) -> None:
         self._client.session = None
         with self._lock:
             ended, self._ended = self._ended, True
-            exchanges = list(self._open.values())
+            posts = list(self._open.values())
         if not ended:
-            for exchange in exchanges:
-                if exchange.withdraw():
-                    self._fail(exchange, Failure(exchange.request.id, "server_down", _SESSION_GONE))
+            for post in posts:
+                if post.withdraw():
+                    self._fail(post, Failure(post.request.id, "server_down", _SESSION_GONE))
             self._events.on_lost(_SESSION_GONE)
 
 

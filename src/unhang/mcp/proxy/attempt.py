@@ -9,12 +9,12 @@ from unhang.core.outcome import OutcomeUnknown
 from unhang.core.status import Reason, Status
 from unhang.core.targets import ProcessTarget
 from unhang.mcp import wire
-from unhang.mcp.proxy.endings import ending_of, ending_of_failure, never_sent
+from unhang.mcp.endings import ending_of, ending_of_failure, never_sent
 from unhang.mcp.proxy.exchanges import Exchange, own_name
 from unhang.mcp.proxy.link import Link
+from unhang.mcp.proxy.order import SendOrder
 from unhang.mcp.proxy.settings import DEFAULT_MAX_BUDGET, LONGEST_PAUSE, Settings
 from unhang.mcp.proxy.tickets import Ticket
-from unhang.mcp.proxy.turns import Turns
 from unhang.mcp.proxy.world import Alarm, World
 from unhang.mcp.results import Health
 from unhang.mcp.transport import Failure
@@ -29,13 +29,13 @@ LISTEN_AFTER_CANCEL = 600.0
 MAX_CANCELLED = 32
 
 
-class Line:
+class Shared:
     """What the tool calls of one session share."""
 
     def __init__(self, world: World, link: Link, settings: Settings) -> None:
         self.world, self.link = world, link
         self.scope, self.credentials = settings.scope, settings.credentials
-        self.turns = Turns(world)
+        self.order = SendOrder(world)
         self.cancelled: dict[Attempt, None] = {}
 
 
@@ -46,11 +46,11 @@ class ToolWork(McpWork):
     may_go_unheard = True
     grace_follows_progress = DEFAULT_MAX_BUDGET
 
-    def __init__(self, line: Line, ticket: Ticket, request: Message) -> None:
-        self.line = line
+    def __init__(self, shared: Shared, ticket: Ticket, request: Message) -> None:
+        self.shared = shared
         self.arguments = wire.member(request.params, "arguments")
         self.meta = request.meta
-        self.scope = line.scope
+        self.scope = shared.scope
         self.tickets = [ticket]  # Its own, and those of the repeats that have joined it.
         self.joined: ToolWork | None = None  # The earlier work that runs in its place.
         self.cancellation: Message | None = None  # The host's own, to be passed on.
@@ -71,35 +71,35 @@ class ToolWork(McpWork):
         request = wire.readdress(self._request, own_name()) if self._tried else self._request
         self._tried = True
         self.attempt = attempt = Attempt(self, request, context, finish)
-        self.line.world.step(self.line.turns.ready, self, attempt.send)
-        context.on_cancel(lambda: self.line.world.step(attempt.cancel))
+        self.shared.world.step(self.shared.order.ready, self, attempt.send)
+        context.on_cancel(lambda: self.shared.world.step(attempt.cancel))
 
     def joined_by(self, repeat: Work) -> None:
         assert isinstance(repeat, ToolWork)
-        self.line.world.step(self._take_along, repeat)
+        self.shared.world.step(self._take_along, repeat)
 
     def withdraw(self) -> Ending | None:
         attempt = self.attempt
-        if attempt and self.line.world.step(attempt.withdraw):
-            return never_sent(self.line.link.trouble)
+        if attempt and self.shared.world.step(attempt.withdraw):
+            return never_sent(self.shared.link.trouble)
         return None
 
     def target(self) -> ProcessTarget | None:
-        pid = self.line.link.pid
+        pid = self.shared.link.pid
         return None if pid is None else ProcessTarget(pid, serves_stdin=True)
 
     def nearly_due(self) -> None:
-        self._heard_before_probe = self.line.link.heard
-        self.line.world.step(self.line.link.probe)
+        self._heard_before_probe = self.shared.link.heard
+        self.shared.world.step(self.shared.link.probe)
 
     def overdue_detail(self) -> str | None:
         if self._heard_before_probe is None:
             return None
-        return Health.ANSWERS if self.line.link.heard > self._heard_before_probe else Health.SILENT
+        return Health.ANSWERS if self.shared.link.heard > self._heard_before_probe else Health.SILENT
 
     def _take_along(self, repeat: "ToolWork") -> None:
         repeat.joined = self
-        self.line.turns.leave(repeat)
+        self.shared.order.leave(repeat)
         self.tickets = [ticket for ticket in (*self.tickets, *repeat.tickets) if ticket.open]
 
 
@@ -110,9 +110,9 @@ class Attempt(Exchange):
         self, work: ToolWork, request: Message, context: CallContext, finish: Callable[[Ending], None]
     ) -> None:
         super().__init__(request)
-        self._work, self._line, self._context, self._finish = work, work.line, context, finish
+        self._work, self._shared, self._context, self._finish = work, work.shared, context, finish
         self._opened = self._ended = False
-        self._listening = Alarm(work.line.world)
+        self._listening = Alarm(work.shared.world)
         self._pause: Pause | None = None
 
     @property
@@ -122,36 +122,36 @@ class Attempt(Exchange):
     def send(self) -> None:
         if not self._ended:
             self._opened = True
-            self._line.link.open(self)
+            self._shared.link.open(self)
 
     def withdraw(self) -> bool:
-        if self._ended or (self._opened and not self._line.link.withdraw(self)):
+        if self._ended or (self._opened and not self._shared.link.withdraw(self)):
             return False
         self._let_go()
         return True
 
     def cancel(self) -> None:
         if self.withdraw():
-            self._line.world.afterwards(self._finish, never_sent("it was cancelled first"))
+            self._shared.world.afterwards(self._finish, never_sent("it was cancelled first"))
         elif not self._ended:
-            self._line.cancelled[self] = None
+            self._shared.cancelled[self] = None
             self._listening.set(LISTEN_AFTER_CANCEL, self._stop_listening)
             notification = self._work.cancellation or wire.cancellation(self.request.id, "Its time is up.")
-            self._line.link.cancel(self, notification)
-            if len(self._line.cancelled) > MAX_CANCELLED:
-                next(iter(self._line.cancelled))._stop_listening()
+            self._shared.link.cancel(self, notification)
+            if len(self._shared.cancelled) > MAX_CANCELLED:
+                next(iter(self._shared.cancelled))._stop_listening()
 
     def on_reply(self, reply: Message) -> None:
-        self._end(ending_of(reply, self._line.credentials, awaited=any(ticket.open for ticket in self._work.tickets)))
+        self._end(ending_of(reply, self._shared.credentials, awaited=any(ticket.open for ticket in self._work.tickets)))
 
     def on_failure(self, failure: Failure) -> None:
-        self._end(ending_of_failure(failure, server_is_down=self._line.link.is_down))
+        self._end(ending_of_failure(failure, server_is_down=self._shared.link.is_down))
 
     def on_progress(self, notification: Message) -> None:
         for ticket in self._work.tickets:
             ticket.progress(notification)
         note = notification.params.get("message")
-        self._line.world.afterwards(self._context.progress, note if isinstance(note, str) else None)
+        self._shared.world.afterwards(self._context.progress, note if isinstance(note, str) else None)
 
     def pause(self) -> None:
         self._count_question(+1)
@@ -162,10 +162,10 @@ class Attempt(Exchange):
     def _count_question(self, change: int) -> None:
         self._pause = self._pause or Pause(self._context)
         self._pause.questions += change
-        self._line.world.afterwards(self._pause.apply)
+        self._shared.world.afterwards(self._pause.apply)
 
     def _stop_listening(self) -> None:
-        self._line.link.forget(self)
+        self._shared.link.forget(self)
         self._end(Ending(Status.UNKNOWN, reason=Reason.CANCELLED))
 
     def _let_go(self) -> None:
@@ -177,18 +177,18 @@ class Attempt(Exchange):
     def _end(self, ending: Ending) -> None:
         self._let_go()
         self._listening.clear()
-        self._line.cancelled.pop(self, None)
-        self._line.world.afterwards(self._finish, ending)
+        self._shared.cancelled.pop(self, None)
+        self._shared.world.afterwards(self._finish, ending)
         if self._pause:
             self._pause.over = True
-            self._line.world.afterwards(self._pause.apply)
+            self._shared.world.afterwards(self._pause.apply)
 
 
 class Pause:
     """Keeps a call's clock stopped while a question is open.
 
-    A question and its answer come on different threads, whose jobs can overtake each other. So a job does not pause or
-    resume: it brings the clock into line with the count.
+    The server's reader brings a question, and the host's reader its answer. Either one's job may overtake the other's,
+    so a job does not pause or resume: it makes the clock agree with the count.
     """
 
     def __init__(self, context: CallContext) -> None:

@@ -12,7 +12,7 @@ from unhang.core.policy import Policy
 from unhang.core.status import Effect, Reason, Status
 from unhang.mcp import results, wire
 from unhang.mcp.proxy import resolve_tool
-from unhang.mcp.proxy.attempt import Line, ToolWork
+from unhang.mcp.proxy.attempt import Shared, ToolWork
 from unhang.mcp.proxy.catalog import Catalog
 from unhang.mcp.proxy.consent import Answer, Consent
 from unhang.mcp.proxy.guarding import Guarding
@@ -37,14 +37,16 @@ def is_tool_call(request: Message) -> bool:
 
 
 class ToolCalls:
-    def __init__(self, line: Line, guarding: Guarding, catalog: Catalog, consent: Consent, settings: Settings) -> None:
-        self._line = line
-        self._world = line.world
+    def __init__(
+        self, shared: Shared, guarding: Guarding, catalog: Catalog, consent: Consent, settings: Settings
+    ) -> None:
+        self._shared = shared
+        self._world = shared.world
         self._guarding = guarding
         self._catalog = catalog
         self._consent = consent
         self._settings = settings
-        self.receipts = Receipts(line.world)
+        self.receipts = Receipts(shared.world)
 
     def begin(self, ticket: Ticket) -> None:
         tool = ticket.request.params["name"]
@@ -79,7 +81,7 @@ class ToolCalls:
     ) -> None:
         if not ticket.open:
             return
-        work, policy = ToolWork(self._line, ticket, request), self._policy(ticket)
+        work, policy = ToolWork(self._shared, ticket, request), self._policy(ticket)
         work.continues = is_allowed
         submission = Submission(self._world, request, work, policy)
 
@@ -89,16 +91,16 @@ class ToolCalls:
 
         def leave(cancellation: Message | None) -> None:
             work.cancellation = (work.joined or work).cancellation = cancellation
-            self._line.turns.leave(work)
+            self._shared.order.leave(work)
             submission.with_call(lambda call: call.walk_away() if cancellation else call.detach())
 
         ticket.on_leave = leave
         self.receipts.asked_again(partial(_identity, submission))
-        self._line.turns.join(work)
+        self._shared.order.join(work)
         submission.make(submit)
 
     def _answer(self, ticket: Ticket, submission: Submission, may_ask: bool, outcome: Outcome) -> None:
-        self._line.turns.leave(submission.work)
+        self._shared.order.leave(submission.work)
         ticket.on_leave = None
         if ticket.open and may_ask and outcome.reason is Reason.UNSAFE_REPEAT and self._consent.is_possible(ticket):
             self._consent.ask(ticket, outcome, partial(self._act_on_answer, submission, outcome))
@@ -164,7 +166,7 @@ class ToolCalls:
 
     def _tells_of_restart(self) -> bool:
         """For a call that reached the server. True for the first one after a restart."""
-        is_first, self._line.link.state_lost = self._line.link.state_lost, False
+        is_first, self._shared.link.state_lost = self._shared.link.state_lost, False
         return is_first
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from unhang.mcp import results
-from unhang.mcp.proxy.exchanges import Errand
+from unhang.mcp.proxy.exchanges import OwnRequest
 from unhang.mcp.proxy.handshake import Handshake
 from unhang.mcp.proxy.link import Link
 from unhang.mcp.proxy.world import Alarm, World
@@ -22,7 +22,7 @@ class Catalog:
         self._handshake = handshake
         self._effects: dict[str, str | None] = {}
         self._listed = False
-        self._listing: Errand | None = None
+        self._listing: OwnRequest | None = None
         self._waiting: list[Callable[[], None]] = []
         self._patience = Alarm(world)
 
@@ -63,7 +63,7 @@ class Catalog:
         if self._listing:
             self._link.give_up(self._listing)
         params = None if cursor is None else {"cursor": cursor}
-        self._listing = Errand(self._handshake.request("tools/list", params), answered)
+        self._listing = OwnRequest(self._handshake.request("tools/list", params), answered)
         self._link.open(self._listing)
 
     def _release(self, *, ask_again: bool = False) -> None:

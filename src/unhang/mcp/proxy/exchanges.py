@@ -63,7 +63,7 @@ class Exchange:
     def resume(self) -> None: ...
 
 
-class Errand(Exchange):
+class OwnRequest(Exchange):
     """A request of our own. `done` gets the reply, or why there is none."""
 
     protected = False

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 
 from unhang.mcp import wire
-from unhang.mcp.proxy.exchanges import Backlog, Errand, Exchange, Exchanges
+from unhang.mcp.proxy.exchanges import Backlog, Exchange, Exchanges, OwnRequest
 from unhang.mcp.proxy.handshake import Handshake
 from unhang.mcp.proxy.outages import Outages
 from unhang.mcp.proxy.settings import Settings
@@ -155,7 +155,7 @@ class Link:
         self._upstream = upstream
         if opening := self._handshake.opening():
             self._state = State.GREETING
-            self._transmit(Errand(opening, self._greeted))
+            self._transmit(OwnRequest(opening, self._greeted))
             self._next_start.set(HANDSHAKE_BUDGET, lambda: self.lost("the server did not answer the handshake"))
         else:
             self._go_up()
@@ -268,7 +268,7 @@ class Link:
         else:
             self._next_start.clear()
             for message in self._handshake.sequel():
-                self._transmit(Errand(message, _ignore) if message.kind == "request" else message)
+                self._transmit(OwnRequest(message, _ignore) if message.kind == "request" else message)
             self._go_up()
 
     def _go_up(self) -> None:
@@ -286,7 +286,7 @@ class Link:
         self._backoff = 0.0
 
     def _send_probe(self, method: str) -> None:
-        self._probes.append(Errand(self._handshake.request(method), _ignore))
+        self._probes.append(OwnRequest(self._handshake.request(method), _ignore))
         self._transmit(self._probes[-1])
 
     def _declare_stuck(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from unhang.core.redaction import one_line
 from unhang.mcp import wire
 from unhang.mcp.proxy import resolve_tool
-from unhang.mcp.proxy.attempt import Line
+from unhang.mcp.proxy.attempt import Shared
 from unhang.mcp.proxy.calls import ToolCalls, is_tool_call
 from unhang.mcp.proxy.catalog import Catalog
 from unhang.mcp.proxy.consent import Consent
@@ -39,7 +39,7 @@ class Relay:
         self._questions = Questions(world, self.link)
         self._catalog = Catalog(world, self.link, self._handshake)
         consent = Consent(world, self._handshake, self._questions, guarding, settings)
-        self._calls = ToolCalls(Line(world, self.link, settings), guarding, self._catalog, consent, settings)
+        self._calls = ToolCalls(Shared(world, self.link, settings), guarding, self._catalog, consent, settings)
         self._stray_lines = 0
 
     # From the host.

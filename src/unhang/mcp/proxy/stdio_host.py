@@ -23,7 +23,7 @@ log = logging.getLogger("unhang")
 class _Batch:
     def __init__(self) -> None:
         self.waiting: set[Hashable] = set()
-        self.replies: list[bytes] = []
+        self.replies: list[Message] = []
 
 
 class StdioHost:
@@ -75,7 +75,7 @@ class StdioHost:
     def _take_batch(self, items: list[Message | Invalid]) -> None:
         """The server gets the items one by one, and the host gets their replies as one batch."""
         batch = _Batch()
-        batch.replies = [reply.raw for item in items if isinstance(item, Invalid) and (reply := self._refuse(item))]
+        batch.replies = [reply for item in items if isinstance(item, Invalid) and (reply := self._refuse(item))]
         valid = [item for item in items if isinstance(item, Message)]
         with self._lock:
             batch.waiting = {message.key for message in valid if message.kind == "request"} - self._batches.keys()
@@ -111,7 +111,7 @@ class StdioHost:
         with self._lock:
             if batch := self._batches.pop(key, None):
                 batch.waiting.remove(key)
-                batch.replies += [reply.raw] if reply else []
+                batch.replies += [reply] if reply else []
                 self._write_if_complete(batch)
             elif reply:
                 self._write(reply.raw)
@@ -122,7 +122,7 @@ class StdioHost:
 
     def _write_if_complete(self, batch: _Batch) -> None:
         if batch.replies and not batch.waiting:
-            self._write(b"[%b]" % b",".join(batch.replies))
+            self._write(wire.joined(batch.replies, True))
 
     def _write(self, line: bytes) -> None:
         if not self._stdout.put(line + b"\n") and not self._ended.is_set():

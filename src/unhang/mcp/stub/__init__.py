@@ -1,1 +1,1 @@
-"""An MCP server that misbehaves on request, to try a client on. It needs only the standard library."""
+"""An MCP server that misbehaves on request, to try a client on."""

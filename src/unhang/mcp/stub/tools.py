@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-Message = dict[str, Any]
+from unhang.mcp import wire
+from unhang.mcp.wire import Json, Message
 
 MAX_NUMBER = 86_400
 
@@ -29,30 +30,27 @@ class Call:
     cancelled: bool = False
     woken: threading.Event = field(default_factory=threading.Event)
 
-    def wait(self, seconds: float | None = None) -> None:
-        self.woken.wait(seconds)
-
     def progress(self, done: int, total: int) -> None:
         self.begin_stream()
         if self.progress_token is not None and not self.cancelled:
             params = {"progressToken": self.progress_token, "progress": done, "total": total}
-            self.send({"jsonrpc": "2.0", "method": "notifications/progress", "params": params})
+            self.send(wire.notification("notifications/progress", params))
 
 
 @dataclass(frozen=True)
 class Tool:
-    run: Callable[..., Message | None]
+    run: Callable[..., Json | None]
     waits: bool = False
     """It gets a thread of its own. Other tools are done before the next message is looked at."""
     read_only: bool = False
     idempotent: bool = False
-    output_schema: Message | None = None
+    output_schema: Json | None = None
 
     @property
     def defaults(self) -> dict[str, Any]:
         return self.run.__kwdefaults__ or {}
 
-    def describe(self) -> Message:
+    def describe(self) -> Json:
         properties = {
             name: {"type": "string" if isinstance(default, str) else "number", "default": default}
             for name, default in self.defaults.items()
@@ -77,62 +75,62 @@ class Tool:
         return None
 
 
-def result(text: str, *, error: bool = False) -> Message:
+def result(text: str, *, error: bool = False) -> Json:
     return {"content": [{"type": "text", "text": text}], "isError": error}
 
 
-def echo(call: Call, *, text: str = "") -> Message:
+def echo(call: Call, *, text: str = "") -> Json:
     """Answers at once with `text`."""
     return result(text)
 
 
-def write(call: Call, *, text: str = "") -> Message:
+def write(call: Call, *, text: str = "") -> Json:
     """Records `text` and answers at once."""
     return result(f"done: {text}")
 
 
-def fail(call: Call, *, text: str = "it went wrong") -> Message:
+def fail(call: Call, *, text: str = "it went wrong") -> Json:
     """Records `text`, then answers with it as an error."""
     return result(text, error=True)
 
 
 def silent(call: Call, *, text: str = "") -> None:
     """Records `text` and never answers."""
-    call.wait()
+    call.woken.wait()
 
 
 def silent_read(call: Call, *, text: str = "") -> None:
     """Changes nothing and never answers."""
-    call.wait()
+    call.woken.wait()
 
 
 def stall(call: Call, *, text: str = "") -> None:
     """Records `text`, begins to answer, and goes silent mid-stream."""
     call.progress(1, 2)
-    call.wait()
+    call.woken.wait()
 
 
-def late(call: Call, *, text: str = "", seconds: float = 60) -> Message:
+def late(call: Call, *, text: str = "", seconds: float = 60) -> Json:
     """Records `text`, and answers after `seconds` or when `release` is called."""
-    call.wait(seconds)
+    call.woken.wait(seconds)
     return {**result(f"done: {text}"), "structuredContent": {"done": text}}
 
 
-def release(call: Call) -> Message:
+def release(call: Call) -> Json:
     """Makes every open call of `late` answer now."""
     call.server.release()
     return result("released")
 
 
-def progress(call: Call, *, text: str = "", steps: float = 5, seconds: float = 1) -> Message:
+def progress(call: Call, *, text: str = "", steps: float = 5, seconds: float = 1) -> Json:
     """Records `text`, then takes `steps` steps of `seconds` each, and reports each one if given a progress token."""
     for step in range(int(steps)):
-        call.wait(seconds)
+        call.woken.wait(seconds)
         call.progress(step + 1, int(steps))
     return result(f"done: {text}")
 
 
-def freeze(call: Call, *, text: str = "", seconds: float = 3600) -> Message:
+def freeze(call: Call, *, text: str = "", seconds: float = 3600) -> Json:
     """Records `text`, then stops the whole server for `seconds`: not even a ping is answered."""
     call.server.freeze(seconds)
     return result(f"done: {text}")

@@ -8,7 +8,7 @@ from unhang.mcp.proxy.world import Alarm, World
 LONGEST_WAIT = 0.25
 
 
-class Turns:
+class SendOrder:
     def __init__(self, world: World) -> None:
         self._queue: dict[object, Callable[[], None] | None] = {}
         self._patience = Alarm(world)

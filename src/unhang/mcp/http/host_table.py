@@ -20,7 +20,7 @@ class Full(Exception):
     pass
 
 
-class Clients:
+class HostTable:
     def __init__(self) -> None:
         self._table: dict[Hashable, Client] = {}
         self._closing: set[asyncio.Task[None]] = set()

@@ -20,7 +20,7 @@ _ADVICE = {
 }
 
 
-class Exchange:
+class Post:
     def __init__(self, request: wire.Message) -> None:
         self.request = request
         self.task: asyncio.Task[None] | None = None
