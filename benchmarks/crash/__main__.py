@@ -1,6 +1,7 @@
 """Usage: python -m benchmarks.crash [OPTIONS], from the repository's root. It exits with 1 on any violation."""
 
 import itertools
+import os
 import signal
 import sys
 import time
@@ -8,7 +9,7 @@ from contextlib import ExitStack
 
 import click
 
-from benchmarks.crash import report
+from benchmarks.crash.report import table
 from benchmarks.crash.run import WAYS, run
 
 JOURNALS = ("SQLite", "PostgreSQL")
@@ -16,27 +17,32 @@ JOURNALS = ("SQLite", "PostgreSQL")
 
 @click.command()
 @click.option("--calls", type=click.IntRange(1), default=10_000, show_default=True, help="At least so many, in all.")
+@click.option("--clients", type=click.IntRange(1, 1000), default=48, show_default=True, help="At work at one time.")
 @click.option("--seed", default=1, show_default=True)
 @click.option("--way", "ways", type=click.Choice(WAYS), multiple=True, default=tuple(WAYS))
 @click.option("--journal", "journals", type=click.Choice(JOURNALS, False), multiple=True, default=JOURNALS)
 @click.option("--no-repeat-rule", is_flag=True, help="Declare the writes idempotent, to see the checker fail.")
-def main(calls, seed, ways, journals, no_repeat_rule):
+def main(calls, clients, seed, ways, journals, no_repeat_rule):
     """Makes writes while processes, the journal and replies fail, and checks what came of them."""
-    setups, histories = list(itertools.product(ways, journals)), {}
+    setups, reports = list(itertools.product(ways, journals)), {}
+    settings = {"clients": clients, "seed": seed, "repeat_rule": not no_repeat_rule}
     with ExitStack() as servers:
         postgres = servers.enter_context(_postgres()) if "PostgreSQL" in journals else None
         for way, journal in setups:
-            name, started = f"{way}, {journal}", time.monotonic()
             url = postgres.new_database() if journal == "PostgreSQL" else None
-            histories[name] = run(
-                way, calls=calls / len(setups), seed=seed, postgres=url, repeat_rule=not no_repeat_rule
-            )
-            click.echo(
-                f"{name}: {len(histories[name].attempts):,} calls in {time.monotonic() - started:.0f} s", err=True
-            )
-    click.echo(report.table(histories))
-    failures = [f"\n{name}\n{told}" for name, history in histories.items() if (told := report.stories(history))]
-    sys.exit("\n".join(failures) or 0)
+            name = f"{way}, {journal}"
+            reports[name] = _run_aloud(name, way, postgres=url, calls=calls / len(setups), **settings)
+    click.echo(table(reports))
+    sys.exit(any(report.stories() for report in reports.values()))
+
+
+def _run_aloud(name, way, **settings):
+    started, cpu_before = time.monotonic(), sum(os.times()[:4])
+    report = run(way, on_progress=lambda calls: click.echo(f"{name}: {calls:,} calls so far", err=True), **settings)
+    seconds, cpu = time.monotonic() - started, (sum(os.times()[:4]) - cpu_before) / report.calls
+    click.echo(f"{name}: {report.calls:,} calls in {seconds:.0f} s, with {cpu * 1000:.2f} ms of CPU each", err=True)
+    click.echo(report.stories() or "No violation.", err=True)
+    return report
 
 
 def _postgres():

@@ -38,8 +38,9 @@ def no_failed_call_took_effect(history):
 
 
 def every_effect_has_a_record(history):
+    records = history.statuses()
     for effect in history.effects:
-        statuses = history.records.get(effect.call, [])
+        statuses = records[effect.call]
         if not {"ok", "unknown", "running"} & set(statuses):
             yield effect.operation, f"call {effect.call} took effect, and the journal has {statuses or 'nothing'}"
 

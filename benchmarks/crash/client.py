@@ -4,14 +4,16 @@ import asyncio
 import random
 import time
 
-from benchmarks.crash.history import BUDGET, GRACE, VALID_FOR, Call, Cancel, Fate
+from benchmarks.crash.history import BUDGET, GIVE_UP, GRACE, VALID_FOR, Call, Cancel, Fate
 from unhang import UnhangError
 
-GIVE_UP = 90.0
+NO_TROUBLE = Fate()
 SILENCE = Fate(reply="none", after=5.0)
 
 
 def draw_fate(dice):
+    if dice.random() >= 0.3:
+        return NO_TROUBLE
     around_deadline = BUDGET + dice.uniform(-0.01, 0.01)
     moments = [dice.uniform(0.001, 0.05), around_deadline, dice.uniform(BUDGET, BUDGET + 1.5 * GRACE)]
     moment = round(dice.choice(moments), 4)
@@ -25,7 +27,7 @@ def draw_fate(dice):
         Fate(reply="reset", arrives=False),
         Fate(reply="none", after=SILENCE.after, arrives=dice.random() < 0.5),
     ]
-    return dice.choice(troubles) if dice.random() < 0.3 else Fate()
+    return dice.choice(troubles)
 
 
 def draw_cancel(dice):
@@ -52,7 +54,7 @@ class Client:
         give_up = time.monotonic() + GIVE_UP
         while not await self._try():
             if time.monotonic() > give_up:
-                self._world.history.unfinished.append(self._operation)
+                self._world.spool.part_for(self._operation).unfinished.append(self._operation)
                 break
         if self._resolving:
             await self._resolving
@@ -64,9 +66,10 @@ class Client:
             if await self._was_answered_unheard(self._node):
                 return True
         plans = self._plan()
-        results = await asyncio.gather(*(node.call(calls) for node, calls in plans))
+        calling = [node.call(calls) for node, calls in plans]
+        results = await asyncio.gather(*calling) if len(calling) > 1 else [await calling[0]]
         attempts = [attempt for result in results for attempt in result]
-        self._world.history.attempts += attempts
+        self._world.note(attempts)
         if any(attempt.answer.done for attempt in attempts):
             return True
         self._never_ran |= {each.call.number for each in attempts if each.answer.status in ("refused", "failed")}
@@ -84,7 +87,7 @@ class Client:
         if self._repeat_twice:
             # Neither can be answered ok, so whichever comes second is a repeat too.
             self._repeat_twice = False
-            self._world.history.events["two processes repeated a call at once"] += 1
+            self._world.events["two processes repeated a call at once"] += 1
             return [(node, [self._new_call(SILENCE, None)]) for node in dice.sample(live, 2)]
         if not self._must_stay:
             self._node = dice.choice(live)
@@ -122,7 +125,7 @@ class Client:
         open_calls = await self._world.journal.open_calls(self._operation, after_death_of=node.name)
         if open_calls - self._never_ran or not await self._look():
             return False
-        self._world.history.events["a caller was killed just after its answer"] += 1
+        self._world.events["a caller was killed just after its answer"] += 1
         return True
 
     async def _check_and_resolve(self, call_id):
@@ -143,7 +146,7 @@ class Client:
             record = await self._world.journal.resolve(call_id, done=done)
         except UnhangError:  # It is too early, or the journal is down.
             return None
-        self._world.history.events[f"a call was resolved as {'done' if done else 'not done'}"] += 1
+        self._world.events[f"a call was resolved as {'done' if done else 'not done'}"] += 1
         return record
 
     async def _look(self):

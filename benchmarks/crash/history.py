@@ -1,13 +1,14 @@
 """What clients ask for, and all that is written down about a run. Moments are by time.monotonic()."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 BUDGET, GRACE = 0.3, 0.6
 # The ledger turns away a request older than this. So once a call's grace is over, it can no longer take effect.
 VALID_FOR = GRACE - 0.05
+GIVE_UP = 90.0  # How long a client tries to get one operation done.
 
 Tool = Literal["plain", "verified", "guard_keyed", "client_keyed"]
 
@@ -26,7 +27,7 @@ class Cancel(Struct, frozen=True):
     aimed: bool = False  # Count from the moment at which the tool ends, not from the start of the call.
 
 
-class Call(Struct, frozen=True):
+class Call(Struct, frozen=True, omit_defaults=True):
     number: int
     operation: int  # The one thing that a client wants done. All its calls have the same identity.
     tool: Tool = "plain"
@@ -43,7 +44,7 @@ class Call(Struct, frozen=True):
         return {"operation": self.operation, "call": self.number, "fate": fate, "expires": self.expires, **key}
 
 
-class Answer(Struct, frozen=True):
+class Answer(Struct, frozen=True, omit_defaults=True):
     """What a caller was told. Besides the four statuses there are `cancelled`, `killed`, `hung` and `raised`."""
 
     status: str
@@ -86,10 +87,14 @@ class Attempt(Struct, frozen=True):
 class History(Struct):
     attempts: list[Attempt] = []
     arrivals: list[Arrival] = []
-    records: dict[int, list[str]] = {}  # The statuses in the journal, by the number of the call.
+    records: list[tuple[int, str]] = []  # The journal: the number of a call, and its status.
     unfinished: list[int] = []  # Operations that their clients gave up on.
-    complaints: list[str] = []  # Lines on the stderr of a node, other than unhang's own warnings.
-    events: Counter[str] = field(default_factory=Counter)  # Faults, and what clients did about them.
+
+    def statuses(self):
+        statuses = defaultdict(list)
+        for call, status in self.records:
+            statuses[call].append(status)
+        return statuses
 
     @property
     def effects(self):

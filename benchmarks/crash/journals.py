@@ -8,10 +8,26 @@ from collections import defaultdict
 from contextlib import closing, suppress
 from pathlib import Path
 
-from unhang.journal import Query, open_journal, review
+import msgspec
+
+from benchmarks.crash.history import GIVE_UP
+from unhang.journal import open_journal, review
 
 PATIENCE = 60.0
-EVERY_CALL = 10**9
+PAGE = 5000
+
+
+class _Arguments(msgspec.Struct):
+    operation: int
+    call: int
+
+
+class _Record(msgspec.Struct):
+    status: str
+    args: _Arguments
+
+
+_decode = msgspec.json.Decoder(_Record).decode
 
 
 class Journal:
@@ -19,6 +35,8 @@ class Journal:
         self.location = location
         self._reader, self._resolver = open_journal(location), open_journal(location)  # The second waits on locks.
         self._reader.salt(PATIENCE)
+        self._one_reader = asyncio.Lock()
+        self._open_calls, self._read_at, self._last_heard = {}, 0.0, set()
 
     def location_for(self, node_name):
         return self.location
@@ -28,24 +46,41 @@ class Journal:
         return await asyncio.to_thread(review.resolve, self._resolver, call_id, done=done)
 
     async def open_calls(self, operation, *, after_death_of):
-        while await asyncio.to_thread(self._still_hears, after_death_of):
-            await asyncio.sleep(0.05)
-        records = await asyncio.to_thread(self._read, Query(only_open=True, limit=EVERY_CALL))
-        return {record.args["call"] for record in records if record.args["operation"] == operation}
+        """All the clients of a dead process ask together. One read serves those who asked before it began."""
+        asked = time.monotonic()
+        async with self._one_reader:
+            while after_death_of not in self._last_heard:
+                if await asyncio.to_thread(self._still_hears, after_death_of):
+                    await asyncio.sleep(0.05)
+                else:
+                    self._last_heard.add(after_death_of)
+                    self._read_at = 0.0
+            if self._read_at <= asked:
+                self._read_at, self._open_calls = time.monotonic(), await asyncio.to_thread(self._read_open)
+            return self._open_calls[operation]
 
-    def statuses(self):
-        statuses = defaultdict(list)
-        for record in self._read(Query(limit=EVERY_CALL)):
-            statuses[record.args["call"]].append(str(record.status))
-        return dict(statuses)
+    def records(self):
+        """Every record, as its operation, the number of its call and its status."""
+        last = 0
+        while rows := self._read(f"SELECT seq, body FROM calls WHERE seq > ? ORDER BY seq LIMIT {PAGE}", last):
+            for record in (_decode(body) for _, body in rows):
+                yield record.args.operation, record.args.call, record.status
+            last = rows[-1][0]
 
     def close(self):
         self._reader.close()
         self._resolver.close()
 
-    def _read(self, query):
+    def _read_open(self):
+        calls, since = defaultdict(set), time.time() - 2 * GIVE_UP  # No client is at work on an older one.
+        for (body,) in self._read("SELECT body FROM calls WHERE open AND started > ?", since):
+            arguments = _decode(body).args
+            calls[arguments.operation].add(arguments.call)
+        return calls
+
+    def _read(self, query, *values):
         with self._reader.reading(PATIENCE) as store:
-            return store.calls(query)
+            return store.execute(query, values)
 
     def _still_hears(self, node_name):
         return False

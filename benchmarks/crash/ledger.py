@@ -4,15 +4,19 @@ It reads one datagram socket, which is one queue for all senders. So a look sees
 """
 
 import asyncio
-import json
+import heapq
+import itertools
+import select
 import socket
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
-import msgspec
+from msgspec import json
 
 from benchmarks.crash.history import Arrival, Fate
+from benchmarks.crash.spool import Spool
 
 LONGEST_WAIT = 30.0
 LARGEST_MESSAGE = 1024
@@ -22,22 +26,35 @@ class Rejected(Exception):
     """The ledger says that it did nothing."""
 
 
-class Book(asyncio.DatagramProtocol):
-    def __init__(self, listener):
-        self.arrivals = []
-        self._listener = listener
+class Book:
+    def __init__(self, listener, spool):
+        self._listener, self._spool = listener, spool
         self._done = set()
         self._receipts_by_key = {}
+        self._receipts = itertools.count()
+        self._delayed = []
 
-    def datagram_received(self, data, sender):
-        request = json.loads(data)
+    def serve(self):
+        """Until stdin is closed."""
+        while True:
+            while self._delayed and self._delayed[0][0] <= time.monotonic():
+                self._send(*heapq.heappop(self._delayed)[1:])
+            wait = max(self._delayed[0][0] - time.monotonic(), 0) if self._delayed else None
+            ready, _, _ = select.select([self._listener, sys.stdin], [], [], wait)
+            if self._listener in ready:
+                self._take(*self._listener.recvfrom(LARGEST_MESSAGE))
+            elif ready:
+                return
+
+    def _take(self, data, sender):
+        request = json.decode(data)
         if "look" in request:
-            self._send(request["look"] in self._done, sender)
+            self._send(json.encode(request["look"] in self._done), sender)
             return
         fate = Fate(*request["fate"])
         reply = self._apply(request, fate) if fate.arrives else None
         if fate.reply != "none":
-            asyncio.get_running_loop().call_later(fate.after, self._send, reply, sender)
+            heapq.heappush(self._delayed, (time.monotonic() + fate.after, json.encode(reply), sender))
 
     def _apply(self, request, fate):
         operation, key, new = request["operation"], request["once"], None
@@ -46,16 +63,16 @@ class Book(asyncio.DatagramProtocol):
         elif key in self._receipts_by_key:
             reply = self._receipts_by_key[key]
         else:
-            reply = new = len(self.arrivals)
+            reply = new = next(self._receipts)
             self._done.add(operation)
             if key is not None:
                 self._receipts_by_key[key] = new
-        self.arrivals.append(Arrival(operation, request["call"], new))
+        self._spool.part_for(operation).arrivals.append(Arrival(operation, request["call"], new))
         return None if fate.reply == "reset" else reply
 
     def _send(self, reply, receiver):
         with suppress(OSError):  # It has given up, or is dead.
-            self._listener.sendto(json.dumps(reply).encode(), receiver)
+            self._listener.sendto(reply, receiver)
 
 
 class Ledger:
@@ -66,7 +83,8 @@ class Ledger:
 
     def write(self, operation, call, fate, expires, once=None):
         request, fate = _request(operation, call, fate, expires, once), Fate(*fate)
-        time.sleep(fate.before)
+        if fate.before:
+            time.sleep(fate.before)
         with self._connect() as connection:
             connection.send(request)
             connection.settimeout(_patience(fate))
@@ -78,7 +96,7 @@ class Ledger:
         return _receipt(await self._ask(request, _patience(fate)))
 
     async def has(self, operation):
-        return json.loads(await self._ask(json.dumps({"look": operation}).encode(), LONGEST_WAIT))
+        return json.decode(await self._ask(json.encode({"look": operation}), LONGEST_WAIT))
 
     async def _ask(self, request, patience):
         loop = asyncio.get_running_loop()
@@ -96,7 +114,7 @@ class Ledger:
 
 
 def _request(operation, call, fate, expires, once):
-    return json.dumps({"operation": operation, "call": call, "fate": fate, "expires": expires, "once": once}).encode()
+    return json.encode({"operation": operation, "call": call, "fate": fate, "expires": expires, "once": once})
 
 
 def _patience(fate):
@@ -104,7 +122,7 @@ def _patience(fate):
 
 
 def _receipt(data):
-    reply = json.loads(data)
+    reply = json.decode(data)
     if reply is None:
         raise ConnectionResetError("Connection closed")
     if reply == "rejection":
@@ -112,15 +130,15 @@ def _receipt(data):
     return reply
 
 
-async def serve(address):
-    """Serves until stdin is closed, and then prints all that arrived."""
-    listener = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-    listener.bind(address)
-    _, book = await asyncio.get_running_loop().create_datagram_endpoint(lambda: Book(listener), sock=listener)
-    print("ready", flush=True)
-    await asyncio.to_thread(sys.stdin.read)
-    sys.stdout.buffer.write(msgspec.json.encode(book.arrivals))
+def main(directory):
+    spool = Spool(directory, "ledger")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind(str(directory / "ledger"))
+        listener.setblocking(False)
+        print("ready", flush=True)
+        Book(listener, spool).serve()
+    spool.flush()
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(sys.argv[1]))
+    main(Path(sys.argv[1]))

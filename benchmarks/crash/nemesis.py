@@ -17,7 +17,7 @@ TRIES_TO_AIM = 200
 class Nemesis:
     def __init__(self, world, pace):
         """`pace` is the mean number of seconds between the faults of a stream."""
-        self._cluster, self._journal, self._events = world.cluster, world.journal, world.history.events
+        self._cluster, self._journal, self._events = world.cluster, world.journal, world.events
         self._seed, self._pace = world.seed, pace
 
     async def run(self, is_enough):

@@ -1,7 +1,6 @@
 """The processes under test, as their clients see them: workers that use the library, or proxies."""
 
 import asyncio
-import json
 import signal
 import sys
 import time
@@ -12,10 +11,13 @@ import msgspec
 import psutil
 
 from benchmarks.crash.history import Answer, Attempt
+from benchmarks.crash.stdio import Lines
 
 ROOT = Path(__file__).resolve().parents[2]
-GIVE_UP = 20.0  # A caller that has heard nothing for this long has hung.
+HUNG_AFTER = 20.0  # A caller that has heard nothing for this long has hung.
 STARTING = 60.0
+
+_decode_answer = msgspec.json.Decoder(tuple[int, Answer]).decode
 
 
 async def python(*arguments, **options):
@@ -23,6 +25,11 @@ async def python(*arguments, **options):
     return await asyncio.create_subprocess_exec(
         sys.executable, "-m", *arguments, stdin=pipe, stdout=pipe, cwd=ROOT, **options
     )
+
+
+def _settle(future, result):
+    if not future.done():
+        future.set_result(result)
 
 
 class Node:
@@ -33,6 +40,7 @@ class Node:
         self._ledger_address = ledger_address
         self._pauses = []
         self._waiting = {}
+        self._send = Lines(self._write).send
 
     async def start(self, environment):
         self.process = await python(*self.command(), env=environment, stderr=asyncio.subprocess.PIPE)
@@ -76,22 +84,34 @@ class Node:
         self.kill()
         await self.process.wait()
 
-    def _send(self, message):
+    def _write(self, data):
         if not self.killed:
-            self.process.stdin.write(msgspec.json.encode(message) + b"\n")
+            self.process.stdin.write(data)
 
     async def _wait(self, answered):
         """What a process wrote before it was killed is still read."""
-        await asyncio.wait([answered, self._readers[-1]], timeout=GIVE_UP, return_when=asyncio.FIRST_COMPLETED)
+        if not self._readers[-1].done():
+            timer = asyncio.get_running_loop().call_later(HUNG_AFTER, _settle, answered, None)
+            await answered
+            timer.cancel()
         if self._readers[-1].done() and not self.killed:
             raise RuntimeError(f"{self.name} died by itself:\n{''.join(self.complaints)}")
-        return answered.result() if answered.done() else Answer("killed" if self.killed else "hung")
+        return (answered.done() and answered.result()) or Answer("killed" if self.killed else "hung")
 
     async def _read_answers(self):
-        async for line in self.process.stdout:
-            number, answer = self.parse(line) if line.endswith(b"\n") else (None, None)
-            if number in self._waiting:
-                self._waiting[number].set_result(answer)
+        try:
+            async for line in self.process.stdout:
+                number, answer = self.parse(line) if line.endswith(b"\n") else (None, None)
+                if number in self._waiting:
+                    self._answer(self._waiting[number], answer)
+        finally:
+            for answered in self._waiting.values():
+                _settle(answered, None)
+
+    def _answer(self, answered, answer):
+        if answered.done() and answered.result():
+            self.complaints.append(f"{self.name} answered a call twice: {answered.result()}, {answer}")
+        _settle(answered, answer)
 
     async def _read_complaints(self):
         async for line in self.process.stderr:
@@ -116,7 +136,7 @@ class Worker(Node):
         return await self._wait(answered)
 
     def parse(self, line):
-        return msgspec.json.decode(line, type=tuple[int, Answer])
+        return _decode_answer(line)
 
 
 class Proxy(Node):
@@ -148,7 +168,7 @@ class Proxy(Node):
         return msgspec.structs.replace(answer, began=began, ended=time.monotonic())
 
     def parse(self, line):
-        reply = json.loads(line)
+        reply = msgspec.json.decode(line)
         if "result" not in reply:
             return reply.get("id"), Answer("unknown", "connection_lost")
         result = reply["result"]

@@ -8,17 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-import msgspec
-
 from benchmarks.crash.client import Client
-from benchmarks.crash.history import BUDGET, GRACE, Arrival, History
+from benchmarks.crash.history import BUDGET, GRACE
 from benchmarks.crash.journals import Postgres, Sqlite
 from benchmarks.crash.ledger import Ledger
 from benchmarks.crash.nemesis import Nemesis
 from benchmarks.crash.nodes import Cluster, Proxy, Worker, python
+from benchmarks.crash.report import Report
+from benchmarks.crash.spool import Spool
 
 WAYS = {"library": Worker, "proxy": Proxy}
 NODES = 3
+PROGRESS_EVERY = 60.0
 CONFIG = """
 [tools."*"]
 budget = {budget}
@@ -41,12 +42,18 @@ class World:
 
     def __init__(self, seed, way, journal, directory):
         self.seed, self.journal = seed, journal
-        self.history = History()
+        self.directory, self.spool, self.calls = directory, Spool(directory, "clients"), 0
+        self.report = Report()
+        self.events = self.report.events
         self.numbers = itertools.count(1)
         self.config = directory / "unhang.toml"
         self.ledger_address = str(directory / "ledger")
         self.ledger = Ledger(self.ledger_address)
         self.cluster = Cluster(WAYS[way], self.ledger_address, self._environment_for)
+
+    def note(self, attempts):
+        self.calls += len(attempts)
+        self.spool.part_for(attempts[0].call.operation).attempts.extend(attempts)
 
     def _environment_for(self, node_name):
         """None of the user's own, whose alert channels must not hear of this."""
@@ -55,8 +62,8 @@ class World:
         }
 
 
-def run(way, *, calls, seed, postgres=None, clients=48, pace=0.5, repeat_rule=True):
-    """Makes at least `calls` calls, and returns the history. `postgres` is the URL of an empty database."""
+def run(way, *, calls, seed, postgres=None, clients, pace=0.5, repeat_rule=True, on_progress=None):
+    """Makes at least `calls` calls, and returns the report. `postgres` is the URL of an empty database."""
     with tempfile.TemporaryDirectory(prefix="unhang-crash-") as directory:
         journal = Postgres(postgres) if postgres else Sqlite(f"{directory}/journal.db")
         with closing(journal):
@@ -64,26 +71,30 @@ def run(way, *, calls, seed, postgres=None, clients=48, pace=0.5, repeat_rule=Tr
             # The guard has no switch for its rule. A tool that is said to be idempotent is simply run again.
             effect = "write" if repeat_rule else "idempotent"
             world.config.write_text(CONFIG.format(budget=BUDGET, grace=GRACE, effect=effect))
-            asyncio.run(_run(world, calls, clients, pace))
-            world.history.records = journal.statuses()
-    world.history.complaints = [line.rstrip() for node in world.cluster.started for line in node.complaints]
-    return world.history
+            asyncio.run(_run(world, calls, clients, pace, on_progress))
+            for operation, call, status in journal.records():
+                world.spool.part_for(operation).records.append((call, status))
+        world.spool.flush()
+        for part in world.spool.parts():
+            world.report.add(part)
+    world.report.complaints = [line.rstrip() for node in world.cluster.started for line in node.complaints]
+    return world.report
 
 
-async def _run(world, calls, clients, pace):
+async def _run(world, calls, clients, pace, on_progress):
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2 * clients + 8))
-    ledger = await python("benchmarks.crash.ledger", world.ledger_address)
+    ledger = await python("benchmarks.crash.ledger", world.directory)
     try:
         await ledger.stdout.readline()
         await asyncio.gather(*(world.cluster.add() for _ in range(NODES)))
-        await _work_under_fire(world, calls, clients, pace)
+        await _work_under_fire(world, calls, clients, pace, on_progress)
     finally:
         await world.cluster.stop()
-        arrivals, _ = await ledger.communicate(b"\n")
-    world.history.arrivals = msgspec.json.decode(arrivals, type=list[Arrival])
+        await ledger.communicate(b"\n")
+    assert ledger.returncode == 0
 
 
-async def _work_under_fire(world, calls, clients, pace):
+async def _work_under_fire(world, calls, clients, pace, on_progress):
     operations = itertools.count(1)
 
     async def work():
@@ -91,6 +102,8 @@ async def _work_under_fire(world, calls, clients, pace):
             await Client(world, next(operations)).run()
 
     async with asyncio.TaskGroup() as tasks:
-        nemesis = tasks.create_task(Nemesis(world, pace).run(lambda: len(world.history.attempts) >= calls))
+        nemesis = tasks.create_task(Nemesis(world, pace).run(lambda: world.calls >= calls))
         for _ in range(clients):
             tasks.create_task(work())
+        while on_progress and not (await asyncio.wait([nemesis], timeout=PROGRESS_EVERY))[0]:
+            on_progress(world.calls)

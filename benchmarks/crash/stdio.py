@@ -15,6 +15,26 @@ async def serve(handle):
             handlers.create_task(handle(line))
 
 
-def send(message):
-    sys.stdout.buffer.write(msgspec.json.encode(message) + b"\n")
+class Lines:
+    """Sends in one write all that one turn of the event loop has to say."""
+
+    def __init__(self, write):
+        self._write, self._waiting = write, []
+
+    def send(self, message):
+        if not self._waiting:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._waiting.append(message)
+
+    def _flush(self):
+        messages, self._waiting = self._waiting, []
+        self._write(_encoder.encode_lines(messages))
+
+
+def _to_stdout(data):
+    sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
+
+
+_encoder = msgspec.json.Encoder()
+send = Lines(_to_stdout).send

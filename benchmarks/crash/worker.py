@@ -21,7 +21,7 @@ from benchmarks.crash.history import Answer, Call
 from benchmarks.crash.ledger import Ledger
 from unhang.system import owner
 
-MOST_SYNC_CALLERS = 256
+MOST_SYNC_CALLERS = 2000
 on_tool_end = ContextVar("on_tool_end", default=lambda: None)
 
 

@@ -14,6 +14,7 @@ def broken(*answers, arrivals=(EFFECT,), records=None, paused=0.0, unfinished=()
     """The properties that fail when calls 1, 2… of one operation get these answers."""
     attempts = [Attempt(Call(number, 1), answer, paused=paused) for number, answer in enumerate(answers, 1)]
     records = {1: ["ok"], 2: ["ok"]} if records is None else records
+    records = [(call, status) for call, statuses in records.items() for status in statuses]
     return list(check(History(attempts, list(arrivals), records, list(unfinished))))
 
 
