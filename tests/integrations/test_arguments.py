@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel, Field, HttpUrl, PostgresDsn, SecretStr
 
 from tests.integrations.harness.base import MAY_HAVE_HAPPENED, NOT_STARTED, Ask, Script, ask
+from unhang.integrations import _schemas
 
 PIN = "zebra771"
 TEA, MILK = "http://127.0.0.1/tea", "http://127.0.0.1/milk"
@@ -84,3 +85,16 @@ async def test_a_secret_in_broken_json_is_hidden(harness, guard_with):
     guard = guard_with(pay={"secret_args": ["pin"]})
     await harness(Script(Ask("pay", f'{{"pin": "{PIN}", ')), [pay], guard).run()
     assert PIN not in repr(guard.first("failed"))
+
+
+async def test_a_tools_schema_is_searched_once(harness, guard, monkeypatch):
+    searched, search = [], _schemas._secret_names
+    monkeypatch.setattr(_schemas, "_secret_names", lambda schema: searched.append(schema) or search(schema))
+
+    def pay(cents: int) -> str:
+        """Pays."""
+        return "paid"
+
+    calls = [ask("pay", cents=cents) for cents in range(3)]
+    await harness(Script(*calls), [pay], guard).run()
+    assert [call.shown for call in calls] == ["paid"] * 3 and len(searched) <= 1

@@ -5,7 +5,8 @@ import functools
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from contextlib import closing
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -36,14 +37,25 @@ StandIn = Callable[..., Any] | None
 log = logging.getLogger("unhang")
 
 
+class Server(NamedTuple):
+    """The MCP server behind a tool."""
+
+    name: str  # Empty if the framework does not tell.
+    client: object
+    annotations: Any  # The tool's: a model or a dictionary, in the protocol's spelling or in Python's.
+
+    def hints(self) -> Mapping[str, Any]:
+        spellings = {"read_only_hint": "readOnlyHint", "idempotent_hint": "idempotentHint"}
+        effect = effect_of({spellings.get(name, name): value for name, value in dict(self.annotations or ()).items()})
+        return {"effect": effect} if effect else NOTHING
+
+
 class ToolCall(Work):
     """One call that a framework is about to make.
 
     `invoke(key, stand_in)` makes it. It adds `key`, which may hold an idempotency key, to the arguments, and has the
     framework call `stand_in`, if there is one, in place of `function`. `blocking` says that it runs a plain function,
-    which then needs the guard's thread. `properties` are those of the tool's JSON schema. `server` is the name of its
-    MCP server, empty if that is not known, and `client` is the connection to it. `delegates` says that the tool is an
-    agent whose own tools are guarded. `schema` is the whole JSON schema, which may mark arguments as secret.
+    which then needs the guard's thread. `delegates` says that the tool is an agent whose own tools are guarded.
     """
 
     guard: Guard
@@ -62,11 +74,8 @@ class ToolCall(Work):
         *,
         function: Callable[..., Any] | None = None,
         blocking: bool = False,
-        properties: Mapping[str, Any] | None = None,
-        schema: object = None,
-        annotations: Any = None,
-        server: str | None = None,
-        client: object = None,
+        parameters: _schemas.Parameters = _schemas.UNKNOWN,
+        server: Server | None = None,
         delegates: bool = False,
     ) -> None:
         self.declaration = self.covers = declaration_of(function)
@@ -75,18 +84,17 @@ class ToolCall(Work):
         self.name = itself.name if itself else name
         # Two agents of one run may each have a tool of this name. Neither is to get the other's result.
         self.function = itself.fn if itself else function
-        owner = function.__self__ if inspect.ismethod(function) else client
+        owner = function.__self__ if inspect.ismethod(function) else server and server.client
         self.bound_to = () if owner is None else (owner,)
-        self.origin, self._invoke, self.delegates = origin, invoke, delegates
+        self.origin, self._invoke, self.server, self.delegates = origin, invoke, server, delegates
         self._key: Key = {}
-        self.arguments = {**_schemas.defaults(properties or {}), **given}
+        self.arguments = {**parameters.defaults, **given}
         # A key counts only if the tool is known to take it: dropped on the way, it would license a blind repeat.
-        self.parameters = frozenset(given if properties is None else properties)
+        self.parameters = frozenset(given) if parameters.names is None else parameters.names
         self.style = "blocking" if blocking else "async"
         self.movable = server is None and not delegates
-        self.scope, self._is_mcp = server or "", server is not None
-        self.hints = _hints(annotations)
-        self._marked_secret = _schemas.secret_names(schema)
+        self.scope = server.name if server else ""
+        self._marked_secret = parameters.secrets
 
     def more_secrets(self, named: tuple[str, ...]) -> tuple[str, ...]:
         """The arguments to hide besides those `named` in the policy."""
@@ -105,7 +113,7 @@ class ToolCall(Work):
                 ending = self._start()
                 return ending if isinstance(ending, Ending) else await ending
             except Exception as error:
-                if self._is_mcp and (doubt := _endings.unanswered(error)):
+                if self.server and (doubt := _endings.unanswered(error)):
                     return doubt
                 raise
 
@@ -138,7 +146,7 @@ class ToolCall(Work):
         return Outcome(context.id or "", self.name, end.status, end.reason, end.value, end.error).unwrap()
 
     def overdue_detail(self) -> str | None:
-        return "It was waiting for its MCP server." if self._is_mcp else None
+        return "It was waiting for its MCP server." if self.server else None
 
     def target(self) -> Target | None:
         return self._in_process.target() if self._in_process else None
@@ -149,7 +157,7 @@ class ToolCall(Work):
 
 def run(guard: Guard, call: ToolCall) -> Outcome:
     policy = _prepare(guard, call)
-    with _ctrl_c.passed_to(call.agent_run.interrupt):
+    with closing(_ctrl_c.Watch(call.agent_run.interrupt)):
         return guard.engine.run(call.name, call, policy, call.agent_run)
 
 
@@ -188,7 +196,7 @@ def _prepare(guard: Guard, call: ToolCall) -> Policy:
     call.guard, call.agent_run = guard, runs.of(guard, call.origin)
     declared = call.declaration.settings if call.declaration else NOTHING
     is_short = call.delegates and guard.engine.config.defaults.get("budget", 0) < DELEGATE_BUDGET
-    hints = {"budget": DELEGATE_BUDGET} if is_short else call.hints
+    hints = {"budget": DELEGATE_BUDGET} if is_short else call.server.hints() if call.server else NOTHING
     policy = guard.engine.policies.resolve(call.name, declared=declared, hints=hints)
     if more := call.more_secrets(policy.secret_args):
         policy = replace(policy, secret_args=policy.secret_args + more)
@@ -206,11 +214,3 @@ def _warn_of_isolation(name: str) -> None:
         '%s runs in this process despite isolation = "process": only a function that returns a value can be moved.',
         one_line(name, LONGEST_NAME),
     )
-
-
-def _hints(annotations: Any) -> Mapping[str, Any]:
-    """MCP annotations come as a model or a dictionary, in the protocol's spelling or in Python's."""
-    found = dict(annotations or ())
-    spellings = {"read_only_hint": "readOnlyHint", "idempotent_hint": "idempotentHint"}
-    effect = effect_of({spellings.get(name, name): value for name, value in found.items()})
-    return {"effect": effect} if effect else NOTHING

@@ -2,18 +2,38 @@
 
 from collections.abc import Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 MOST_PARTS = 10_000
+MOST_KNOWN = 1024
 
 
-def defaults(properties: Mapping[str, Any]) -> dict[str, Any]:
-    schemas = properties.items()
-    return {name: schema["default"] for name, schema in schemas if isinstance(schema, dict) and "default" in schema}
+class Parameters(NamedTuple):
+    names: frozenset[str] | None = None  # None if the schema lists none.
+    defaults: Mapping[str, Any] = {}
+    secrets: tuple[str, ...] = ()  # Marked as passwords at any depth, as a `SecretStr` is. We get their values bare.
 
 
-def secret_names(schema: object) -> list[str]:
-    """The properties, at any depth, that are marked as passwords, as a `SecretStr` is. We get their values bare."""
+UNKNOWN = Parameters()
+
+# By the schema's id, which stays unique because the entry holds the schema.
+_known: dict[int, tuple[object, Parameters]] = {}
+
+
+def parameters_of(schema: Mapping[str, Any]) -> Parameters:
+    """A framework keeps one schema object for each tool, so it is searched once."""
+    if (entry := _known.get(id(schema))) is None:
+        if len(_known) >= MOST_KNOWN:
+            _known.clear()
+        properties = schema.get("properties")
+        described = (properties or {}).items()
+        defaults = {name: one["default"] for name, one in described if isinstance(one, dict) and "default" in one}
+        names = None if properties is None else frozenset(properties)
+        entry = _known[id(schema)] = schema, Parameters(names, defaults, _secret_names(schema))
+    return entry[1]
+
+
+def _secret_names(schema: object) -> tuple[str, ...]:
     found, pending = [], [("", schema)]
     for name, part in islice(pending, MOST_PARTS):
         if isinstance(part, list):
@@ -23,4 +43,4 @@ def secret_names(schema: object) -> list[str]:
                 found.append(name)
             for key, inner in part.items():
                 pending += inner.items() if key == "properties" and isinstance(inner, dict) else [(name, inner)]
-    return found
+    return tuple(found)

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import inspect
+import weakref
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -13,9 +14,10 @@ from unhang.core.outcome import Outcome
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
 from unhang.integrations._below import intercept
-from unhang.integrations._calls import Key, StandIn, ToolCall
+from unhang.integrations._calls import Key, Server, StandIn, ToolCall
 from unhang.integrations._private_loop import on_worker
 from unhang.integrations._runs import Origin, run_id
+from unhang.integrations._schemas import UNKNOWN, Parameters, parameters_of
 from unhang.mcp.results import text_of
 from unhang.runners.work import Ending
 
@@ -32,6 +34,9 @@ with _needs.importing("adk"):
 __all__ = ["GuardPlugin"]
 
 _NAME = "unhang"
+
+# ADK makes a new tool of a bare function at each turn.
+_parameters_by_function: weakref.WeakKeyDictionary[Any, Parameters] = weakref.WeakKeyDictionary()
 
 
 class GuardPlugin(BasePlugin):
@@ -93,11 +98,8 @@ class _GuardedRun:
             _origin(tool_context),
             function=function,
             blocking=blocking and not is_node,
-            properties=_properties(function, mcp_tool),
-            schema=_schema(self.tool) if function or mcp_tool else None,
-            annotations=mcp_tool and mcp_tool.annotations,
-            server="" if mcp_tool else None,
-            client=getattr(self.tool, "_mcp_session_manager", None),
+            parameters=_parameters(self.tool, function, mcp_tool),
+            server=mcp_tool and Server("", getattr(self.tool, "_mcp_session_manager", None), mcp_tool.annotations),
             delegates=isinstance(self.tool, AgentTool),
         )
 
@@ -139,20 +141,21 @@ async def _run_plain(
     return await move(run)
 
 
-def _properties(function: Callable[..., Any] | None, mcp_tool: Any) -> dict[str, Any] | None:
+def _parameters(tool: Any, function: Any, mcp_tool: Any) -> Parameters:
     if mcp_tool is not None:
-        return mcp_tool.model_dump(by_alias=True)["inputSchema"].get("properties")  # type: ignore[no-any-return]
+        return parameters_of(getattr(mcp_tool, "input_schema", None) or getattr(mcp_tool, "inputSchema", {}))
+    with suppress(TypeError, KeyError):
+        return _parameters_by_function[function]
     try:
-        parameters = inspect.signature(function).parameters.values()  # type: ignore[arg-type]
+        declared = inspect.signature(function).parameters
     except (TypeError, ValueError):
-        return None
-    return {one.name: {} if one.default is one.empty else {"default": one.default} for one in parameters}
-
-
-def _schema(tool: BaseTool) -> object:
-    with suppress(Exception):  # A workflow's tool node is shown to no model, and may have none.
-        return getattr(tool._get_declaration(), "parameters_json_schema", None)
-    return None
+        return UNKNOWN
+    defaults = {name: one.default for name, one in declared.items() if one.default is not one.empty}
+    found = Parameters(frozenset(declared), defaults)
+    with suppress(Exception):  # A workflow's tool node is shown to no model, and may have no schema.
+        found = found._replace(secrets=parameters_of(tool._get_declaration().parameters_json_schema).secrets)
+        _parameters_by_function[function] = found
+    return found
 
 
 def _origin(tool_context: ToolContext) -> Origin:

@@ -13,8 +13,9 @@ from unhang.core.status import Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
 from unhang.integrations._below import guard_above, intercept
-from unhang.integrations._calls import Key, StandIn, ToolCall
+from unhang.integrations._calls import Key, Server, StandIn, ToolCall
 from unhang.integrations._runs import Origin, run_id, setting
+from unhang.integrations._schemas import parameters_of
 from unhang.runners.work import Ending
 
 with _needs.importing("langchain"):
@@ -110,29 +111,25 @@ def _tool_call(
         twin = tool.model_copy(update=changes) if changes else tool
         return _judged((twin.invoke if blocking else twin.ainvoke)(keyed, **options), request, doubts)
 
-    properties = tool.args_schema.get("properties", {}) if isinstance(tool.args_schema, dict) else tool.args
+    parameters = parameters_of(_schema(tool))
     # A whole call includes the injected arguments (state, store, runtime), which are no part of the identity.
-    names = {*properties, *request.tool_call["args"]} if is_whole else arguments
+    names = {*(parameters.names or ()), *request.tool_call["args"]} if is_whole else arguments
     given = {name: value for name, value in arguments.items() if name in names}
-    mcp = (tool.metadata or {}).get("mcp") or {}
+    server = None
+    if mcp := (tool.metadata or {}).get("mcp"):
+        server = Server(mcp.get("server", {}).get("name", ""), None, mcp.get("tool", {}).get("annotations"))
+    function, origin = getattr(tool, field), _origin(request)
     return ToolCall(
-        tool.name,
-        given,
-        invoke,
-        _origin(request),
-        function=getattr(tool, field),
-        blocking=blocking,
-        properties=properties,
-        schema=_schema(tool) or {"properties": properties},
-        annotations=mcp.get("tool", {}).get("annotations"),
-        server=mcp.get("server", {}).get("name", "") if mcp else None,
+        tool.name, given, invoke, origin, function=function, blocking=blocking, parameters=parameters, server=server
     )
 
 
-def _schema(tool: BaseTool) -> object:
+def _schema(tool: BaseTool) -> dict[str, Any]:
     """`tool.args` leaves out the definitions of nested records."""
-    if tool.args_schema is None or isinstance(tool.args_schema, dict):
+    if isinstance(tool.args_schema, dict):
         return tool.args_schema
+    if isinstance(tool, Tool) and tool.args_schema is None:
+        return {"properties": tool.args}
     shown = tool.tool_call_schema
     return shown if isinstance(shown, dict) else model_json_schema(shown)
 

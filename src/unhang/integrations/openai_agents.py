@@ -16,8 +16,9 @@ from unhang.core.status import Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
 from unhang.integrations._below import intercept
-from unhang.integrations._calls import Key, StandIn, ToolCall
+from unhang.integrations._calls import Key, Server, StandIn, ToolCall
 from unhang.integrations._runs import Origin
+from unhang.integrations._schemas import parameters_of
 from unhang.runners.work import Ending
 
 with _needs.importing("openai-agents"):
@@ -182,7 +183,9 @@ def _guard_invoke(inner: Invoke, tool: FunctionTool, agent: Any, run_context: Ru
 def _tool_call(inner: Invoke, tool: FunctionTool, agent: Any, context: Any, arguments: str, origin: Origin) -> ToolCall:
     given = _parse(arguments)
     source = get_function_tool_origin(tool)
-    server = source.mcp_server_name if source else None
+    server = None
+    if source and (name := source.mcp_server_name) is not None:
+        server = Server(name, next((one for one in agent.mcp_servers if one.name == name), None), tool.mcp_annotations)
     function = getattr(tool, "__wrapped__", None)
 
     async def invoke(key: Key, stand_in: StandIn) -> Ending:
@@ -201,11 +204,8 @@ def _tool_call(inner: Invoke, tool: FunctionTool, agent: Any, context: Any, argu
         origin,
         function=function,
         blocking=_calls.is_plain(function),
-        properties=tool.params_json_schema.get("properties"),
-        schema=tool.params_json_schema,
-        annotations=tool.mcp_annotations,
+        parameters=parameters_of(tool.params_json_schema),
         server=server,
-        client=next((one for one in agent.mcp_servers if server and one.name == server), None),
         delegates=tool._agent_instance is not None,
     )
     call.is_parsed = given is not None

@@ -13,8 +13,9 @@ from unhang.core.status import Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
 from unhang.integrations._below import intercept
-from unhang.integrations._calls import Key, StandIn, ToolCall
+from unhang.integrations._calls import Key, Server, StandIn, ToolCall
 from unhang.integrations._runs import Origin, inside, run_id, runs
+from unhang.integrations._schemas import parameters_of
 from unhang.runners.work import Ending
 
 with _needs.importing("pydantic-ai"):
@@ -113,7 +114,7 @@ def _function_call(
         with nullcontext() if tool.is_async else Agent.using_thread_executor(executor):
             return await _judged(run(keyed, ctx))
 
-    # No properties: the arguments have their defaults by now, and their Python names in place of aliases.
+    # No parameters: the arguments have their defaults by now, and their Python names in place of aliases.
     function = schema.function if schema else None
     call = ToolCall(
         name, inner_fields or arguments, invoke, _origin(ctx), function=function, blocking=not tool.is_async
@@ -154,23 +155,14 @@ def _with_a_factory(schema: Mapping[str, Any]) -> set[str]:
 def _toolset_call(
     name: str, tool: ToolsetTool[Any], inner: CallFunc, arguments: dict[str, Any], ctx: RunContext[Any]
 ) -> ToolCall:
-    metadata = tool.tool_def.metadata or {}
-    is_mcp = "annotations" in metadata
-
     async def invoke(key: Key, stand_in: StandIn) -> Ending:
         return await _judged(inner(arguments | key, ctx), by_text=True)
 
-    return ToolCall(
-        name,
-        arguments,
-        invoke,
-        _origin(ctx),
-        properties=tool.tool_def.parameters_json_schema.get("properties", {}),
-        schema=tool.tool_def.parameters_json_schema,
-        annotations=metadata.get("annotations"),
-        server=tool.tool_def.toolset_id or "" if is_mcp else None,
-        client=tool.toolset if is_mcp else None,
-    )
+    shown, server = tool.tool_def, None
+    if shown.metadata and "annotations" in shown.metadata:
+        server = Server(shown.toolset_id or "", tool.toolset, shown.metadata["annotations"])
+    parameters = parameters_of(shown.parameters_json_schema)
+    return ToolCall(name, arguments, invoke, _origin(ctx), parameters=parameters, server=server)
 
 
 async def _judged(running: Awaitable[Any], *, by_text: bool = False) -> Ending:

@@ -19,9 +19,10 @@ from unhang.core.status import Reason, Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _ctrl_c, _endings, _needs
 from unhang.integrations._below import intercept
-from unhang.integrations._calls import Key, StandIn, ToolCall
+from unhang.integrations._calls import Key, Server, StandIn, ToolCall
 from unhang.integrations._relay import Relay
 from unhang.integrations._runs import Origin
+from unhang.integrations._schemas import parameters_of
 from unhang.runners.context import current
 from unhang.runners.work import Ending
 
@@ -88,7 +89,7 @@ class GuardHooks:
             return self._judge(await _last_event(stream, relay))
 
         function = getattr(tool, "_tool_func", None)
-        schema = tool.tool_spec.get("inputSchema", {}).get("json", {})
+        server = Server("", tool.mcp_client, tool.mcp_tool.annotations) if isinstance(tool, MCPAgentTool) else None
         call = ToolCall(
             tool.tool_name,
             tool_use["input"] if isinstance(tool_use["input"], dict) else {"input": tool_use["input"]},
@@ -96,20 +97,16 @@ class GuardHooks:
             _origin(agent),
             function=function,
             # The MCP client has a loop of its own. Waiting for it on a thread outlasts the loop of one `agent("...")`.
-            blocking=isinstance(tool, MCPAgentTool) or _calls.is_plain(function),
-            properties=schema.get("properties"),
-            schema=schema,
-            annotations=tool.mcp_tool.annotations if isinstance(tool, MCPAgentTool) else None,
-            server="" if isinstance(tool, MCPAgentTool) else None,
-            client=tool.mcp_client if isinstance(tool, MCPAgentTool) else None,
+            blocking=server is not None or _calls.is_plain(function),
+            parameters=parameters_of(tool.tool_spec.get("inputSchema", {}).get("json", {})),
+            server=server,
             delegates=tool.tool_type == "agent" and isinstance(getattr(tool, "agent", None), Agent),
         )
         waiting = asyncio.create_task(_calls.arun(self._guard, call))
         signal = _cancel_signal(agent, kwargs.get("_tool_context"))
-        with _ctrl_c.passed_to(signal.set):
-            async with aclosing(_events_until_done(waiting, relay, signal)) as events:
-                async for event in events:
-                    yield event
+        async with aclosing(_events_until_done(waiting, relay, signal)) as events:
+            async for event in events:
+                yield event
         if not waiting.done() or waiting.cancelled():
             yield ToolResultEvent(_error(tool_use, _CANCELLED, cancelled=True))
         elif (event := _final_event(waiting.result(), tool_use)) is not None:
@@ -192,6 +189,8 @@ async def _events_until_done(
     try:
         while not (waiting.done() or cancel.is_set()) or event.done():
             await asyncio.wait((waiting, event), timeout=CANCEL_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            if _ctrl_c.is_held_up():
+                cancel.set()
             if event.done():
                 yield event.result()
                 event = asyncio.create_task(relay.receive())
