@@ -22,7 +22,7 @@ import unhang
 from unhang.integrations.strands import GuardHooks
 from unhang.testing import HttpStub, StdioStub, assert_returns
 
-READ_TIMEOUT, BUDGET, PATIENCE = 1, 2, 7
+READ_TIMEOUT, BUDGET, PATIENCE = 1, 1.5, 5
 
 
 class OneCall(Model):

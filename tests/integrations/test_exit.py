@@ -18,7 +18,7 @@ PROGRAM = """
     from tests.support.waiting import eventually
     from unhang import Guard, current
 
-    guard, mailer = Guard({"defaults": {"budget": 2}}, "memory"), Mailer()
+    guard, mailer = Guard({"defaults": {"budget": 1}}, "memory"), Mailer()
 
     def agent(framework, to, kind="def"):
         return harness_for(framework)(Script(ask("send", to=to)), [mailer.tool(kind)], guard)

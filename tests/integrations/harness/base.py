@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tests.support.waiting import eventually
 from unhang.testing import RecordingGuard
 
-SHORT = 0.5
+SHORT = 0.3
 MAY_HAVE_HAPPENED = "may have been carried out, so do not treat it as failed"
 LATE = "This is the late result"
 NOT_STARTED = "was not started: it repeats call"
