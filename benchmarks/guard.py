@@ -1,6 +1,6 @@
 """What a guarded call costs, how punctual deadlines are, and whether memory stays flat.
 
-Usage: python benchmarks/guard.py [calls] [deadlines] [memory] [import]
+Usage: python benchmarks/guard.py [calls] [burst] [deadlines] [memory] [import]
 """
 
 import asyncio
@@ -22,14 +22,23 @@ import unhang
 
 ROUNDS, CALLS = 40, 500
 HANGING, BUDGET = 1000, 3.0
+BURST = 10_000
 
 
 def noop():
     return None
 
 
+def mail(to):
+    return None
+
+
 async def anoop():
     return None
+
+
+def wait_for_noop():
+    return asyncio.wait_for(anoop(), 15)
 
 
 def compare(peer, ours):
@@ -78,16 +87,34 @@ def bare_commits(path):
 def calls(directory):
     print("| no-op write | unhang | peer | ratio | peer is |\n|---|---|---|---|---|")
     with ThreadPoolExecutor() as pool, asyncio.Runner() as runner:
+        pooled, waited = timer(lambda: pool.submit(noop).result(15)), async_timer(runner, wait_for_noop)
         for name, location in (("memory", "memory"), ("SQLite", directory / "calls.db")):
             with unhang.Guard({}, location) as guard:
-                row = compare(timer(lambda: pool.submit(noop).result(15)), timer(lambda: guard.call("noop", noop)))
-                print(f"| plain, {name} journal | {row} | `ThreadPoolExecutor.submit(fn).result(timeout)` |")
-                peer = async_timer(runner, lambda: asyncio.wait_for(anoop(), 15))
-                row = compare(peer, async_timer(runner, lambda: guard.acall("noop", anoop)))
+                for kind, call in {
+                    "plain": lambda: guard.call("noop", noop),
+                    "with an argument and a budget": lambda: guard.call("mail", mail, {"to": "ada"}, budget=5),
+                }.items():
+                    print(f"| {kind}, {name} journal | {compare(pooled, timer(call))} | `ThreadPoolExecutor` |")
+                row = compare(waited, async_timer(runner, lambda: guard.acall("noop", anoop)))
                 print(f"| async, {name} journal | {row} | `asyncio.wait_for` |")
         with bare_commits(directory / "bare.db") as commits:
-            row = compare(timer(lambda: pool.submit(noop).result(15)), timer(lambda: pool.submit(commits).result(15)))
+            row = compare(pooled, timer(lambda: pool.submit(commits).result(15)))
             print(f"| no guard: the thread pool making two bare SQLite commits | {row} | the thread pool alone |")
+
+
+def burst(directory):
+    async def write(n):
+        nonlocal threads
+        threads = max(threads, threading.active_count())
+
+    async def main():
+        return await asyncio.gather(*(guard.acall("write", write, {"n": number}) for number in range(BURST)))
+
+    with unhang.Guard({}, directory / "calls.db") as guard:
+        threads, started = 0, time.perf_counter()
+        done = sum(outcome.status == "ok" for outcome in asyncio.run(main()))
+        print(f"| {BURST:,} async writes at once, SQLite | ran | in | threads at most |\n|---|---|---|---|")
+        print(f"| | {done:,} | {time.perf_counter() - started:.1f} s | {threads} |")
 
 
 def hang_in_threads(guard):
@@ -157,7 +184,7 @@ def imports(directory):
         print(f"| `{statement}` | {median * 1000:.0f} ms | {median / medians[0]:.2f}× |")
 
 
-PARTS = {"calls": calls, "deadlines": deadlines, "memory": memory, "import": imports}
+PARTS = {"calls": calls, "burst": burst, "deadlines": deadlines, "memory": memory, "import": imports}
 
 if __name__ == "__main__":
     logging.getLogger("unhang").addHandler(logging.NullHandler())  # Records are still made; they are just not printed.

@@ -8,7 +8,6 @@ import unhang
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 from unhang.agents import calls, state
-from unhang.guard import shutdown
 from unhang.testing import MovableClock
 
 
@@ -37,9 +36,11 @@ class Bench:
 
     def titles(self):
         """Of all the alerts raised so far."""
-        eventually(lambda: not any(guard.engine.errands for guard in self.guards))  # A flush has less patience.
+        eventually(
+            lambda: not any(guard.engine.driver.jobs.unfinished for guard in self.guards)
+        )  # A flush has less patience.
         for guard in self.guards:
-            shutdown.flush(guard.engine, 20)
+            guard.engine.flush(20)
         return [request.title for request in self.receiver.received]
 
 

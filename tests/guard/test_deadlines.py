@@ -211,7 +211,7 @@ def test_a_nested_call_never_outlives_its_parent(guard, mailer):
         inner.append(guard.call("inner", mailer.send, budget=LONG))
         inner.append(guard.call("after", mailer.send, budget=LONG))
 
-    guard.call("outer", outer, budget=1)
+    guard.call("outer", outer, budget=1, grace=0)
     eventually(lambda: len(inner) == 2, SOON)
     assert [outcome.reason for outcome in inner] == ["deadline", "no_time_left"]
     assert len(mailer.sent) == 1

@@ -106,9 +106,9 @@ def test_a_write_that_our_deadline_cut_in_half_has_not_failed(guard, wrap):
         except unhang.CallRefused as error:
             raise wrap(error) from error
 
-    assert guard.call("pay", pay, budget=SHORT).reason == "deadline"
+    assert guard.call("pay", pay, budget=SHORT, grace=0).reason == "deadline"
     overdue.set()
-    eventually(lambda: not guard.engine.flying)
+    eventually(lambda: not guard.engine.driver.running)
     assert (guard.call("pay", pay).reason, paid) == ("unsafe_repeat", [1])
 
 
@@ -140,7 +140,7 @@ def test_a_pinned_async_tool_that_blocks_on_another_is_told_to_await_it(guard):
         return guard.call("query", asyncio.sleep, {"delay": 0}, isolation="pinned")
 
     inner = guard.call("report", report, isolation="pinned").unwrap()
-    assert (inner.status, "acall" in inner.detail, guard.engine.flying) == ("failed", True, {})
+    assert (inner.status, "acall" in inner.detail, guard.engine.driver.running) == ("failed", True, {})
 
 
 def test_a_nested_pinned_call_does_not_wait_for_a_retry_that_cannot_run(guard):

@@ -11,21 +11,12 @@ from msgspec.structs import replace
 from tests.support.hanging import Events
 from tests.support.waiting import eventually
 from unhang import Status
-from unhang.guard import launch
 from unhang.journal import Query
 
 
 def records(guard):
     with guard.engine.journal.reading() as store:
         return store.calls(Query())
-
-
-def test_a_call_that_is_cancelled_just_before_its_launch_is_refused(guard, monkeypatch):
-    start, ran = launch.start, []
-    with guard.agent("bot") as agent:
-        monkeypatch.setattr(launch, "start", lambda *arguments: (agent.cancel(), start(*arguments)))
-        assert guard.call("pay", lambda: ran.append(True)).status == "refused"
-    assert not ran
 
 
 async def test_a_write_stays_open_to_other_processes_until_its_task_has_the_result(make_guard, shared_location):

@@ -102,7 +102,7 @@ def test_an_error_that_our_own_cancel_provoked_proves_nothing(guard, mailer):
 
     mailer.error = ValueError("interrupted")
     guard.call("mail", send, budget=SHORT, grace=0)
-    eventually(lambda: not guard.engine.flying)
+    eventually(lambda: not guard.engine.driver.running)
     assert guard.call("mail", send).reason == "unsafe_repeat"
 
 
@@ -111,7 +111,7 @@ def test_a_tool_that_returns_nothing_when_told_to_stop_is_not_taken_for_done(gua
         eventually(lambda: unhang.current().cancelled)
 
     guard.call("write", stops_early, budget=SHORT, grace=0)
-    eventually(lambda: not guard.engine.flying)
+    eventually(lambda: not guard.engine.driver.running)
     assert guard.call("write", stops_early).reason == "unsafe_repeat"
 
 

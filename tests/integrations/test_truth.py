@@ -22,7 +22,7 @@ async def test_a_tool_that_returns_nothing_when_told_to_stop_has_not_succeeded(h
     guard, repeat = guard_with(send={"budget": SHORT, "grace": 0}), ask("send", to="ann")
     agent = harness(Script(ask("send", to="ann"), None, repeat), [send], guard)
     await agent.run()
-    eventually(lambda: not guard.engine.flying)
+    eventually(lambda: not guard.engine.driver.running)
     await agent.run()
 
     assert NOT_STARTED in repeat.shown and LATE not in repeat.shown

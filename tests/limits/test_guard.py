@@ -15,7 +15,7 @@ from tests.support.hanging import LONG, SHORT, Events
 from tests.support.waiting import eventually
 from unhang.core.record import Record
 from unhang.core.status import Status
-from unhang.guard import engine, verifying
+from unhang.guard import driver, questions
 from unhang.journal import Document, Query, memory, open_journal
 from unhang.runners.pinned import PinnedThread
 
@@ -64,10 +64,10 @@ def test_arguments_that_differ_only_below_100_levels_are_the_same_call(guard, de
 def test_a_stuck_subscriber_loses_the_oldest_of_10_000_events(guard, let_go):
     heard = []
     guard.subscribe(lambda event: (heard.append(event.id), let_go.wait(60)))
-    guard.engine.bus.publish("started", record(0))
+    guard.engine.listeners.publish("started", record(0))
     eventually(lambda: heard)
     for number in range(1, 10_006):
-        guard.engine.bus.publish("started", record(number))
+        guard.engine.listeners.publish("started", record(number))
     let_go.set()
     eventually(lambda: heard[-1] == record(10_005).id, 60)
     assert (heard[1], len(heard)) == (record(6).id, 10_001)
@@ -90,7 +90,7 @@ def test_only_the_last_1000_cancel_callbacks_are_kept(guard):
 
 
 def test_a_late_result_that_was_crowded_out_still_stops_its_repeat(guard, let_go, monkeypatch):
-    monkeypatch.setattr(engine, "MOST_UNCLAIMED", 1)
+    monkeypatch.setattr(driver, "MOST_KEPT", 1)
     events, sent = Events(guard), []
 
     def send(to):
@@ -106,7 +106,7 @@ def test_a_late_result_that_was_crowded_out_still_stops_its_repeat(guard, let_go
 
 
 def test_verify_is_given_up_however_long_the_budget(guard, let_go, monkeypatch):
-    monkeypatch.setattr(verifying, "LONGEST_WAIT", SHORT)
+    monkeypatch.setattr(questions, "LONGEST_VERIFY", SHORT)
     policy = {"budget": "1h", "verify": lambda args: let_go.wait(600)}
     assert [guard.call("send", time_out, **policy).reason for _ in range(2)] == ["tool_timeout", "unsafe_repeat"]
 
@@ -118,7 +118,7 @@ def test_the_oldest_of_10_000_breakers_is_forgotten(guard):
     assert (call("first"), call("first")) == ("tool_timeout", "breaker_open")
     breaker = guard.engine.policies.resolve("look", {"breaker": 1}).breaker
     for number in range(9999):
-        guard.engine.gates.count(("look", str(number), ""), breaker, Status.UNKNOWN, None)
+        guard.engine.driver.limits.count(("look", str(number), ""), breaker, Status.UNKNOWN, None, 0.0)
     assert (call("first"), call("last"), call("first")) == ("breaker_open", "tool_timeout", "tool_timeout")
 
 

@@ -24,8 +24,12 @@ class WaitingCall(Protocol):
 
     tool: str
     policy: Policy
-    work: Work
-    paused_at: float | None
+
+    @property
+    def work(self) -> Work: ...
+
+    @property
+    def paused_at(self) -> float | None: ...
 
     @property
     def id(self) -> str: ...

@@ -8,7 +8,7 @@ from unhang.agents.record import to_document
 from unhang.agents.state import RunState
 from unhang.core.problems import JournalError
 from unhang.journal import Journal
-from unhang.system.courier import Courier
+from unhang.system.background import BackgroundQueue
 from unhang.system.forks import reset_after_fork
 
 PAUSE = 0.25  # Between two rounds of writing.
@@ -22,8 +22,8 @@ log = logging.getLogger("unhang")
 class RunWriter:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._rounds: Courier[None] = Courier(self._write_then_pause, capacity=1)
-        self._urgent: Courier[None] = Courier(lambda _: self.flush(PAUSE_AFTER_FAULT), capacity=1)
+        self._rounds: BackgroundQueue[None] = BackgroundQueue(self._write_then_pause, capacity=1)
+        self._urgent: BackgroundQueue[None] = BackgroundQueue(lambda _: self.flush(PAUSE_AFTER_FAULT), capacity=1)
         self.after_fork()
         reset_after_fork(self)
 

@@ -7,10 +7,9 @@ import sys
 import click
 
 from unhang.cli.options import DurationType, config_option, journal_option
-from unhang.core.outcome import Outcome
+from unhang.core.outcome import Outcome, for_person
 from unhang.core.problems import UnhangError
 from unhang.core.status import Effect, Status
-from unhang.core.wording import for_person
 from unhang.guard import Guard
 from unhang.runners.shell.attached import AttachedWork
 

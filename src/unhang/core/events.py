@@ -6,9 +6,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from unhang.core import wording
 from unhang.core.diagnosis import Diagnosis
-from unhang.core.outcome import Outcome
+from unhang.core.outcome import Outcome, for_person
 from unhang.core.record import Record
 from unhang.core.redaction import printable
 from unhang.core.status import Effect, Reason, Status
@@ -81,4 +80,4 @@ def _message(kind: EventKind, record: Record) -> str:
         repeat_of=record.repeat_of,
         detail=record.error,
     )
-    return ("started, no result: " if kind == "unknown" else "") + wording.for_person(told)
+    return ("started, no result: " if kind == "unknown" else "") + for_person(told)

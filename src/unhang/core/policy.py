@@ -9,7 +9,7 @@ from msgspec import Struct
 from unhang.core import settings
 from unhang.core.durations import Duration, parse_duration
 from unhang.core.problems import ConfigError
-from unhang.core.status import Effect
+from unhang.core.status import WRITE, Effect
 
 Isolation = Literal["thread", "task", "pinned", "process"]
 OFF_THE_LOOP = ("thread", "pinned")  # Under these, async work gets an event loop of its own.
@@ -41,6 +41,10 @@ class Policy(Struct, frozen=True):
     scope: str = "default"
     safe_commands: tuple[str, ...] = ()
     polls: bool = False
+
+    def grace_for(self, effect: Effect, runners_own: float | None) -> float:
+        grace = runners_own if self.grace is None else self.grace
+        return grace if grace is not None else WRITE_GRACE if effect is WRITE else 0.0
 
 
 class PolicyKeywords(TypedDict, total=False):

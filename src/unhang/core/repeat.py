@@ -28,6 +28,9 @@ class Action(Enum):
     RUN = auto()  # It is no repeat.
 
 
+RUNS = (Action.RUN, Action.RUN_INSTEAD, Action.RUN_WITH_KEY)
+
+
 class Earlier(Struct, frozen=True):
     """An equal call, with what its record cannot say."""
 

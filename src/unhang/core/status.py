@@ -36,7 +36,7 @@ class Effect(StrEnum):
 
 
 # For the path that every call takes: in Python 3.11, reaching a member through its enum costs two function calls.
-RUNNING, OK, UNKNOWN = Status.RUNNING, Status.OK, Status.UNKNOWN
+RUNNING, OK, UNKNOWN, REFUSED = Status.RUNNING, Status.OK, Status.UNKNOWN, Status.REFUSED
 READ, WRITE = Effect.READ, Effect.WRITE
 
 TIMEOUTS = frozenset({Reason.DEADLINE, Reason.TOOL_TIMEOUT})

@@ -15,7 +15,7 @@ from unhang.core.events import Event
 from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy, PolicyKeywords
 from unhang.core.settings import one_of, under
-from unhang.guard import resolving, shutdown
+from unhang.guard import resolving
 from unhang.guard.declared import declaration_of, decorate, function_work
 from unhang.guard.engine import Engine
 from unhang.guard.policies import NOTHING, check_names
@@ -133,7 +133,7 @@ class Guard:
         ping_url: str | None = None,
     ) -> AgentRun:
         """A block whose calls belong to one run. It alerts after `stall` with no step or call, and at `limit`."""
-        shutdown.arrange_exit(self.engine)
+        self.engine.arrange_exit()
         return AgentRun(self.engine, name, run, scope, Heartbeat.read(stall, limit, ping_url))
 
     def resolve(self, call_id: str, done: bool, *, force: bool = False) -> None:
@@ -158,7 +158,7 @@ class Guard:
         """Has `fn` called with each event, in order, on another thread. Returns a function that ends that."""
         if not callable(fn) or iscoroutinefunction(fn):
             raise TypeError("A subscriber must be a plain function. To reach a loop, use loop.call_soon_threadsafe.")
-        return self.engine.bus.subscribe(fn)
+        return self.engine.listeners.subscribe(fn)
 
     def recognise(
         self,
@@ -169,13 +169,13 @@ class Guard:
         if not (callable(error) or isinstance(error, tuple)):
             raise TypeError(f"Give an exception type, or a function that tests one, not {type(error).__name__}.")
         with under("kind"):
-            self.engine.rules = ((error, Kind(one_of(*Kind)(kind))), *self.engine.rules)
+            self.engine.recognise((error, Kind(one_of(*Kind)(kind))))
 
     def close(self, wait: Duration = 10) -> None:
         """Gives overdue writes up to `wait` to finish, stops the rest, and sends on what is waiting to be sent."""
         with under("wait"):
             seconds = parse_duration(wait, zero=True)
-        shutdown.close(self.engine, seconds)
+        self.engine.close(seconds)
 
     async def aclose(self, wait: Duration = 10) -> None:
         import asyncio

@@ -3,19 +3,22 @@
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial, wraps
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from unhang.core.policy import Policy
 from unhang.core.signatures import take_apart
 from unhang.core.status import Effect
+from unhang.guard.engine import Engine
 from unhang.guard.policies import check_names, checked
 from unhang.runners.context import current_context
 from unhang.runners.function import FunctionWork
-
-if TYPE_CHECKING:
-    from unhang.guard import Guard
+from unhang.system.loops import running_loop
 
 _MARK = "__unhang__"
+
+
+class Guard(Protocol):
+    engine: Engine
 
 
 class Declaration:
@@ -23,7 +26,7 @@ class Declaration:
 
     wrapper: Callable[..., Any]
 
-    def __init__(self, guard: "Guard", name: str, settings: Mapping[str, Any], fn: Callable[..., Any]) -> None:
+    def __init__(self, guard: Guard, name: str, settings: Mapping[str, Any], fn: Callable[..., Any]) -> None:
         self.guard, self.name, self.settings, self.fn = guard, name, settings, fn
 
     @cached_property
@@ -71,7 +74,7 @@ def declaration_of(fn: object) -> Declaration | None:
     return found if isinstance(found, Declaration) else None
 
 
-def decorate(guard: "Guard", fn: Any, name: str | None, settings: Mapping[str, Any]) -> Any:
+def decorate(guard: Guard, fn: Any, name: str | None, settings: Mapping[str, Any]) -> Any:
     if isinstance(fn, staticmethod | classmethod):
         return type(fn)(decorate(guard, fn.__func__, name, settings))
     signature = take_apart(fn).signature
@@ -80,7 +83,7 @@ def decorate(guard: "Guard", fn: Any, name: str | None, settings: Mapping[str, A
     declaration, may_be_awaited = Declaration(guard, name, settings, fn), signature.wraps_async
 
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        if may_be_awaited and _is_on_event_loop():
+        if may_be_awaited and running_loop():
             return declaration.acall(args, kwargs)
         return declaration.call(args, kwargs)
 
@@ -102,15 +105,6 @@ def function_work(
     from unhang.runners.process import ProcessWork
 
     return ProcessWork(fn, args, kwargs)
-
-
-def _is_on_event_loop() -> bool:
-    import asyncio
-
-    try:
-        return bool(asyncio.get_running_loop())
-    except RuntimeError:
-        return False
 
 
 def _name_of(fn: object) -> str:

@@ -1,67 +1,65 @@
 """Gathers what is known about the calls that a new one may repeat."""
 
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from unhang.core.identity import closures_differ, same_objects
 from unhang.core.record import Record
 from unhang.core.repeat import Earlier, as_seen
+from unhang.guard.call import Execution
+from unhang.guard.driver import Driver
 from unhang.journal import Store
 from unhang.system.owner import is_alive
 
-if TYPE_CHECKING:
-    from unhang.guard.flight import Flight
-
 
 class EarlierCalls:
-    """Make it before the transaction begins: a record that is saved meanwhile must not be missed in both places."""
+    """Make it before the transaction: a record that the recorder saves meanwhile must not be missed in both places."""
 
-    def __init__(self, new: "Flight") -> None:
-        self._new, self._engine, self._identity = new, new.engine, new.record.identity
-        self._unsaved, self._lifted = new.engine.recorder.unsaved(self._identity)
+    def __init__(self, driver: Driver, new: Execution) -> None:
+        self._driver, self._new, self._identity = driver, new, new.record.identity
+        self._unsaved, self._lifted = driver.recorder.unsaved(self._identity)
+        self.at_hand: dict[str, Execution] = {}
 
     def read(self, store: Store | None, asked_about: Collection[str]) -> list[Earlier]:
         """The journal's open calls, brought up to date by this process. Those `asked_about` count even if closed."""
-        flights = {f.id: f for f in self._engine.flights_at_hand() if f.record.identity == self._identity}
-        ours = [*self._unsaved, *(flight.record for flight in flights.values())]
+        self.at_hand = {each.id: each for each in self._driver.at_hand() if each.record.identity == self._identity}
+        ours = [*self._unsaved, *(execution.record for execution in self.at_hand.values())]
         records: dict[str, Record] = {}
         if store is not None:
             records = {record.id: record for record in store.open_calls(self._identity)}
-            missing = {*asked_about, *(record.id for record in ours)} - records.keys()
+            missing = {*asked_about, *(record.id for record in ours if record.open)} - records.keys()
             records |= {record.id: record for record in filter(None, map(store.call, missing))}
         for record in ours:
             records[record.id] = _newer(record, records.get(record.id, record))
         for call_id in (self._new.id, *_enclosing(self._new)):
             records.pop(call_id, None)
         return [
-            self._here(record, flights[record.id]) if record.id in flights else self._out_of_reach(record, store)
+            self._here(record) if record.id in self.at_hand else self._out_of_reach(record, store)
             for record in records.values()
             if (record.open and record.id not in self._lifted) or record.id in asked_about
         ]
 
-    def _here(self, record: Record, flight: "Flight") -> Earlier:
-        same = same_objects(self._new.opaque, flight.opaque) and not closures_differ(self._new.closure, flight.closure)
-        joinable = flight.running and not flight.stopped
-        return Earlier(record, alive=True, joinable=joinable, value_at_hand=not flight.running, same_objects=same)
+    def _here(self, record: Record) -> Earlier:
+        new, old = self._new, self.at_hand[record.id]
+        same = same_objects(new.opaque, old.opaque) and not closures_differ(new.closure, old.closure)
+        joinable = old.is_joinable(self._driver.now().tick)
+        return Earlier(record, alive=True, joinable=joinable, value_at_hand=old.state == "kept", same_objects=same)
 
     def _out_of_reach(self, record: Record, store: Store | None) -> Earlier:
-        journal, alive = self._engine.journal, is_alive(record.owner)
+        journal, alive = self._driver.journal, is_alive(record.owner)
         seen = as_seen(record, journal.now(), alive)
         if store is not None and seen is not record:
             store.save(seen)  # With no deadline to go by, its hold runs from when the crash was first noticed.
         return Earlier(seen, alive, same_objects=None if record.opaque else True, elsewhere=not journal.instant)
 
 
-def _enclosing(flight: "Flight") -> Iterator[str]:
+def _enclosing(execution: Execution) -> Iterator[str]:
     """The calls that wait for this one. It is part of their work, and if it joined one it would wait for itself."""
-    for call in flight.callers:
-        if call.parent_elsewhere and call.parent_elsewhere.id:
-            yield call.parent_elsewhere.id
-        elif call.parent is not None and call.parent.running:
-            yield call.parent.id
-            yield from _enclosing(call.parent)
+    if (context := execution.request.enclosing) and context.id and context._is_live:
+        yield context.id
+        if execution.parent is not None:
+            yield from _enclosing(execution.parent)
 
 
 def _newer(ours: Record, stored: Record) -> Record:

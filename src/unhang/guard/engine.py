@@ -1,58 +1,77 @@
-"""The one path that every call takes, and what all calls of a guard share.
+"""Puts a guard together, and has the three ways to wait for a call: block a thread, await, or be called back.
 
-    policy ─▶ admit (repeat rule + start record) ─▶ run and wait ─▶ settle ─▶ event ─▶ log, alerts, loops, telemetry
-
-Only the waiting differs: `run` blocks a thread, `arun` awaits, and `submit` calls back.
+A call goes down from here: `request` ─▶ `intake` ─▶ `admission` ─▶ `start`. Each of those sends its events to `driver`,
+and `core/lifecycle.py` decides what they lead to.
 """
 
-import logging
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from types import coroutine
+from typing import TYPE_CHECKING
 
 from unhang.agents.run import AgentRun
 from unhang.agents.runs import Runs
 from unhang.config import Config
+from unhang.core.ending import Ending
 from unhang.core.errors import Rule
 from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy
 from unhang.core.problems import JournalError
 from unhang.core.record import Record
-from unhang.core.redaction import describe_error, printable
-from unhang.guard import shutdown
-from unhang.guard.bus import Bus
-from unhang.guard.call import Call
+from unhang.core.status import READ
+from unhang.guard.call import Call, Execution, new_call
+from unhang.guard.driver import Driver
 from unhang.guard.endings import ending_for
-from unhang.guard.flight import Flight
-from unhang.guard.gates import Gates
+from unhang.guard.intake import Intake
 from unhang.guard.policies import Policies
+from unhang.guard.request import Request
+from unhang.guard.start import Starter
 from unhang.journal import Journal
 from unhang.journal.recorder import Recorder
-from unhang.runners.watchdog import watchdog
-from unhang.runners.work import Ending, Work
+from unhang.runners.work import Work
+from unhang.system.background import BackgroundQueue, logging_faults
 from unhang.system.clock import Clock
-from unhang.system.courier import Courier
+from unhang.system.exits import EXIT_PATIENCE, wind_down_at_exit
 from unhang.system.forks import reset_after_fork
-from unhang.system.loops import call_on_loop
-from unhang.system.workers import workers
+from unhang.system.loops import call_on_loop, running_loop
 
 if TYPE_CHECKING:
     import asyncio
 
     from unhang.alerts import Alert, Alerter
 
-MOST_UNCLAIMED = 1000
 MOST_TIMEOUTS_WAITING = 10_000
 LONGEST_WAIT = 3600.0
 SIGNAL_CHECK = 0.1  # Ctrl-C wakes no waiting thread if it comes just before the wait, or goes to another thread.
 WATCHDOG_FIRST = 0.02  # A waiting thread keeps its own deadline this much later, should the watchdog not.
+_TO_STOP, _TO_SAVE, _TO_LOG = 1.5, 0.75, 0.25  # Shares of the patience at exit.
+_NOT_ASYNCIO = "unhang awaits calls only under asyncio. Under trio, use trio.to_thread.run_sync with guard.call."
 
 # Told of each call on its caller's thread, before it starts. What it returns is given the outcome.
 Observer = Callable[[Call], Callable[[Outcome], object]]
 
-log = logging.getLogger("unhang")
+
+class Submitted:
+    """A call whose caller is called back, and may miss that."""
+
+    def __init__(self, driver: Driver, call: Call) -> None:
+        self._driver, self._call = driver, call
+        self.cancel, self.forgo_retries = call.cancel, call.forgo_retries
+
+    def heard(self) -> None:
+        """For work that `may_go_unheard`: the caller has its outcome, so the blocks that this lifts can go."""
+        self._driver.send(self._call.execution, self._call.heard)
+
+    def walk_away(self) -> None:
+        """The caller wants no answer any more, or has missed the one that was sent."""
+        self._driver.walk_away(self._call)
+
+    def detach(self) -> None:
+        """As `walk_away`, but the tool gets its grace: the caller has lost its connection, not changed its mind."""
+        self._driver.walk_away(self._call, stops_tool=False)
 
 
 class Engine:
@@ -60,62 +79,60 @@ class Engine:
 
     def __init__(self, config: Config, journal: Journal, clock: Clock) -> None:
         self.config, self.journal, self.clock = config, journal, clock
-        self.refuses_when_down = config.journal.when_down == "refuse"
         self.policies = Policies(config)
         self.recorder = Recorder(journal, config.journal.keep)
-        self.bus = Bus()
+        # The first timeout imports the alerts, and its caller must not wait for that.
+        self._timeouts: BackgroundQueue[Record] = BackgroundQueue(self._alert_on_timeout, MOST_TIMEOUTS_WAITING)
+        self.driver = Driver(self.recorder, clock, self._retry, self._timeouts.send)
+        self.listeners, self.in_background = self.driver.listeners, self.driver.jobs.run
+        self._starter = Starter(self.driver)
+        self._intake = Intake(self.driver, self._starter, config.journal.when_down == "refuse")
         self.runs = Runs(self)
-        self.rules: tuple[Rule, ...] = ()
         self.observers: tuple[Observer, ...] = ()
         self.on_alert: Callable[[Alert], None] | None = None
-        self.timeouts: Courier[Record] = Courier(self._alert_on_timeout, MOST_TIMEOUTS_WAITING)
         self.after_fork()
         reset_after_fork(self)
 
     def after_fork(self) -> None:
-        self.lock = threading.RLock()
-        self.gates = Gates(self.clock)
-        self.flying: dict[str, Flight] = {}
-        self.unclaimed: dict[str, Flight] = {}  # Ended, and holding what a repeat will need, such as a late result.
-        self.errands: set[object] = set()
-        self.exit_is_arranged = False
+        self._exit_is_arranged = False
 
-    # The three ways to wait
+    # The three ways to wait. For each, `run` is the enclosing `guard.agent` block unless it is given.
 
     def run(self, tool: str, work: Work, policy: Policy, run: AgentRun | None = None) -> Outcome:
-        """`run` is the enclosing `guard.agent` block unless it is given."""
-        call = Call(self, tool, work, policy, run, None)
-        answered = threading.Lock()
+        driver, answered, wait = self.driver, threading.Lock(), SIGNAL_CHECK
         answered.acquire()
-        wait = SIGNAL_CHECK
+        call = new_call(driver, Request(tool, work, policy, run, None), answered.release, None, driver.now())
         try:
-            call.begin(answered.release)
+            self._begin(call)
             while not answered.acquire(True, wait):
                 if (left := call.deadline() + WATCHDOG_FIRST - time.monotonic()) <= 0:
-                    call.on_due()
+                    driver.timer(call)
                 longest = SIGNAL_CHECK if threading.current_thread() is threading.main_thread() else LONGEST_WAIT
                 wait = min(max(left, WATCHDOG_FIRST), longest)
+            outcome = driver.take(call)
         except BaseException:
-            call.walk_away()
+            driver.walk_away(call)
             raise
-        return self._hand_over(call)
+        return _hand_over(call, outcome)
 
     async def arun(
         self, tool: str, work: Work, policy: Policy, run: AgentRun | None = None, *, started: float | None = None
     ) -> Outcome:
         """`started`, by time.monotonic(), charges the budget with time that was spent before the policy was known."""
-        import asyncio
-
-        call = Call(self, tool, work, policy, run, started)
-        call.loop = loop = asyncio.get_running_loop()
-        answered = loop.create_future()
+        if (loop := running_loop()) is None:
+            raise RuntimeError(_NOT_ASYNCIO)
+        driver, answered = self.driver, loop.create_future()
+        wake = partial(_wake_task, answered, threading.get_ident())
+        call = new_call(driver, Request(tool, work, policy, run, loop), wake, started, driver.now())
         try:
-            call.begin(partial(_wake_task, answered, threading.get_ident()))
+            self._begin(call)
+            await _next_turn()  # Just behind the tool's task. If that waits for nothing, one pass of the loop does all.
             await answered
+            outcome = driver.take(call)
         except BaseException:
-            call.walk_away()
+            driver.walk_away(call)
             raise
-        return self._hand_over(call)
+        return _hand_over(call, outcome)
 
     def submit(
         self,
@@ -126,60 +143,39 @@ class Engine:
         run: AgentRun | None = None,
         *,
         started: float | None = None,
-    ) -> Call:
-        """Returns at once. `answer` is called once, on any thread, and must not wait: it may be the watchdog's.
+    ) -> Submitted:
+        """Returns at once. `answer` is called once at most, on any thread, even the watchdog's. It must not wait."""
 
-        After `call.walk_away()`, for a caller who wants no answer any more, it is not called.
-        """
-        call = Call(self, tool, work, policy, run, started)
-        call.begin(lambda: call.has_walked_away or answer(call.take()))
-        return call
+        def wake() -> None:
+            if outcome := self.driver.take(call):
+                answer(outcome)
 
-    def _hand_over(self, call: Call) -> Outcome:
-        outcome = call.take()
-        self.bus.let_log_catch_up()
-        if call.ending is not None and call.ending.control_flow and call.ending.error is not None:
-            raise call.ending.error
-        return outcome
+        call = new_call(self.driver, Request(tool, work, policy, run, None), wake, started, self.driver.now())
+        self._begin(call)
+        return Submitted(self.driver, call)
 
-    # For calls and flights
+    def _begin(self, call: Call) -> None:
+        if not self._exit_is_arranged:
+            self.arrange_exit()
+        if self.observers:
+            call.finishers = tuple(filter(None, (logging_faults(observer, call) for observer in self.observers)))
+        self.driver.begin(call)
+        execution, run = call.execution, call.request.run
+        if run and (refusal := run.before_call(call)):
+            self.driver.refuse(execution, refusal)
+        else:
+            self._intake.admit(execution)
+
+    def _retry(self, execution: Execution) -> None:
+        self._intake.admit_retry(execution)
+
+    # What errors prove
+
+    def recognise(self, rule: Rule) -> None:
+        self._starter.rules = (rule, *self._starter.rules)
 
     def ending_for(self, error: BaseException) -> Ending:
-        return ending_for(error, self.rules)
-
-    def observe(self, call: Call) -> tuple[Callable[[Outcome], object], ...]:
-        finishers = (_logging_faults(observer, call) for observer in self.observers)
-        return tuple(partial(_logging_faults, finish) for finish in finishers if finish)
-
-    def in_background(self, errand: Callable[[], object], secrets: tuple[str, ...] = ()) -> None:
-        """Runs it on a thread of its own. `close` and the exit wait a moment for it."""
-        token = object()
-
-        def run() -> None:
-            _logging_faults(errand, secrets=secrets)
-            self.errands.discard(token)
-
-        self.errands.add(token)
-        try:
-            workers.submit(run)
-        except RuntimeError:
-            self.errands.discard(token)
-
-    def flights_at_hand(self) -> list[Flight]:
-        with self.lock:
-            return [*self.flying.values(), *self.unclaimed.values()]
-
-    def keep_unclaimed(self, flight: Flight) -> None:
-        self.unclaimed[flight.id] = flight
-        watchdog.watch(flight)
-        if len(self.unclaimed) > MOST_UNCLAIMED:
-            watchdog.forget(self.unclaimed.pop(next(iter(self.unclaimed))))
-
-    def lift(self, call_ids: Iterable[str]) -> None:
-        for call_id in call_ids:
-            self.recorder.lift_later(call_id)
-            if (flight := self.unclaimed.pop(call_id, None)) is not None:
-                watchdog.forget(flight)
+        return ending_for(error, self._starter.rules)
 
     # Alerts
 
@@ -194,11 +190,10 @@ class Engine:
         if self.on_alert is not None:
             self.on_alert(alert)
 
-    def count_timeout(self, record: Record) -> None:
-        self.timeouts.send(record)  # The first one imports the alerts, and a caller is waiting.
-
     def _alert_on_timeout(self, record: Record) -> None:
-        _logging_faults(lambda: self.alerter.timeout(record))
+        logging_faults(lambda: self.alerter.timeout(record))
+
+    # Starting and winding down
 
     def warm_up(self, wait: float) -> None:
         """Opens the journal, so that the first call need not, and takes up alerts that an earlier process left."""
@@ -213,29 +208,78 @@ class Engine:
             finally:
                 opened.set()
             if has_alerts:
-                shutdown.arrange_exit(self)
+                self.arrange_exit()
                 self.alerter.resume()
 
         self.in_background(open_journal)
         opened.wait(wait)
 
+    def arrange_exit(self) -> None:
+        self._exit_is_arranged = True
+        wind_down_at_exit(self)
 
-def _wake_task(answered: "asyncio.Future[None]", loop_thread: int) -> None:
-    if threading.get_ident() == loop_thread:
-        _set_done(answered)
-    else:
-        call_on_loop(answered.get_loop(), partial(_set_done, answered))
+    def give_up(self) -> None:
+        """The program is exiting."""
+        for execution in self.driver.at_hand():
+            for call in execution.calls:
+                call.cancel()
+        self._stop_overdue()
+        self.runs.end_all()
+
+    def close(self, wait: float) -> None:
+        self._wait_for_all(lambda each: each.is_late and each.record.effect is not READ, wait)
+        self._stop_overdue()
+        self.flush(EXIT_PATIENCE)
+        if "alerter" in vars(self):
+            self.alerter.close()
+        self.recorder.close()
+        if (processes := sys.modules.get("unhang.runners.process.pool")) is not None:
+            processes.pool.close()  # Only idle workers go, so other guards lose no call.
+
+    def flush(self, timeout: float) -> None:
+        """Waits for what is on its way to the journal, to alert channels, to the log and to subscribers."""
+        give_up = time.monotonic() + timeout
+
+        def left(at_most: float = timeout) -> float:
+            return max(min(give_up - time.monotonic(), at_most), 0.0)
+
+        self.recorder.flush(left(_TO_SAVE / 2))
+        self._wait_for_all(lambda each: each.was_stopped and each.is_killable, left(_TO_STOP), and_jobs=True)
+        self.recorder.flush(left(_TO_SAVE / 2))
+        self.runs.flush(left(_TO_STOP))
+        self._timeouts.wait_until_idle(left())
+        if "alerter" in vars(self):
+            self.alerter.flush(max(left() - _TO_LOG, 0.0))
+        self.listeners.flush(left(max(timeout / 3, _TO_LOG)))
+
+    def _stop_overdue(self) -> None:
+        for execution in self.driver.at_hand():
+            self.driver.send(execution, execution.stop)
+
+    def _wait_for_all(self, matches: Callable[[Execution], bool], timeout: float, *, and_jobs: bool = False) -> None:
+        def are_any_left() -> bool:
+            running = (each for each in self.driver.at_hand() if each.is_running)
+            return any(map(matches, running)) or (and_jobs and bool(self.driver.jobs.unfinished))
+
+        give_up = time.monotonic() + timeout
+        while are_any_left() and time.monotonic() < give_up:
+            time.sleep(0.005)
 
 
-def _set_done(answered: "asyncio.Future[None]") -> None:
-    if not answered.done():
+def _hand_over(call: Call, outcome: Outcome | None) -> Outcome:
+    assert outcome is not None
+    if call.ending is not None and call.ending.control_flow and call.ending.error is not None:
+        raise call.ending.error
+    return outcome
+
+
+@coroutine
+def _next_turn() -> Generator[None, None, None]:
+    yield
+
+
+def _wake_task(answered: "asyncio.Future[None]", loop_thread: int | None) -> None:
+    if loop_thread is not None and threading.get_ident() != loop_thread:
+        call_on_loop(answered.get_loop(), partial(_wake_task, answered, None))
+    elif not answered.done():
         answered.set_result(None)
-
-
-def _logging_faults(fn: Callable[..., Any], *args: object, secrets: tuple[str, ...] = ()) -> Any:
-    """Runs a hook, whose fault is no reason for a call to fail."""
-    try:
-        return fn(*args)
-    except BaseException as error:
-        log.error("A callback raised %s", printable(describe_error(error, secrets)))
-        return None

@@ -1,8 +1,11 @@
 """Works out the policy of a call from its layers, once for each combination."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from msgspec import msgpack
+from msgspec.structs import asdict, replace
 
 from unhang.config import Config
 from unhang.core.policy import Policy, merge, read_policy
@@ -13,11 +16,15 @@ from unhang.core.redaction import printable
 MOST_CACHED = 2048
 NOTHING: Mapping[str, Any] = {}
 
+_Functions = list[tuple[str, int, str]]  # The field, and the layer and the name that it comes from.
+
 
 class Policies:
+    """The cache holds nothing of a caller's. A function among the settings is taken from each call anew."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._cache: dict[object, Policy] = {}
+        self._cache: dict[object, tuple[Policy, _Functions]] = {}
 
     def resolve(
         self,
@@ -28,22 +35,44 @@ class Policies:
         hints: Mapping[str, Any] = NOTHING,
     ) -> Policy:
         """Strongest first: keywords at the call, the config's entries, the decorator, annotations, `[defaults]`."""
-        is_bare = not (keywords or declared or hints)
-        key = tool if is_bare else (tool, *keywords.items(), None, *declared.items(), None, *hints.items())
+        layers = keywords, declared, hints
         try:
-            return self._cache[key]
-        except KeyError:
+            key = _encode((tool, layers)) if keywords or declared or hints else tool  # 1 is not True there.
+        except Exception:
+            return self._merge(tool, *layers)
+        if (known := self._cache.get(key)) is None:
             if len(self._cache) >= MOST_CACHED:
                 self._cache.clear()
-            policy = self._cache[key] = self._merge(tool, keywords, declared, hints)
+            policy = self._merge(tool, *layers)
+            self._cache[key] = _without_functions(policy, layers)
             return policy
-        except TypeError:  # A list among the keywords.
-            return self._merge(tool, keywords, declared, hints)
+        policy, functions = known
+        return replace(policy, **{field: layers[i][name] for field, i, name in functions}) if functions else policy
 
     def _merge(self, tool: str, *in_code: Mapping[str, Any]) -> Policy:
         keywords, declared, hints = (checked(tool, layer) for layer in in_code)
         entries = [entry for _, entry in self._config.entries_for(tool)]
         return merge(keywords, *entries, declared, hints, self._config.defaults)
+
+
+def _stand_in(value: object) -> object:
+    if not callable(value):
+        raise TypeError
+    return msgpack.Ext(0, b"")
+
+
+_encode = msgpack.Encoder(enc_hook=_stand_in).encode
+
+
+def _without_functions(policy: Policy, layers: Sequence[Mapping[str, Any]]) -> tuple[Policy, _Functions]:
+    given = [(i, name, value) for i, layer in enumerate(layers) for name, value in layer.items() if callable(value)]
+    sources = {
+        field: (i, name)
+        for i, name, function in reversed(given)
+        for field, value in asdict(policy).items()
+        if value is function and field == name.lower()
+    }
+    return replace(policy, **dict.fromkeys(sources)), [(field, *source) for field, source in sources.items()]
 
 
 def checked(tool: str, layer: Mapping[str, Any]) -> dict[str, Any]:

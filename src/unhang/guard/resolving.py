@@ -1,28 +1,24 @@
 """Resolving a call from inside a program."""
 
-from typing import TYPE_CHECKING
-
 from unhang.agents.run import AgentRun, Labels
 from unhang.core.problems import JournalError, ResolveError
+from unhang.guard.engine import Engine
 from unhang.journal import review
 from unhang.journal.base import TIMEOUT
-
-if TYPE_CHECKING:
-    from unhang.guard.engine import Engine
 
 SHORTEST_ID = 8
 
 
-def resolve(engine: "Engine", call_id: str, *, done: bool, force: bool = False) -> None:
+def resolve(engine: Engine, call_id: str, *, done: bool, force: bool = False) -> None:
     if not isinstance(call_id, str):
         raise TypeError(f"The id of a call must be text, such as outcome.id, not {type(call_id).__name__}.")
     if not isinstance(done, bool):
         raise TypeError(f"done must be True or False, not {type(done).__name__}.")
     engine.recorder.flush(TIMEOUT)
-    engine.bus.publish("resolved", review.resolve(engine.journal, call_id, done=done, force=force))
+    engine.listeners.publish("resolved", review.resolve(engine.journal, call_id, done=done, force=force))
 
 
-def resolve_for_model(engine: "Engine", run: AgentRun | None, call_id: object, done: object) -> str:
+def resolve_for_model(engine: Engine, run: AgentRun | None, call_id: object, done: object) -> str:
     """A model may settle only the calls of its own run, and may not force. Whatever happens, it gets text."""
     if not isinstance(done, bool):
         return "Nothing was changed: done must be true or false."

@@ -1,8 +1,6 @@
 """Takes three samples of a call in the last part of its budget, so that the verdict is ready at the deadline."""
 
 import sys
-from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -11,39 +9,29 @@ from msgspec.structs import astuple
 from unhang.core.diagnosis import Diagnosis
 from unhang.core.redaction import redact_text
 from unhang.core.targets import Target
-from unhang.system.workers import run_safely, workers
+from unhang.system.workers import workers
 
 if TYPE_CHECKING:
     from unhang.diagnosis import Probe
-    from unhang.guard.flight import Flight
-
-# The share of the budget that is left at each step: loading the code that samples, three samples, the deadline.
-STEPS = (0.9, 0.4, 0.25, 0.1, 0.0)
-FIRST_STEP = 1 - STEPS[0]
 
 
 class Sampler:
     def __init__(self) -> None:
-        self._step = 0
         self._target: Target | None = None
         self._probe: Probe | None = None
 
-    @staticmethod
-    def next_time(sampler: "Sampler | None", deadline: float, budget: float) -> float:
-        """When the next step is due; after the last one, the deadline."""
-        return deadline - max(budget, 0) * STEPS[min(sampler._step, len(STEPS) - 1) if sampler else 0]
-
-    def sample(self, flight: "Flight", target: Target | None) -> None:
-        self._step += 1
-        if self._step == 2 and flight.running:
-            run_safely(flight.work.nearly_due)
-        if self._step == 1 or not flight.running or target is None:
+    def step(self, number: int, target: Target | None) -> None:
+        """On the watchdog's thread. An import can wait on a disk or a lock, so a worker does that."""
+        if number == 1:  # Also after progress or a pause, which have made earlier samples stale.
+            self.drop()
+            self._probe = None
+        if number == 1 or target is None:
             if not _is_loaded():
-                _off_the_watchdog(_load)
+                workers.submit(_load)
         elif _is_loaded():
             self._request(target)
         else:
-            _off_the_watchdog(lambda: self._request(target))
+            workers.submit(lambda: self._request(target))
 
     def _request(self, target: Target) -> None:
         from unhang.diagnosis import Probe
@@ -80,9 +68,3 @@ def _load() -> None:
     from unhang.diagnosis import prepare
 
     prepare()
-
-
-def _off_the_watchdog(job: Callable[[], None]) -> None:
-    """An import can wait on a disk or a lock, and the watchdog must not."""
-    with suppress(RuntimeError):
-        workers.submit(job)

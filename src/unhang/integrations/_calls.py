@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from unhang.core.outcome import Outcome
+from unhang.core.outcome import Outcome, late_notice
 from unhang.core.policy import OFF_THE_LOOP, Policy
 from unhang.core.record import LONGEST_NAME
 from unhang.core.redaction import one_line
 from unhang.core.status import Status
 from unhang.core.targets import Target
-from unhang.core.wording import late_notice
 from unhang.guard import Guard
 from unhang.guard.declared import declaration_of
 from unhang.guard.policies import NOTHING

@@ -40,7 +40,8 @@ async def on_worker(function: Callable[[], T]) -> T:
     """As `asyncio.to_thread`, but nothing waits for the thread on the way out."""
     future: Future[T] = Future()
     job = partial(copy_context().run, function)
-    workers.submit(lambda: _run_job(future, job))
+    if not workers.submit(lambda: _run_job(future, job)):
+        raise RuntimeError("No thread could be had for the tool.")
     return await asyncio.wrap_future(future)
 
 

@@ -6,7 +6,7 @@ health keep what processes share. Every method raises `JournalError`, and nothin
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
@@ -111,16 +111,14 @@ class Journal(ABC):
     """Safe to use from many threads, and after a fork. It connects when first used, and again after a fault."""
 
     name: str  # For messages, so it holds no password.
+    now: Callable[[], float]  # The time that all users of this journal agree on. Never waits.
     instant = False  # It never waits and never fails, so even an event loop may call it.
+    guesses_time = False  # Until first contact, so its records need `corrected`.
     known_salt = b""  # Empty until first contact. It changes if another process starts the journal afresh.
 
     @abstractmethod
     def salt(self, timeout: float = TIMEOUT) -> bytes:
         """What all users of this journal hash identities with. Only the first call may wait."""
-
-    @abstractmethod
-    def now(self) -> float:
-        """The time that all users of this journal agree on. Never waits."""
 
     def corrected(self, record: Record) -> Record:
         """The record with true moments, if it began before first contact, when `now` could only guess. Never waits."""
@@ -129,6 +127,10 @@ class Journal(ABC):
     @abstractmethod
     def start(self, record: Record, timeout: float = TIMEOUT) -> bool:
         """Commits the record, unless it has an identity that an open call has too."""
+
+    def start_all(self, records: Sequence[Record], timeout: float = TIMEOUT) -> set[str]:
+        """Commits each as `start` does, together where that is cheaper. Returns the ids of those that it took."""
+        return {record.id for record in records if self.start(record, timeout)}
 
     @abstractmethod
     def save(self, records: Sequence[Record], timeout: float = TIMEOUT) -> None:

@@ -130,7 +130,7 @@ class MemoryJournal(Journal):
     instant = True
 
     def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+        self.now = clock.now
         self.known_salt = os.urandom(16)
         self._store = MemoryStore()
         self.after_fork()
@@ -141,9 +141,6 @@ class MemoryJournal(Journal):
 
     def salt(self, timeout: float = TIMEOUT) -> bytes:
         return self.known_salt
-
-    def now(self) -> float:
-        return self._clock.now()
 
     def start(self, record: Record, timeout: float = TIMEOUT) -> bool:
         with self._lock:

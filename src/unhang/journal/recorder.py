@@ -10,7 +10,7 @@ from unhang.core.problems import JournalError
 from unhang.core.record import Record
 from unhang.core.redaction import printable
 from unhang.journal.base import Journal
-from unhang.system.courier import let_burst_pass
+from unhang.system.background import let_burst_pass
 from unhang.system.forks import reset_after_fork
 from unhang.system.workers import workers
 
@@ -38,6 +38,7 @@ class Recorder:
         self._held_up = False  # Since a `save` gave up, nothing has been written.
         self._lock = threading.RLock()
         self._records: dict[str, Record] = {}
+        self._by_identity: dict[str, dict[str, Record]] = {}  # The same, for those that have one.
         self._lifts: dict[str, None] = {}
         self._writing = False
         self._closed = False
@@ -65,6 +66,8 @@ class Recorder:
             has_room = len(self._records) < MOST_UNSAVED * (2 if record.identity else 1)
             if known.revision <= record.revision if known else has_room:
                 self._records[record.id] = record
+                if record.identity:
+                    self._by_identity.setdefault(record.identity, {})[record.id] = record
         self._write_soon()
 
     def lift_later(self, call_id: str) -> None:
@@ -78,22 +81,19 @@ class Recorder:
 
     def may_lack(self, identity: str) -> bool:
         """Whether the journal alone cannot say if a call with this identity is a repeat."""
-        if not self._records:
-            return self.down
-        return self.down or (identity != "" and any(record.open for record in self.unsaved(identity)[0]))
+        return self.down or (identity in self._by_identity and any(record.open for record in self.unsaved(identity)[0]))
 
     def unsaved(self, identity: str) -> tuple[list[Record], set[str]]:
         """Records and lifts that the journal lacks. Ask before reading it, or one may slip between the two."""
         with self._lock:
-            return [record for record in self._records.values() if record.identity == identity], set(self._lifts)
+            return list(self._by_identity.get(identity, {}).values()), set(self._lifts)
 
     def went_down(self, error: JournalError) -> None:
         was_down, self.down = self.down, True
         if not was_down and time.monotonic() - self._warned_at >= WARN_EVERY:
             self._warned_at = time.monotonic()
             message = f"{printable(str(error))} Until it is back, only calls that can do without it will run."
-            with suppress(RuntimeError):  # A log handler may be slow, and a call is waiting for this thread.
-                workers.submit(lambda: log.warning("%s", message))
+            workers.submit(lambda: log.warning("%s", message))  # A handler may be slow, and a call waits for us.
         self._write_soon()
 
     def flush(self, timeout: float) -> None:
@@ -113,9 +113,7 @@ class Recorder:
             if self._writing:
                 return
             self._writing = True
-        try:
-            workers.submit(self._write_all)
-        except RuntimeError:
+        if not workers.submit(self._write_all):
             self._writing = False  # The next record, or the flush at exit, tries again.
 
     def _write_all(self) -> None:
@@ -150,6 +148,9 @@ class Recorder:
             for record in records:
                 if self._records.get(record.id) is record:
                     del self._records[record.id]
+                    equal = self._by_identity.get(record.identity, {})
+                    if equal.pop(record.id, None) and not equal:
+                        del self._by_identity[record.identity]
             for call_id in lifts:
                 self._lifts.pop(call_id, None)
 
@@ -165,8 +166,7 @@ class Recorder:
 
     def _prune_soon(self, now: float) -> None:
         self._prune_at = now + PRUNE_EVERY
-        with suppress(RuntimeError):
-            workers.submit(self._prune)
+        workers.submit(self._prune)
 
     def _prune(self) -> None:
         now, deleted = self.journal.now(), BATCH

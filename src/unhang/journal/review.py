@@ -46,14 +46,15 @@ def find_call(journal: Journal, call_id: str) -> Record:
     """`call_id` may be shortened."""
     prefix = call_id.strip().lower()
     is_id = 0 < len(prefix) <= 64 and prefix.isascii() and prefix.isalnum()
-    found = read_calls(journal, Query(id_prefix=prefix, limit=5)) if is_id else []
+    with journal.reading() as store:
+        found = store.calls(Query(id_prefix=prefix, limit=5)) if is_id else []
     shown = printable(call_id[:64])
     if not found:
         raise ResolveError(f'No call has the id "{shown}" in the journal {journal.name}. List them with: unhang calls')
     if len(found) > 1:
         ids = ", ".join(record.id for record in found)
         raise ResolveError(f'More than one call starts with "{shown}" ({ids}). Give more of the id.')
-    return found[0]
+    return as_seen(found[0], journal.now(), is_alive(found[0].owner))
 
 
 def blocking_call(journal: Journal, call_id: str) -> Record:
@@ -67,7 +68,9 @@ def resolve(journal: Journal, call_id: str, *, done: bool, force: bool = False) 
     found = blocking_call(journal, call_id)
     resolution: Resolution = "done" if done else "not_done"
     with journal.transaction(found.identity) as store:
-        record = store.call(found.id) or found
+        stored = store.call(found.id) or found
+        if (record := as_seen(stored, journal.now(), is_alive(stored.owner))) is not stored:
+            store.save(record)
         if done:
             _check_done(record)
         else:

@@ -16,8 +16,9 @@ from unhang.core.status import Status
 from unhang.journal.base import MOST_OPEN, Document, Query, Store
 
 COLUMNS = "id, tool, status, run, identity, open, started, revision, body"
+ROW = "(?, ?, ?, ?, ?, ?, ?, ?, ?)"
 SAVE = f"""
-    INSERT INTO calls ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+    INSERT INTO calls ({COLUMNS}) VALUES {ROW}
     ON CONFLICT (id) DO UPDATE SET
         status = excluded.status, open = excluded.open AND NOT calls.lifted,
         revision = excluded.revision, body = excluded.body

@@ -23,11 +23,9 @@ _PAGE = 1024
 _LARGEST_LOG = 16 * 1024 * 1024
 # An equal call that is open makes the id NULL, and so the row is ignored. INSERT … SELECT would build a table first.
 # No placeholder has a number, since Python 3.12.0 to 3.12.3 warn of those.
-_START = f"""
-    INSERT OR IGNORE INTO calls ({sql.COLUMNS}) VALUES (
-        CASE WHEN NOT EXISTS (SELECT 1 FROM calls WHERE open AND identity = ?) THEN ? END, ?, ?, ?, ?, ?, ?, ?, ?
-    )
-"""
+_NEW_ROW = "(CASE WHEN NOT EXISTS (SELECT 1 FROM calls WHERE open AND identity = ?) THEN ? END, ?, ?, ?, ?, ?, ?, ?, ?)"
+_START = f"INSERT OR IGNORE INTO calls ({sql.COLUMNS}) VALUES {_NEW_ROW}"
+_MOST_ROWS = 90  # In one statement, since SQLite before 3.32 takes only 999 values.
 # What `sql.SAVE` does to a row that is there, without first building a new one.
 _UPDATE = "UPDATE calls SET status = ?, open = ? AND NOT lifted, revision = ?, body = ? WHERE id = ? AND revision <= ?"
 _DAMAGED = "is damaged or is not a journal, and was left as it is. Move it away to start a new one."
@@ -55,7 +53,7 @@ class SqliteJournal(Journal):
 
     def __init__(self, path: str, clock: Clock, *, durable: bool = False) -> None:
         self.name = path
-        self._clock = clock
+        self.now = clock.now
         self._durable = durable
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
@@ -68,9 +66,6 @@ class SqliteJournal(Journal):
                 pass
         return self.known_salt
 
-    def now(self) -> float:
-        return self._clock.now()
-
     def start(self, record: Record, timeout: float = TIMEOUT) -> bool:
         return self._commit_one(_START, _start_values, record, timeout)
 
@@ -79,9 +74,25 @@ class SqliteJournal(Journal):
         if len(records) == 1 and self._commit_one(_UPDATE, _update_values, records[0], timeout):
             return
         timeout = give_up - time.monotonic()
-        with self.writing(timeout) if records else self.transaction("probe", timeout) as store:
-            for record in records:
-                store.save(record)
+        with self.writing(timeout) if records else self.transaction("probe", timeout):
+            for chunk in _chunks(records):
+                self._run_for_each(sql.SAVE, sql.ROW, [sql.to_row(record) for record in chunk])
+
+    def start_all(self, records: Sequence[Record], timeout: float = TIMEOUT) -> set[str]:
+        started: set[str] = set()
+        with self.writing(timeout):
+            for chunk in _chunks(records):
+                ids = [record.id for record in chunk]
+                if self._run_for_each(_START, _NEW_ROW, [_start_values(record) for record in chunk]) < len(chunk):
+                    found = self._run(f"SELECT id FROM calls WHERE id IN ({', '.join('?' * len(ids))})", ids)
+                    ids = [call_id for (call_id,) in found]
+                started.update(ids)
+        return started
+
+    def _run_for_each(self, statement: str, row: str, rows: Sequence[Sequence[Any]]) -> int:
+        """As one statement: each gives up the GIL, and a busy event loop takes 5 ms to give it back."""
+        statement = statement.replace(row, ", ".join([row] * len(rows)))
+        return self._run(statement, [value for values in rows for value in values]).rowcount
 
     def writing(self, timeout: float = TIMEOUT) -> AbstractContextManager[Store]:
         """A lone statement commits without the GIL. A transaction would keep the file locked while a tool holds it."""
@@ -214,6 +225,10 @@ class SqliteJournal(Journal):
     def _explain(self, error: Exception) -> JournalError:
         trouble = _TROUBLES.get(_code(error), f"cannot be used ({error}). Check its path, permissions and disk.")
         return JournalError(f"The journal {self.name} {trouble}")
+
+
+def _chunks(records: Sequence[Record]) -> list[Sequence[Record]]:
+    return [records[first : first + _MOST_ROWS] for first in range(0, len(records), _MOST_ROWS)]
 
 
 def _start_values(record: Record) -> Sequence[Any]:

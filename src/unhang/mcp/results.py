@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import TYPE_CHECKING, Literal
 
+from unhang.core.outcome import late_notice
 from unhang.core.signs import doubt_in
 from unhang.core.status import Reason
-from unhang.core.wording import late_notice
 from unhang.mcp.wire import Json, member
 
 if TYPE_CHECKING:

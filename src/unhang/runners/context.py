@@ -25,6 +25,15 @@ class CallContext:
         return False
 
     @property
+    def _execution(self) -> Any:
+        """The guard's own object for it, if that is in this process and its tool still runs."""
+        return None
+
+    def _until_stop(self) -> float:
+        """Seconds until the tool is told to stop. The calls that it makes end by then."""
+        return self.remaining()
+
+    @property
     def _secrets(self) -> tuple[str, ...]:
         """What the call hides. The calls that its tool makes hide that too."""
         return ()

@@ -21,6 +21,12 @@ class Timer(Protocol):
         """Runs on the watchdog's thread, so it must never wait. It moves `due` or stops the timer."""
 
 
+class Timers(Protocol):
+    def watch(self, timer: Timer) -> None: ...
+
+    def forget(self, timer: Timer) -> None: ...
+
+
 class Watchdog:
     """Starting and stopping a timer is one dictionary operation, so a call that ends in time pays next to nothing."""
 
@@ -57,7 +63,7 @@ class Watchdog:
 
     def _serve(self) -> None:
         while True:
-            self._wakes_at = math.inf  # A timer that starts during the scan may be missed by it, so it must signal.
+            self._wakes_at = math.inf  # Our scan may miss a timer that `watch` adds meanwhile, so that must signal.
             self._wakes_at = self._scan()
             self._signal.acquire(timeout=min(max(self._wakes_at - time.monotonic(), RESOLUTION), LONGEST_SLEEP))
 

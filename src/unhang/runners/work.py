@@ -3,29 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from msgspec import Struct
-
-from unhang.core.status import Reason, Status
+from unhang.core.ending import Ending
 from unhang.core.targets import Target
 from unhang.runners.context import CallContext
 
-
-class Ending(Struct, frozen=True):
-    """How a tool stopped running. Work may also just raise: the guard then works the ending out from the error.
-
-    `refused` says that the work provably never began. After the tool was told to stop, the guard believes only `ok`.
-    """
-
-    status: Status
-    value: Any = None
-    reason: Reason | None = None
-    error: BaseException | None = None  # Reaches the caller unchanged.
-    detail: str | None = None  # A sentence for the model, the journal and the alert. The guard redacts it.
-    text: object = None  # Stands for the value in the journal and in loop detection, if the value itself will not do.
-    blocks_once: bool = False  # For `unknown`: refuse the first repeat only.
-    control_flow: bool = False  # `error` steers the program and is no failure: it is always raised, never retried.
-    never_began: bool = False  # For `failed`: provably nothing was done, so even a write may be retried.
-    interim: bool = False  # A reply that is not the tool's result yet, such as a question. Loop detection skips it.
+__all__ = ["Ending", "Work"]
 
 
 class Work:
@@ -54,7 +36,7 @@ class Work:
     covers: Any = None
     # A person has allowed it, whatever it repeats, so the repeat rule does not hold it back.
     continues = False
-    # Its outcome may be lost on the way to its caller. No block is then lifted until `Call.heard` is called.
+    # Its outcome may be lost on the way to its caller. No block is then lifted until `Submitted.heard` is called.
     may_go_unheard = False
     # The grace where the policy sets none. None leaves it to the effect.
     default_grace: float | None = None

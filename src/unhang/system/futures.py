@@ -20,5 +20,6 @@ def start_job(job: Callable[[], T]) -> Future[T]:
         except Exception as error:
             future.set_exception(error)
 
-    workers.submit(run)
+    if not workers.submit(run):
+        future.set_exception(RuntimeError("No thread could be had."))
     return future

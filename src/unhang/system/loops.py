@@ -1,5 +1,6 @@
 """Gets a callback onto an event loop from another thread."""
 
+import sys
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -17,12 +18,18 @@ class _Inbox:
         self.is_announced = False
 
     def serve(self) -> None:
-        self.is_announced = False  # Before the last look, so that a callback is either seen here or announced anew.
+        self.is_announced = False  # Before we count, so a sender's callback is either counted or announced anew.
         for _ in range(len(self.callbacks)):
             run_safely(self.callbacks.popleft())
 
 
 _inboxes: "WeakKeyDictionary[AbstractEventLoop, _Inbox]" = WeakKeyDictionary()
+
+
+def running_loop() -> "AbstractEventLoop | None":
+    """This thread's. A program that has no use for asyncio is spared its import."""
+    events = sys.modules.get("asyncio.events")
+    return events._get_running_loop() if hasattr(events, "_get_running_loop") else None  # type: ignore[union-attr]
 
 
 def call_on_loop(loop: "AbstractEventLoop", callback: Callable[[], object]) -> bool:

@@ -30,7 +30,7 @@ class _Worker:
             try:
                 del self._idle[self]
             except KeyError:
-                continue  # We were picked just as the wait ran out, so a job is on its way.
+                continue  # `submit` picked this worker just as its wait ran out, so a job is on its way.
             return
 
     def _run_job(self) -> None:
@@ -45,15 +45,19 @@ class Workers:
         self._idle: dict[_Worker, None] = {}
         reset_after_fork(self)
 
-    def submit(self, job: Job) -> None:
-        """Raises RuntimeError if no thread is idle and the system will not give another."""
+    def submit(self, job: Job) -> bool:
+        """False if no thread is idle and the system will not give another."""
         try:
             worker, _ = self._idle.popitem()
         except KeyError:
-            _Worker(self._idle, job)
+            try:
+                _Worker(self._idle, job)
+            except RuntimeError:
+                return False
         else:
             worker.job = job
             worker.has_job.release()
+        return True
 
     def after_fork(self) -> None:
         self._idle = {}

@@ -36,7 +36,7 @@ class ProcessCollector(Collector):
             self._engines.add(engine)
 
     def __call__(self, call: Call) -> Callable[[Outcome], None]:
-        tool = call.flight.record.tool
+        tool = call.execution.record.tool
         with self._lock:
             self._totals.label(tool)
         return partial(self._count, tool)
@@ -53,10 +53,10 @@ class ProcessCollector(Collector):
         with self._lock:
             totals = deepcopy(self._totals)
             engines = [engine for engine in self._engines if self in engine.observers]
-        flights = [flight for engine in engines for flight in engine.flights_at_hand() if flight.running]
+        running = [each for engine in engines for each in engine.driver.at_hand() if each.is_running]
         yield from metrics.of_totals(totals)
         yield from metrics.of_calls_in_flight(
-            totals, (f.record.tool for f in flights if f.callers), (f.record.tool for f in flights if not f.callers)
+            totals, (e.record.tool for e in running if e.calls), (e.record.tool for e in running if not e.calls)
         )
         # Guards often share a journal, which must be counted once.
         journals = {e.journal if e.journal.instant else e.journal.name: e.journal for e in engines}

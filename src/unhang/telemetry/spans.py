@@ -31,11 +31,11 @@ class Spans:
 
     def __call__(self, call: Call) -> Callable[[Outcome], None]:
         parent = _parent(call)
-        name = f"execute_tool {printable(call.flight.record.tool)}"
+        name = f"execute_tool {printable(call.execution.record.tool)}"
         span = self._tracer.start_span(name, parent, attributes=self._at_start(call))
         inside = trace.set_span_in_context(span, parent)
         # The tool runs in copies of this context, and its caller never does, so there is nothing to detach.
-        call.context.run(context.attach, inside)
+        call.request.variables.run(context.attach, inside)
         if isinstance(call.work, McpWork) and "traceparent" not in call.work.meta:
             fields: dict[str, str] = {}
             propagate.inject(fields, inside)
@@ -44,7 +44,7 @@ class Spans:
         return partial(_end, span)
 
     def _at_start(self, call: Call) -> Attributes:
-        record, is_mcp = call.flight.record, isinstance(call.work, McpWork)
+        record, is_mcp = call.execution.record, isinstance(call.work, McpWork)
         return _known(
             {
                 "gen_ai.operation.name": "execute_tool",

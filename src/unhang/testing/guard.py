@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from unhang.alerts import Alert
 from unhang.config import Config, load_config
 from unhang.core.events import Event
-from unhang.guard import Guard, shutdown
+from unhang.guard import Guard
 from unhang.system.clock import Clock
 
 DELIVERY_SECONDS = 10
@@ -31,11 +31,11 @@ class RecordingGuard(Guard):
     @property
     def events(self) -> list[Event]:
         """All so far, in order. It waits for those that are on their way, so a test need not."""
-        self.engine.bus.flush(DELIVERY_SECONDS)
+        self.engine.listeners.flush(DELIVERY_SECONDS)
         return list(self._events)
 
     @property
     def alerts(self) -> list[Alert]:
         """All so far, each with a `kind`, `title` and `message`."""
-        shutdown.flush(self.engine, DELIVERY_SECONDS)
+        self.engine.flush(DELIVERY_SECONDS)
         return list(self._alerts)

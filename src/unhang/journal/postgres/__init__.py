@@ -49,10 +49,13 @@ class _Store(sql.SqlStore):
 
 
 class PostgresJournal(Journal):
+    guesses_time = True
+
     def __init__(self, url: str, clock: Clock, *, durable: bool = False) -> None:
         self._parameters = parse_url(url)
         self.name = public_name(self._parameters)
         self._clock = DatabaseClock(clock)
+        self.now = self._clock.now
         self._durable = durable
         self._pool = Pool(self._connect)
         self._reads_committed = False  # Whether a transaction does so without being told.
@@ -62,18 +65,26 @@ class PostgresJournal(Journal):
         self._make_contact(timeout)
         return self.known_salt
 
-    def now(self) -> float:
-        return self._clock.now()
-
     def corrected(self, record: Record) -> Record:
         return self._clock.corrected(record)
 
     def start(self, record: Record, timeout: float = TIMEOUT) -> bool:
+        return bool(self.start_all([record], timeout))
+
+    def start_all(self, records: Sequence[Record], timeout: float = TIMEOUT) -> set[str]:
         give_up = self._make_contact(timeout)
-        # The lock is the one that a repeat is ruled on under. Without it, two starts would not see each other.
-        lock = statements.lock_number(record.identity) if record.identity else None
-        values = *self._row(record), statements.patience(give_up), self._waits_for([record]), lock
-        return self._call_functions([(START_CALL, values)], give_up).get_value(0, 0) is not None
+        # Each takes the lock that its repeat is ruled on under, or two starts would not see each other. Every process
+        # takes them in the same order, so two batches cannot deadlock.
+        records, how = (
+            sorted(records, key=lambda r: r.identity),
+            (statements.patience(give_up), self._waits_for(records)),
+        )
+        starts: list[Statement] = [
+            (START_CALL, (*self._row(r), *how, statements.lock_number(r.identity) if r.identity else None))
+            for r in records
+        ]
+        results = self._call_functions(starts, give_up) if starts else []
+        return {r.id for r, result in zip(records, results, strict=True) if result.get_value(0, 0) is not None}
 
     def save(self, records: Sequence[Record], timeout: float = TIMEOUT) -> None:
         give_up = self._make_contact(timeout)
@@ -91,7 +102,7 @@ class PostgresJournal(Journal):
     def reading(self, timeout: float = TIMEOUT) -> Iterator[Store]:
         """Each statement is a transaction of its own, so a slow reader holds no connection."""
         give_up = self._make_contact(timeout)
-        yield _Store(self, lambda statement: self._commit([statement], give_up))
+        yield _Store(self, lambda statement: self._commit([statement], give_up)[0])
 
     @contextmanager
     def transaction(self, lock: str, timeout: float = TIMEOUT) -> Iterator[Store]:
@@ -139,19 +150,19 @@ class PostgresJournal(Journal):
         except _FAULTS as fault:
             raise self._explain(fault) from None
 
-    def _call_functions(self, calls: Sequence[Statement], give_up: float) -> PGresult:
+    def _call_functions(self, calls: Sequence[Statement], give_up: float) -> list[PGresult]:
         """Every call comes through here twice, so it sends no statement that it can do without."""
         if not self._reads_committed:
             return self._commit(calls, give_up)
         connection, results = self._begin(calls, give_up)
         self._pool.give_back(connection)
-        return results[-1]
+        return results
 
-    def _commit(self, batch: Sequence[Statement], give_up: float) -> PGresult:
-        """One transaction in one round trip. Returns the result of its last statement."""
+    def _commit(self, batch: Sequence[Statement], give_up: float) -> list[PGresult]:
+        """One transaction in one round trip."""
         connection, results = self._begin([BEGIN, statements.settings(give_up, self._waits), *batch, COMMIT], give_up)
         self._pool.give_back(connection)
-        return results[-2]
+        return results[2:-1]
 
     def _begin(
         self, batch: Sequence[Statement], give_up: float, retry: bool = True

@@ -100,10 +100,8 @@ class Pool:
         has_room = not self._all or (len(self._all) < MOST_CONNECTIONS and time.monotonic() >= self._grow_after)
         if self._waiters and has_room and not self._connecting:
             self._connecting = True
-            try:
-                workers.submit(self._add_one)
-            except RuntimeError as error:
-                self._fail(Lost(str(error)))
+            if not workers.submit(self._add_one):
+                self._fail(Lost("no thread could be had"))
 
     def _add_one(self) -> None:
         try:

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -10,6 +10,7 @@ from unhang.core.identity import identifying
 from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy
 from unhang.core.status import Effect, Reason, Status
+from unhang.guard.engine import Submitted
 from unhang.mcp import results, wire
 from unhang.mcp.proxy import resolve_tool
 from unhang.mcp.proxy.attempt import Shared, ToolWork
@@ -21,9 +22,6 @@ from unhang.mcp.proxy.settings import Settings
 from unhang.mcp.proxy.submission import Submission
 from unhang.mcp.proxy.tickets import Ticket
 from unhang.mcp.wire import Message
-
-if TYPE_CHECKING:
-    from unhang.guard.call import Call
 
 
 def is_tool_call(request: Message) -> bool:
@@ -85,7 +83,7 @@ class ToolCalls:
         work.continues = is_allowed
         submission = Submission(self._world, request, work, policy)
 
-        def submit() -> "Call":
+        def submit() -> Submitted:
             answer = partial(self._world.step, self._answer, ticket, submission, may_ask)
             return self._guarding.submit(request.params["name"], work, policy, answer, started)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,13 +11,11 @@ from unhang.core.policy import Policy
 from unhang.core.problems import UnhangError
 from unhang.core.status import Status
 from unhang.guard import Guard, resolving
+from unhang.guard.engine import Submitted
 from unhang.journal.base import TIMEOUT
 from unhang.journal.review import find_call
 from unhang.mcp.proxy.settings import Settings
 from unhang.runners.work import Work
-
-if TYPE_CHECKING:
-    from unhang.guard.call import Call
 
 
 class Guarding:
@@ -39,7 +37,7 @@ class Guarding:
 
     def submit(
         self, tool: str, work: Work, policy: Policy, answer: Callable[[Outcome], object], started: float | None
-    ) -> "Call":
+    ) -> Submitted:
         return self._guard.engine.submit(tool, work, policy, answer, self._run, started=started)
 
     def clear_the_way(self, call_id: str) -> bool:

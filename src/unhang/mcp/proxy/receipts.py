@@ -5,15 +5,13 @@ without a result, and its repeat must not run blind.
 """
 
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
+from unhang.guard.engine import Submitted
 from unhang.mcp import wire
 from unhang.mcp.proxy.world import Alarm, World
-
-if TYPE_CHECKING:
-    from unhang.guard.call import Call
 
 # A reply counts as taken after so many seconds, or once so many others, or so many bytes of them, have followed it.
 CROSSING_SECONDS = 5.0
@@ -23,7 +21,7 @@ MAX_RECEIPT_BYTES = 8 * 1024 * 1024
 
 class Receipt(Struct):
     # Has something done to the guard's call, outside the relay.
-    with_call: Callable[[Callable[["Call"], object]], None]
+    with_call: Callable[[Callable[[Submitted], object]], None]
     # Of the request and the reply, which the call keeps in memory.
     size: int
     # The tool and the arguments that count, if the reply lifts a block once it is taken.
@@ -54,7 +52,7 @@ class Receipts:
     def missed(self, id: Any) -> bool:
         """The host has cancelled this request, or hung up on it. Returns whether we had just answered it."""
         if receipt := self._pop(wire.id_key(id)):
-            receipt.with_call(_untell)
+            receipt.with_call(lambda call: call.walk_away())
         return receipt is not None
 
     def taken(self, key: Hashable) -> None:
@@ -85,8 +83,3 @@ class Receipts:
                 self._sweep.set(left, self._take_the_old)
                 return
             self.taken(key)
-
-
-def _untell(call: "Call") -> None:
-    assert call.outcome is not None
-    call.flight.untell(call.outcome)

@@ -2,15 +2,12 @@
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from unhang.core.policy import Policy
+from unhang.guard.engine import Submitted
 from unhang.mcp.proxy.attempt import ToolWork
 from unhang.mcp.proxy.world import World
 from unhang.mcp.wire import Message
-
-if TYPE_CHECKING:
-    from unhang.guard.call import Call
 
 
 class Submission:
@@ -24,21 +21,21 @@ class Submission:
         self.request, self.work, self.policy = request, work, policy
         self._world = world
         self._lock = threading.Lock()
-        self._call: Call | None = None
+        self._call: Submitted | None = None
         self._is_left = False
 
-    def make(self, submit: Callable[[], "Call"]) -> None:
+    def make(self, submit: Callable[[], Submitted]) -> None:
         self._world.afterwards(self._make, submit)
 
-    def with_call(self, action: Callable[["Call"], object]) -> None:
+    def with_call(self, action: Callable[[Submitted], object]) -> None:
         self._world.afterwards(self._act, action)
 
-    def _make(self, submit: Callable[[], "Call"]) -> None:
+    def _make(self, submit: Callable[[], Submitted]) -> None:
         with self._lock:
             if not self._is_left:
                 self._call = submit()
 
-    def _act(self, action: Callable[["Call"], object]) -> None:
+    def _act(self, action: Callable[[Submitted], object]) -> None:
         with self._lock:
             self._is_left = self._call is None  # Only a cancel can come this early.
         if self._call is not None:

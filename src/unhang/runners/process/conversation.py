@@ -1,7 +1,6 @@
 """One call in one worker: the conversation, and the races between its end, its deadline and the order to stop."""
 
 import threading
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -60,8 +59,7 @@ class Conversation:
     def _let_start(self, worker: Worker) -> None:
         """The worker is left to finish starting, or a budget shorter than a start would never find a warm one."""
         if not pool.keep_starting(worker):
-            with suppress(RuntimeError):  # No thread is to be had, so it starts after all.
-                workers.submit(partial(self._stop, worker))
+            workers.submit(partial(self._stop, worker))  # If no thread is to be had, it starts after all.
 
     def _stop(self, worker: Worker) -> None:
         if not self._undecided.acquire(blocking=False):

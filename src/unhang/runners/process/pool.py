@@ -170,10 +170,8 @@ class Pool:
     def _trim(self) -> None:
         stale = time.monotonic() - IDLE_SECONDS
         while self._idle and (len(self._idle) > MAX_IDLE or self._idle[0].idle_since <= stale):
-            try:
-                workers.submit(partial(self._idle[0].end, EXIT_PATIENCE))
-            except RuntimeError:  # No thread is to be had just now, so the worker stays a little longer.
-                break
+            if not workers.submit(partial(self._idle[0].end, EXIT_PATIENCE)):
+                break  # No thread is to be had just now, so the worker stays a little longer.
             del self._idle[0]
         self.due = self._idle[0].idle_since + IDLE_SECONDS if self._idle else math.inf
 

@@ -9,11 +9,9 @@ from typing import Any
 from unhang.core.events import Event, EventKind, make_event
 from unhang.core.record import Record
 from unhang.core.redaction import describe_error, printable
-from unhang.system.courier import Courier
+from unhang.system.background import BackgroundQueue
 
 MOST_WAITING = 10_000
-LOG_PATIENCE = 0.02
-SLOW_LOG_REST = 10.0
 
 log = logging.getLogger("unhang")
 
@@ -25,11 +23,10 @@ _LEVELS: dict[EventKind, int] = {
 _Item = tuple[EventKind, Record, float]
 
 
-class Bus:
+class Listeners:
     def __init__(self) -> None:
-        self._log: Courier[_Item] = Courier(_write_log, MOST_WAITING)
-        self._subscribers: tuple[Courier[_Item], ...] = ()
-        self._log_is_slow_until = 0.0
+        self._log: BackgroundQueue[_Item] = BackgroundQueue(_write_log, MOST_WAITING)
+        self._subscribers: tuple[BackgroundQueue[_Item], ...] = ()
 
     def publish(self, kind: EventKind, record: Record) -> None:
         if log.isEnabledFor(_LEVELS[kind]):
@@ -38,24 +35,18 @@ class Bus:
             subscriber.send((kind, record, time.time()))
 
     def subscribe(self, fn: Callable[[Event], Any]) -> Callable[[], None]:
-        courier: Courier[_Item] = Courier(_Subscriber(fn), MOST_WAITING)
-        self._subscribers += (courier,)
+        queue: BackgroundQueue[_Item] = BackgroundQueue(_Subscriber(fn), MOST_WAITING)
+        self._subscribers += (queue,)
 
         def unsubscribe() -> None:
-            self._subscribers = tuple(other for other in self._subscribers if other is not courier)
+            self._subscribers = tuple(other for other in self._subscribers if other is not queue)
 
         return unsubscribe
 
-    def let_log_catch_up(self) -> None:
-        """Keeps a call's line ahead of what its caller logs next, as long as that costs next to nothing."""
-        worth_it = self._log.busy and len(self._log.waiting) <= 2 and time.monotonic() >= self._log_is_slow_until
-        if worth_it and not self._log.wait_until_idle(LOG_PATIENCE):
-            self._log_is_slow_until = time.monotonic() + SLOW_LOG_REST
-
     def flush(self, timeout: float) -> None:
         give_up = time.monotonic() + timeout
-        for courier in (self._log, *self._subscribers):
-            courier.wait_until_idle(give_up - time.monotonic())
+        for queue in (self._log, *self._subscribers):
+            queue.wait_until_idle(give_up - time.monotonic())
 
 
 def _write_log(item: _Item) -> None:

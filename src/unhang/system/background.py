@@ -1,11 +1,13 @@
-"""Hands items to one function, in order, off the sender's thread."""
+"""Work that is done off the thread that asks for it."""
 
+import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sized
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+from unhang.core.redaction import describe_error, printable
 from unhang.system.forks import reset_after_fork
 from unhang.system.workers import workers
 
@@ -14,6 +16,8 @@ T = TypeVar("T")
 BURST = 8
 LULL = 0.02
 LONGEST_BURST = 0.5
+
+log = logging.getLogger("unhang")
 
 
 def let_burst_pass(waiting: Sized, capacity: int) -> None:
@@ -24,8 +28,11 @@ def let_burst_pass(waiting: Sized, capacity: int) -> None:
         time.sleep(LULL)
 
 
-class Courier(Generic[T]):
-    """It holds a thread only while it has items. Past `capacity` the oldest are dropped. `deliver` must not raise."""
+class BackgroundQueue(Generic[T]):
+    """Hands items to `deliver`, which must not raise, in order. Past `capacity` the oldest are dropped.
+
+    It holds a thread only while it has items.
+    """
 
     def __init__(self, deliver: Callable[[T], object], capacity: int) -> None:
         self._deliver = deliver
@@ -45,9 +52,7 @@ class Courier(Generic[T]):
             if self.busy:
                 return
             self.busy = True
-        try:
-            workers.submit(self._drain)
-        except RuntimeError:
+        if not workers.submit(self._drain):
             self.busy = False  # No thread is to be had. The item goes with the next one.
 
     def wait_until_idle(self, timeout: float) -> bool:
@@ -67,3 +72,36 @@ class Courier(Generic[T]):
                     return
                 item = self.waiting.popleft()
             self._deliver(item)
+
+
+class BackgroundJobs:
+    """Runs each job on a thread of its own, and knows whether any is left, so that an exit can wait for it."""
+
+    def __init__(self) -> None:
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self.unfinished: set[object] = set()
+
+    def run(self, job: Callable[[], object], secrets: tuple[str, ...] = ()) -> None:
+        def run() -> None:
+            try:
+                logging_faults(job, secrets=secrets)
+            finally:
+                self.unfinished.discard(run)
+
+        self.unfinished.add(run)
+        if not workers.submit(run):
+            self.unfinished.discard(run)
+
+
+def logging_faults(fn: Callable[..., Any], *args: object, secrets: tuple[str, ...] = ()) -> Any:
+    """Runs code that is not the guard's own, and whose fault is no reason for a call to fail."""
+    try:
+        return fn(*args)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        log.error("A callback raised %s", printable(describe_error(error, secrets)))
+        return None

@@ -1,0 +1,535 @@
+"""The life of a call, as two state machines. There is no lock, clock, thread or journal here.
+
+A `Call` is one caller and its one outcome. An `Execution` is one run of the tool, which may outlast its caller and be
+joined by a repeat. An event is a method: it is told the time, changes the state, and returns the effects that
+`guard/driver.py` must carry out. An event that comes in the wrong state has lost a race, and does nothing.
+
+    Execution   admitting ─▶ running ◀─▶ overdue ─▶ stopping ─▶ kept ─▶ ended
+
+    Call        waiting ─▶ leaving ─▶ answered ─▶ taken ─▶ gone
+                 ▲   ▼
+              backing off
+
+Most calls skip most states. docs/architecture.md has every transition in a table.
+"""
+
+from collections.abc import Sequence
+from math import inf
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from unhang.core.budget import Budget, backoff
+from unhang.core.diagnosis import Diagnosis
+from unhang.core.ending import Ending
+from unhang.core.outcome import CallRefused, Outcome
+from unhang.core.policy import Policy
+from unhang.core.record import Record
+from unhang.core.status import OK, READ, REFUSED, UNKNOWN, WRITE, Reason, Status, is_safe_to_retry
+
+# The share of the budget that is left at each step of a diagnosis: loading its code, then three samples.
+SAMPLE_AT = (0.9, 0.4, 0.25, 0.1)
+FIRST_STEP = 1 - SAMPLE_AT[0]
+PARTING_TIME = 0.25  # For the work to say where it stands, once the deadline has come.
+SHORTEST_RETRY = 0.05  # With less time than this, a retry would only replace a true error with a timeout.
+
+OUT_OF_TIME = Ending(REFUSED, reason=Reason.NO_TIME_LEFT)
+_CANCELLED_FIRST = Ending(REFUSED, reason=Reason.NO_TIME_LEFT, detail="It was cancelled")
+_PAUSE_RAN_OUT = "It was still paused when the limit of the pause ran out."
+_ABOUT_EARLIER = (Reason.ALREADY_DONE, Reason.UNSAFE_REPEAT)
+_PASSING = (Reason.OVERLOADED, Reason.JOURNAL_DOWN, Reason.SERVER_DOWN)
+
+EffectName = Literal[
+    # For an execution.
+    "started",  # Count it as running, and publish that.
+    "abandoned",  # Count it against `max_abandoned`.
+    "announce",  # Publish its status, and count it for the breaker and the alerts.
+    "ended",  # Stop counting it, and announce it.
+    "ended_alone",  # Stop counting it, and publish its ending if that is believed.
+    "replayed",
+    "save",  # Queue its record for the journal.
+    "commit",  # Write its record before the effects that follow.
+    "keep",  # Hold it for a repeat.
+    "forget",
+    "stop",  # Tell its tool, and the calls that the tool has made, to stop.
+    # For a call.
+    "joined",
+    "sample",
+    "part",  # Ask the work where it stands, and then send `time_is_up`.
+    "retry",  # Make a new execution, and send `retry`.
+    "wake",  # Also stops its timer.
+    "finish",  # Tell its run and its observers.
+    "unblock",  # Close the earlier calls in `unblocks`.
+    # For either.
+    "timer",  # Send `timer` at its `due`.
+]
+Effects = Sequence[tuple[EffectName, Any]]
+
+
+class Now(Struct, gc=False):
+    tick: float  # On the monotonic clock, which all deadlines use.
+    date: float  # On the journal's clock, which all records use.
+
+    def date_of(self, tick: float) -> float | None:
+        return None if tick == inf else self.date + tick - self.tick
+
+
+class Parting(Struct, frozen=True):
+    """What is known about a tool as its caller leaves."""
+
+    detail: str | None = None
+    partial: Any = None
+    diagnosis: Diagnosis | None = None
+
+
+class Execution(Struct, eq=False, kw_only=True):
+    id: str
+    record: Record
+    policy: Policy
+    started: float
+    is_awaited: bool  # It runs for an event loop, which must never wait for the journal.
+    default_grace: float | None = None  # These three are its runner's: see `Work`.
+    grace_follows_progress: float = 0.0
+    is_killable: bool = False
+
+    state: Literal["admitting", "running", "overdue", "stopping", "kept", "ended"] = "admitting"
+    calls: "tuple[Call, ...]" = ()  # Those that wait for it.
+    due: float = inf
+    waiting_for: Ending = OUT_OF_TIME  # What its caller is told if time runs out before the tool starts.
+    key: str | None = None
+    completes: tuple[str, ...] = ()  # Earlier calls whose work it does again, under their key.
+    pauses: int = 0
+    paused_until: float = 0.0
+    is_late: bool = False  # At some time, no caller was waiting for it.
+    grace_ends: float = inf  # Set at that time and only then, so that repeats cannot renew it.
+    was_stopped: bool = False
+    saw_stop: bool = False  # The tool has been reached by our stop, so what it does next may be our doing.
+    ending: Ending | None = None
+    is_saved_on_take: bool = False
+
+    @property
+    def is_running(self) -> bool:
+        return self.state in ("running", "overdue", "stopping")
+
+    @property
+    def grace(self) -> float:
+        return self.policy.grace_for(self.record.effect, self.default_grace)
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.record.effect is not WRITE or self.key is not None
+
+    def is_joinable(self, now: float) -> bool:
+        return self.state in ("running", "overdue") and now < self.grace_ends
+
+    def deadline(self) -> float:
+        return max([call.deadline() for call in self.calls], default=-inf)
+
+    def stops_at(self) -> float:
+        """When its tool will be told to stop, as things stand. The calls that the tool makes end by then."""
+        if not self.calls:
+            return {"overdue": self.grace_ends, "stopping": -inf}.get(self.state, inf)
+        if self.pauses:
+            return self.deadline()
+        return max(self.deadline(), self.grace_ends) if self.is_late else self.deadline() + self.grace
+
+    # Starting
+
+    def identified(self, record: Record, key: str | None, completes: tuple[str, ...] = ()) -> None:
+        """Admission has found what it is a call of. Its record must say so before the journal does."""
+        if self.state == "admitting":
+            self.record, self.key, self.completes = record, key, completes
+
+    def start(self, now: Now) -> Effects:
+        """The last word before the tool runs: a call that was reported as not started never starts."""
+        if self.state != "admitting":
+            return ()
+        call = self.calls[0]
+        if now.tick >= call.deadline():
+            return self.refuse(OUT_OF_TIME, (), now)
+        self.state, call.unblocks = "running", self.completes
+        return (("started", self),)
+
+    def refuse(self, ending: Ending, unblocks: tuple[str, ...], now: Now) -> Effects:
+        if self.state != "admitting":
+            return ()
+        self.calls[0].unblocks = unblocks
+        return self.end(ending, None, ending.detail, None, now)
+
+    # Callers who come and go
+
+    def _add(self, call: "Call", now: Now) -> Effects:
+        self.state, self.calls, self.due = "running", (*self.calls, call), inf
+        self.is_awaited |= call.is_awaited
+        paused = call.pause(self.paused_until, now) if self.pauses else ()
+        return ("timer", self), *paused, *self._save_times(now), ("joined", call)
+
+    def _leave(self, call: "Call", reason: Reason, parting: Parting, now: Now, *, stops_tool: bool) -> Effects:
+        if self.state == "admitting":
+            return self.refuse(_CANCELLED_FIRST if reason is Reason.CANCELLED else self.waiting_for, (), now)
+        self.calls = tuple(other for other in self.calls if other is not call)
+        effects: list[tuple[EffectName, Any]] = [("save", self), ("announce", self)]
+        if not self.calls:
+            effects += self._go_on_alone(now, stops_tool=stops_tool)
+        paused = _PAUSE_RAN_OUT if self.pauses and reason is Reason.DEADLINE else None
+        self._revise(
+            status=UNKNOWN,
+            reason=reason,
+            error=" ".join(filter(None, (paused, parting.detail))) or None,
+            diagnosis=parting.diagnosis or self.record.diagnosis,
+            elapsed=now.tick - self.started,
+            left=now.date,
+            stops_by=self._stops_by(now),
+            open=bool(self.record.identity),
+        )
+        return *effects, *call.result(self.outcome_for(call, parting.partial, now), None, now)
+
+    def _go_on_alone(self, now: Now, *, stops_tool: bool) -> Effects:
+        first_time: Effects = ()
+        if not self.is_late:
+            self.is_late, self.grace_ends, first_time = True, now.tick + self.grace, (("abandoned", self),)
+        self.state, self.due = "overdue", self.grace_ends
+        stops_now = stops_tool or self.pauses or now.tick >= self.grace_ends
+        return *first_time, *(self.stop(now) if stops_now else [("timer", self)])
+
+    # Time
+
+    def progress(self, now: Now) -> Effects:
+        if self.state not in ("running", "overdue"):
+            return ()
+        for call in self.calls:
+            call.progress(now)
+        if self.is_late:
+            extended = min(now.tick + self.grace, self.started + self.grace_follows_progress)
+            self.grace_ends = max(self.grace_ends, extended)
+        if self.calls:
+            saved, moment, span = self.record.deadline, self.deadline(), self.policy.budget
+        else:
+            saved, moment, span = self.record.stops_by, self.grace_ends, self.grace
+            self.due = self.grace_ends
+        # A tool may report a thousand times a second, so the journal hears only of a real step.
+        is_step = saved is not None and (now.date_of(moment) or saved) - saved > span / 10
+        return self._save_times(now) if is_step else ()
+
+    def pause(self, limit: float, now: Now) -> Effects:
+        self.pauses += 1
+        if self.pauses > 1:
+            return ()
+        self.paused_until = now.tick + limit
+        effects = [effect for call in self.calls for effect in call.pause(self.paused_until, now)]
+        return (*effects, *self._save_times(now)) if self.calls else ()
+
+    def resume(self, now: Now) -> Effects:
+        effects = [effect for call in self.calls for effect in call.resume(now)] if self.pauses == 1 else []
+        self.pauses -= 1
+        return (*effects, *self._save_times(now)) if self.calls and not self.pauses else effects
+
+    def timer(self, now: Now) -> Effects:
+        """Its grace is over or, once it has ended, what it keeps has lapsed."""
+        if now.tick < self.due:
+            return ()
+        return self.drop(now) if self.state == "kept" else self.stop(now)
+
+    def _save_times(self, now: Now) -> Effects:
+        """Tells other processes that the deadline or the grace has moved."""
+        deadline = now.date_of(self.deadline()) if self.calls else self.record.deadline
+        self._revise(deadline=deadline, stops_by=self._stops_by(now))
+        return (("save", self),)
+
+    def _stops_by(self, now: Now) -> float | None:
+        """A tool that is told to stop early is still given its whole grace to do so."""
+        latest = max([call.budget.cap for call in self.calls], default=now.tick)
+        return now.date_of(max(latest, self.grace_ends) if self.is_late else latest + self.grace)
+
+    # Ending
+
+    def stop(self, now: Now) -> Effects:
+        if self.state != "overdue":
+            return ()
+        self.state, self.was_stopped, self.due = "stopping", True, inf
+        return ("timer", self), ("stop", self)
+
+    def end(self, ending: Ending, result: str | None, error: str | None, partial: Any, now: Now) -> Effects:
+        """The tool has ended. `result` and `error` are the ending in the journal's words."""
+        if self.ending is not None:
+            return ()
+        calls = self.calls
+        self.state, self.calls, self.ending = "ended", (), ending
+        if not calls:
+            return ("ended_alone", self), *self._end_late(ending, result, error, now)
+        record, status = self.record, ending.status
+        self.record = replace(
+            record,
+            status=status,
+            reason=ending.reason,
+            result=result,
+            error=error,
+            elapsed=now.tick - self.started,
+            ended=now.date,
+            late=self.is_late and status is not UNKNOWN,
+            revision=record.revision + 1,
+            open=False,
+        )
+        effects: list[tuple[EffectName, Any]] = [("ended", self)]
+        if status is UNKNOWN:
+            # The tool has ended, so "not done" is believed at once, unless its policy asks for a grace.
+            stops_by = now.date + (self.policy.grace or 0.0)
+            self._revise(left=now.date, stops_by=stops_by, open=bool(record.identity), blocks_once=ending.blocks_once)
+            effects += self._stay_open(now)
+        if not self.is_awaited:
+            effects.append(("save" if status is REFUSED else "commit", self))
+        elif status is OK and record.identity:
+            # The waiting task can be cancelled until its loop runs it again. A closed write would block no repeat.
+            self.is_saved_on_take = True
+        else:
+            effects.append(("save", self))
+        for call in calls:
+            effects += call.result(self.outcome_for(call, partial, now), ending, now)
+        return effects
+
+    def _end_late(self, ending: Ending, result: str | None, error: str | None, now: Now) -> Effects:
+        """Nobody waits. An error or a bare return that our own stop provoked proves nothing."""
+        succeeded = ending.status is OK and not ending.control_flow
+        if succeeded:
+            believed = ending.value is not None or not self.saw_stop
+        else:  # A caller who cancels also tends to close what the tool was using.
+            provoked = self.saw_stop or (self.was_stopped and self.record.reason is Reason.CANCELLED)
+            believed = ending.status is not UNKNOWN and not provoked
+        if not believed:
+            stops_by = now.date if self.was_stopped and self.is_killable else self.record.stops_by
+            self._revise(ended=now.date, stops_by=stops_by, blocks_once=ending.blocks_once and not self.was_stopped)
+            return self._stay_open(now)
+        status, elapsed = OK if succeeded else Status.FAILED, now.tick - self.started
+        self._revise(status=status, reason=None, late=True, result=result, error=error, elapsed=elapsed, ended=now.date)
+        return self._stay_open(now)
+
+    def _unheard(self, now: Now) -> Effects:
+        """Its caller went away just as the result came, so the result is late after all."""
+        if self.record.status is not OK or self.record.open or not self.record.identity:
+            return ()
+        self._revise(open=True, late=True, left=now.date)
+        return self._stay_open(now)
+
+    def _stay_open(self, now: Now) -> Effects:
+        """No journal can hold a late value, nor the objects that say whether a repeat may have our key."""
+        if self.record.identity and (self.record.status is OK or self.record.key):
+            self.state, self.due = "kept", now.tick + self.policy.hold
+            return ("save", self), ("keep", self), ("timer", self)
+        self.due = inf
+        return ("save", self), ("timer", self)
+
+    def drop(self, now: Now) -> Effects:
+        """No repeat needs what it keeps, or there is no room for it."""
+        if self.state != "kept":
+            return ()
+        self.state, self.due = "ended", inf
+        return ("forget", self), ("timer", self)
+
+    def _revise(self, **changes: Any) -> None:
+        self.record = replace(self.record, revision=self.record.revision + 1, **changes)
+
+    def outcome_for(self, call: "Call", partial: Any, now: Now) -> Outcome:
+        record, ending, elapsed = self.record, self.ending, now.tick - call.started
+        status, reason = record.status, record.reason
+        value, error = (ending.value, ending.error) if ending else (None, None)
+        if status is OK and not record.late:
+            return Outcome(self.id, call.tool, status, None, value, error, None, elapsed, repeat_of=record.repeat_of)
+        return Outcome(
+            self.id,
+            call.tool,
+            status,
+            reason,
+            value,
+            error,
+            partial,
+            elapsed,
+            safe_to_retry=is_safe_to_retry(status, reason, repeatable=self.is_repeatable),
+            diagnosis=record.diagnosis if status is UNKNOWN else None,
+            late=record.late,
+            age=max(now.date - (record.ended or 0), 0.0) if record.late else None,
+            repeat_of=record.repeat_of,
+            detail=record.error,
+        )
+
+
+class Call(Struct, eq=False, kw_only=True):
+    """It waits for one execution at a time: its own, a retry, or an earlier one that it has joined."""
+
+    tool: str
+    policy: Policy
+    started: float
+    budget: Budget
+    due: float
+    is_awaited: bool
+    parent: Execution | None  # The one whose tool made this call.
+    execution: Execution
+
+    state: Literal["waiting", "leaving", "backing off", "answered", "taken", "gone"] = "waiting"
+    samples: int = 0  # How many steps of `SAMPLE_AT` it has taken toward this deadline.
+    outcome: Outcome | None = None
+    ending: Ending | None = None  # What the outcome was made from, if the tool ended.
+    unblocks: tuple[str, ...] = ()  # Earlier calls that are closed once this caller has its outcome.
+    _retries: int = 0
+    _retry_at: float = inf
+    _best: Outcome | None = None  # The outcome, should no retry do better.
+
+    def deadline(self) -> float:
+        return self.budget.deadline if self.parent is None else min(self.budget.deadline, self.parent.stops_at())
+
+    def served_by(self, earlier: Execution, now: Now) -> Effects:
+        """It repeats that execution, so it joins it or gets what it kept. Its own leaves no trace."""
+        own, has_result = self.execution, earlier.state == "kept" and earlier.record.status is OK
+        if own.state != "admitting" or not (has_result or earlier.is_joinable(now.tick)):
+            return ()
+        own.state, own.calls, own.ending = "ended", (), OUT_OF_TIME
+        if not has_result:
+            self.execution = earlier
+            return earlier._add(self, now)
+        self.unblocks = (earlier.id,)
+        return ("replayed", earlier), *self.result(earlier.outcome_for(self, None, now), earlier.ending, now)
+
+    # Time
+
+    def timer(self, now: Now) -> Effects:
+        if self.state == "leaving":
+            return self.time_is_up(Parting(), now) if now.tick >= self.due else ()
+        if now.tick >= self.deadline():
+            if self.state != "waiting":  # If it has an outcome, the journal is slow to commit that.
+                return self._answer(self._best) if self.outcome is None else (("wake", self),)
+            self.state, self.due = "leaving", now.tick + PARTING_TIME
+            return ("timer", self), ("part", self)
+        if now.tick < self.next_due():  # Progress has moved it.
+            return self._plan()
+        if self.state == "backing off":
+            self._retry_at = inf
+            self.budget.renew(now.tick)
+            return *self._plan(), ("retry", self)
+        self.samples += 1
+        return *self._plan(), ("sample", self)
+
+    def progress(self, now: Now) -> None:
+        if self.state == "waiting" and self.budget.extend(now.tick):
+            self.samples = 0
+
+    def pause(self, until: float, now: Now) -> Effects:
+        if self.state != "waiting":
+            return ()
+        self.budget.pause(now.tick, until)
+        self.samples = 0
+        return self._plan()
+
+    def resume(self, now: Now) -> Effects:
+        if self.state == "leaving" or now.tick >= self.deadline():  # The approval has come too late.
+            self.state = "leaving"
+            return self.time_is_up(Parting(), now)
+        self.budget.resume(now.tick)
+        return self._plan()
+
+    def _plan(self) -> Effects:
+        self.due = self.next_due()
+        return (("timer", self),)
+
+    def next_due(self) -> float:
+        deadline = self.deadline()
+        if self.state == "backing off":
+            return min(self._retry_at, deadline)
+        if self.state != "waiting" or self.budget.paused_at is not None or self.samples >= len(SAMPLE_AT):
+            return deadline
+        span = max(min(self.budget.length, deadline - self.started), 0.0)
+        return deadline if deadline == inf else deadline - span * SAMPLE_AT[self.samples]
+
+    # Giving up
+
+    def time_is_up(self, parting: Parting, now: Now) -> Effects:
+        if self.state != "leaving":
+            return ()
+        return self.execution._leave(self, Reason.DEADLINE, parting, now, stops_tool=False)
+
+    def cancelled(self, parting: Parting, stops_tool: bool, now: Now) -> Effects:
+        self.forgo_retries()
+        if self.state == "backing off":
+            return self._answer(self._best)
+        if self.state not in ("waiting", "leaving"):
+            return ()
+        return self.execution._leave(self, Reason.CANCELLED, parting, now, stops_tool=stops_tool)
+
+    def walked_away(self, parting: Parting, stops_tool: bool, now: Now) -> Effects:
+        """The caller will hear nothing, even if its outcome is on the way."""
+        if self.state == "gone":
+            return ()
+        effects = [*self.cancelled(parting, stops_tool, now)]
+        if self.outcome is not None and self.outcome.status is OK:
+            effects += self.execution._unheard(now)
+        if self.state != "taken":
+            effects.append(("finish", self))
+        self.state = "gone"
+        return effects
+
+    # The outcome
+
+    def result(self, outcome: Outcome, ending: Ending | None, now: Now) -> Effects:
+        """Its execution has an outcome for it, which is final unless it can be retried."""
+        self.ending = ending
+        may_retry = self._retries < self.policy.retries and self._may_retry(outcome, ending)
+        if self._best is not None and not self._outdoes(outcome, self._best):
+            outcome, self.unblocks = self._best, ()
+        if may_retry:
+            self._retry_at = now.tick + backoff(self._retries, int(self.execution.id[:2], 16) / 256)
+            last = self.budget.cap if self.parent is None else min(self.budget.cap, self.parent.stops_at())
+            if self.budget.paused_at is None and self._retry_at + SHORTEST_RETRY <= last:
+                self.state, self._best, self.budget.deadline = "backing off", outcome, self.budget.cap
+                self._retries += 1
+                return self._plan()
+        return self._answer(outcome)
+
+    def retry(self, execution: Execution, now: Now) -> Effects:
+        if self.state != "backing off":
+            return ()
+        self.state, self.execution, self.ending, self.unblocks, self.samples = "waiting", execution, None, (), 0
+        execution.calls = (self,)
+        return self._plan()
+
+    def forgo_retries(self) -> None:
+        self._retries = self.policy.retries
+
+    def take(self, now: Now) -> Effects:
+        """The caller is being told, now."""
+        if self.state != "answered":
+            return ()
+        self.state, execution, outcome = "taken", self.execution, self.outcome
+        if execution.is_saved_on_take:
+            return ("save", execution), ("finish", self)
+        is_overtaken = execution.is_late and execution.record.status is OK and not execution.saw_stop
+        if is_overtaken and self.is_awaited and outcome is not None and outcome.reason is Reason.DEADLINE:
+            # A tool that blocked its caller's event loop has its result before the caller can hear of the deadline.
+            self.outcome = replace(execution.outcome_for(self, None, now), diagnosis=outcome.diagnosis)
+            self.ending, self.unblocks = execution.ending, (*self.unblocks, execution.id)
+        return (("finish", self),)
+
+    def heard(self, now: Now) -> Effects:
+        """The caller has its outcome. Only from here on may a block be lifted."""
+        outcome = self.outcome
+        if self.state != "taken" or outcome is None or not (outcome.status is OK or outcome.reason in _ABOUT_EARLIER):
+            return ()
+        return (("unblock", self),)
+
+    def _answer(self, outcome: Outcome | None) -> Effects:
+        self.state, self.outcome = "answered", outcome
+        return (("wake", self),)
+
+    def _outdoes(self, outcome: Outcome, earlier: Outcome) -> bool:
+        """A retry that fails does not show that the try before it did nothing."""
+        if outcome.status is OK or earlier.status is REFUSED:
+            return True
+        in_doubt = earlier.status is UNKNOWN and self.execution.record.effect is not READ
+        return outcome.status is UNKNOWN or (outcome.status is Status.FAILED and not in_doubt)
+
+    def _may_retry(self, outcome: Outcome, ending: Ending | None) -> bool:
+        if outcome.status is REFUSED:
+            return outcome.reason in _PASSING
+        if outcome.status is OK or outcome.reason is Reason.CANCELLED or (ending and ending.control_flow):
+            return False
+        if isinstance(outcome.error, CallRefused) and outcome.error.outcome.reason is Reason.ALREADY_DONE:
+            return False  # That answer to a nested call lifted its block, so another try would do its work again.
+        return self.execution.is_repeatable or (ending is not None and ending.never_began)

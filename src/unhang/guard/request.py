@@ -1,0 +1,88 @@
+"""What a caller has asked for, and from where."""
+
+from contextvars import Context, copy_context
+from functools import lru_cache
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+from unhang.agents.run import AgentRun, Labels, current_run
+from unhang.core.lifecycle import Now
+from unhang.core.limits import Place
+from unhang.core.policy import Policy
+from unhang.core.record import LONGEST_NAME, Record
+from unhang.core.redaction import redact_arguments, redact_text
+from unhang.core.status import RUNNING, WRITE, Effect
+from unhang.runners.context import CallContext, current_context
+from unhang.runners.work import Work
+from unhang.system import owner
+from unhang.system.ids import new_id
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+_NO_RUN = Labels()
+
+
+class Request:
+    """Made on the caller's thread. A call and all its executions share it."""
+
+    made_key: str | None = None  # The idempotency key that the guard has passed to the tool.
+    enclosing: CallContext | None = None  # The call whose tool is asking, in this process or in a worker's parent.
+
+    def __init__(
+        self, tool: str, work: Work, policy: Policy, run: AgentRun | None, loop: "AbstractEventLoop | None"
+    ) -> None:
+        self.tool, self.work, self.policy, self.loop = tool, work, policy, loop
+        self.run = run = run or current_run.get()
+        self.labels, self.step = (run.labels, run.current_step) if run else (_NO_RUN, None)
+        self.variables: Context = copy_context()
+        self.shown_args: dict[str, Any]
+        if (enclosing := current_context.get()).id is None:
+            self.shown_args, self.secrets = redact_arguments(work.arguments, policy.secret_args)
+        else:
+            self._nest_in(enclosing)
+        self.place: Place = (tool, policy.scope, work.scope, *self.labels.scopes)
+
+    def _nest_in(self, enclosing: CallContext) -> None:
+        inherited = enclosing._secrets
+        self.shown_args, self.secrets = redact_arguments(self.work.arguments, self.policy.secret_args, inherited)
+        if own := tuple(secret for secret in self.secrets if secret not in inherited):
+            enclosing._share_secrets(own)
+        if enclosing._is_live:
+            self.enclosing = enclosing
+        if self.run is None and enclosing._origin is not None:
+            self.labels, self.step = enclosing._origin
+
+    def start_record(self, deadline: float, cap: float, now: Now) -> Record:
+        """Admission adds the identity, and the effect if that depends on the arguments."""
+        policy, labels, (tool, scope), to_date = self.policy, self.labels, shown(self.place), now.date - now.tick
+        effect = policy.effect if type(policy.effect) is Effect else WRITE
+        stops_by = cap + policy.grace_for(effect, self.work.default_grace)
+        return Record(
+            new_id(),
+            tool,
+            RUNNING,
+            now.date,
+            owner.this_process(),
+            effect,
+            scope,
+            self.shown_args,
+            agent=labels.agent,
+            run=labels.run,
+            step=self.step,
+            budget=None if policy.budget == inf else policy.budget,
+            deadline=None if deadline == inf else deadline + to_date if deadline > now.tick else now.date,
+            stops_by=None if stops_by == inf else stops_by + to_date,
+            in_worker=owner.is_worker,
+            open=True,
+            run_key=labels.key,
+            named_run=labels.named,
+        )
+
+
+@lru_cache(maxsize=1024)
+def shown(place: Place) -> tuple[str, str]:
+    """The tool and the scope, as the journal keeps them."""
+    tool, *scopes = place
+    scope = "/".join(part for part in scopes if part not in ("", "default")) or "default"
+    return redact_text(tool, LONGEST_NAME), redact_text(scope, LONGEST_NAME)
