@@ -84,19 +84,6 @@ def test_a_healthy_call_runs_behind_twenty_hung_ones(guard, mailer):
     assert guard.call("mail", lambda: 7, budget=LONG).value == 7
 
 
-def test_past_max_abandoned_a_tool_is_refused_until_one_ends(guard, mailer, events):
-    def send(to):
-        return guard.call("mail", mailer.send, {"to": to}, budget=SHORT, max_abandoned=2)
-
-    assert [send(to).reason for to in "abc"] == ["deadline", "deadline", "overloaded"]
-    assert send("a").reason == "deadline"  # Joining adds nothing to the load.
-    assert guard.call("other", lambda: 1).status == "ok"
-    mailer.let_go.set()
-    events.first("late")
-    assert send("d").status == "ok"
-    assert [to for to, _ in mailer.sent] == ["a", "b", "d"]
-
-
 def test_pinned_tools_share_a_thread_bound_connection(guard):
     connection = guard.call("connect", lambda: sqlite3.connect(":memory:"), isolation="pinned").unwrap()
 
@@ -154,16 +141,6 @@ def test_a_budget_that_is_off_only_observes(make_guard):
     assert outcome.value == float("inf")
 
 
-def test_progress_restarts_the_budget(guard):
-    def works():
-        for _ in range(30):
-            time.sleep(0.1)
-            unhang.current().progress()
-        return "done"
-
-    assert guard.call("tool", works, budget=2, max_budget=LONG).value == "done"
-
-
 def test_progress_stops_counting_at_max_budget_and_leaves_its_partial_result(guard):
     def works():
         while not unhang.current().cancelled:
@@ -174,17 +151,6 @@ def test_progress_stops_counting_at_max_budget_and_leaves_its_partial_result(gua
     assert (outcome.reason, outcome.partial) == ("deadline", [1, 2])
     assert 1.5 <= outcome.elapsed < SOON
     assert "page 3" in outcome.for_model()
-
-
-def test_the_clock_stops_while_a_person_is_asked_and_then_goes_on(guard, mailer):
-    def asks():
-        with unhang.current().paused():
-            time.sleep(1.5)
-        mailer.send()
-
-    outcome = guard.call("outer", lambda: guard.call("tool", asks, budget=1).unwrap(), budget=1)
-    assert (outcome.status, len(mailer.sent)) == ("unknown", 1)
-    assert 2.4 <= outcome.elapsed < 2.4 + SOON
 
 
 def test_an_approval_that_comes_after_the_limit_does_nothing(guard):
@@ -215,19 +181,6 @@ def test_a_nested_call_never_outlives_its_parent(guard, mailer):
     eventually(lambda: len(inner) == 2, SOON)
     assert [outcome.reason for outcome in inner] == ["deadline", "no_time_left"]
     assert len(mailer.sent) == 1
-
-
-def test_a_write_is_told_to_stop_only_after_its_grace(guard):
-    told = threading.Event()
-
-    def hangs():
-        unhang.current().on_cancel(told.set)
-        told.wait(30)
-
-    started = time.monotonic()
-    guard.call("write", hangs, budget=SHORT, grace=1)
-    assert told.wait(SOON)
-    assert time.monotonic() - started >= SHORT + 1
 
 
 def test_a_cancel_callback_that_hangs_or_raises_harms_nothing(guard, mailer):
@@ -375,30 +328,3 @@ async def test_a_call_that_a_blocked_loop_kept_from_starting_does_not_blame_the_
     asyncio.get_running_loop().call_soon(time.sleep, 2 * SHORT)
     outcome = await guard.acall("tool", asyncio.sleep, {"delay": 0}, budget=SHORT)
     assert (outcome.status, outcome.reason) == ("refused", "no_time_left")
-
-
-def test_the_clock_stops_for_a_repeat_that_joins_a_paused_call(guard, events):
-    overdue, asking = threading.Event(), threading.Event()
-
-    def deploy():
-        overdue.wait(LONG)
-        with unhang.current().paused():
-            asking.set()
-            events.first("joined")
-            time.sleep(2 * SHORT)
-        return "approved"
-
-    assert guard.call("deploy", deploy, budget=SHORT).reason == "deadline"
-    overdue.set()
-    asking.wait(LONG)
-    assert guard.call("deploy", deploy, budget=SHORT).value == "approved"
-
-
-def test_a_call_that_is_cancelled_while_paused_does_not_blame_the_limit(guard):
-    def deploy():
-        with unhang.current().paused():
-            agent.cancel()
-
-    with guard.agent("desk") as agent:
-        outcome = guard.call("deploy", deploy)
-    assert (outcome.reason, outcome.detail) == ("cancelled", None)

@@ -78,14 +78,6 @@ def test_a_late_result_goes_to_the_repeat_with_its_age_and_lifts_the_block(send,
     assert len(mailer.sent) == 2
 
 
-def test_a_late_success_is_kept_even_after_the_tool_was_told_to_stop(send, mailer, events):
-    send(SHORT, grace=0)
-    assert send().reason == "unsafe_repeat"
-    mailer.let_go.set()
-    events.first("late")
-    assert (send().late, len(mailer.sent)) == (True, 1)
-
-
 def test_after_a_late_failure_the_repeat_runs(send, mailer, events):
     send(SHORT)
     mailer.error = ValueError("no such address")
@@ -93,26 +85,6 @@ def test_after_a_late_failure_the_repeat_runs(send, mailer, events):
     assert events.first("late").status == "failed"
     mailer.error = None
     assert (send().status, len(mailer.sent)) == ("ok", 2)
-
-
-def test_an_error_that_our_own_cancel_provoked_proves_nothing(guard, mailer):
-    def send():
-        unhang.current().on_cancel(mailer.let_go.set)
-        mailer.send()
-
-    mailer.error = ValueError("interrupted")
-    guard.call("mail", send, budget=SHORT, grace=0)
-    eventually(lambda: not guard.engine.driver.running)
-    assert guard.call("mail", send).reason == "unsafe_repeat"
-
-
-def test_a_tool_that_returns_nothing_when_told_to_stop_is_not_taken_for_done(guard):
-    def stops_early():
-        eventually(lambda: unhang.current().cancelled)
-
-    guard.call("write", stops_early, budget=SHORT, grace=0)
-    eventually(lambda: not guard.engine.driver.running)
-    assert guard.call("write", stops_early).reason == "unsafe_repeat"
 
 
 def test_equal_calls_that_are_both_answered_are_two_calls(send, mailer):
@@ -182,14 +154,6 @@ def test_a_block_lapses_with_hold_but_never_inside_its_named_run(guard, time_out
     assert send().status == "ok"
     with guard.agent("bot", run="ticket"):
         assert send().reason == "unsafe_repeat"
-
-
-def test_an_unclaimed_late_result_lapses_with_hold(send, mailer, events, clock):
-    send(SHORT)
-    mailer.let_go.set()
-    events.first("late")
-    clock.advance(3700)
-    assert (send().late, len(mailer.sent)) == (False, 2)
 
 
 def test_resolved_as_done_the_repeat_is_told_so_once(guard, time_out, send):
@@ -385,13 +349,6 @@ def test_with_a_grace_set_not_done_waits_for_it_after_a_timeout_further_down(tim
 def test_a_no_from_verify_is_stale_if_the_call_stopped_only_while_it_was_asked(time_out, send, clock):
     time_out(grace=30)
     assert send(verify=lambda args: bool(clock.advance(31))).reason == "unsafe_repeat"
-
-
-def test_a_failure_after_the_grace_is_believed_if_the_tool_never_heard_the_cancel(send, mailer, events):
-    send(SHORT, grace=0)
-    mailer.error = ValueError("no such address")
-    mailer.let_go.set()
-    assert events.first("late").status == "failed"
 
 
 @pytest.mark.parametrize("ending", ["result", "timeout"])

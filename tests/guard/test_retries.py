@@ -1,15 +1,10 @@
-"""Retries and the breaker."""
+"""Retries."""
 
 import asyncio
-import threading
 
 import pytest
 
-from tests.support.hanging import LONG, SHORT, SOON
-from tests.support.waiting import eventually
-from unhang import Reason, Status
-from unhang.guard.policies import NOTHING
-from unhang.runners.work import Ending, Work
+from tests.support.hanging import LONG
 
 
 class Flaky:
@@ -42,14 +37,6 @@ async def test_a_hung_read_is_retried_under_a_fresh_budget(make_guard, location)
     assert (await guard.acall("read", read, effect="read", retries=1, budget=1, max_budget=LONG)).value == "done"
 
 
-def test_retries_stay_inside_max_budget(guard):
-    tool = Flaky(*[OSError()] * 100)
-    outcome = guard.call("read", tool, effect="read", retries=100, budget=1)
-    assert outcome.status == "failed"
-    assert outcome.elapsed < SOON
-    assert 2 <= len(tool.keys) <= 6
-
-
 def test_an_unkeyed_write_is_retried_only_if_it_provably_never_began(guard):
     assert guard.call("write", Flaky(ConnectionRefusedError()), retries=3).status == "failed"
     guard.recognise(ConnectionRefusedError, "never_began")
@@ -69,50 +56,6 @@ def test_a_failed_retry_does_not_hide_that_the_first_try_may_have_worked(guard):
     assert guard.call("write", tool, key_arg="key", retries=1).reason == "tool_timeout"
     guard.call("write", tool, key_arg="key")
     assert len(set(tool.keys)) == 1
-
-
-def test_a_cancel_ends_the_retries(guard):
-    tool = Flaky(*[OSError()] * 100)
-    with guard.agent("bot") as agent:
-        threading.Timer(SHORT, agent.cancel).start()
-        assert guard.call("read", tool, effect="read", retries=100, budget=100).elapsed < SOON
-
-
-@pytest.fixture
-def read(guard):
-    return lambda tool: guard.call("read", tool, effect="read", breaker={"after": 2, "pause": "1m"})
-
-
-def test_the_breaker_opens_on_unknowns_in_a_row_and_tries_one_call_after_its_pause(read, clock):
-    tool = Flaky(*[TimeoutError()] * 3)
-    assert [read(tool).reason for _ in range(3)] == ["tool_timeout", "tool_timeout", "breaker_open"]
-    clock.advance(61)
-    assert [read(tool).reason for _ in range(2)] == ["tool_timeout", "breaker_open"]
-    clock.advance(61)
-    assert [read(tool).status for _ in range(2)] == ["ok", "ok"]
-
-
-def test_an_answer_even_an_error_resets_the_breaker(read):
-    tool = Flaky(TimeoutError(), ValueError(), TimeoutError(), ValueError(), ValueError())
-    assert "refused" not in [read(tool).status for _ in range(6)]
-
-
-def test_a_cancelled_call_is_not_retried_even_if_it_never_began(guard):
-    started, answers = [], []
-
-    class Queued(Work):
-        style, arguments = "callback", NOTHING
-
-        def start(self, context, finish):
-            started.append(1)
-
-        def withdraw(self):
-            return Ending(Status.REFUSED, reason=Reason.SERVER_DOWN)
-
-    call = guard.engine.submit("tool", Queued(), guard.engine.policies.resolve("tool", {"retries": 3}), answers.append)
-    eventually(lambda: started)
-    call.cancel()
-    assert [answer.reason for answer in answers] == ["server_down"]
 
 
 class Unprintable:

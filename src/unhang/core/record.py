@@ -43,6 +43,7 @@ class Record(Struct, frozen=True, omit_defaults=True, gc=False):
     left: float | None = None  # When its caller went away without a result.
     ended: float | None = None  # When the tool stopped running.
     revision: int = 0
+    guard: int = 0  # Which of its owner's guards made it.
     in_worker: bool = False  # Its owner is a process worker, on which the enclosing call reports.
 
     # What the repeat rule needs.

@@ -73,6 +73,13 @@ class Admission:
             self.do_without_journal(error)
             return False
 
+    def is_twin_of(self, other: "Admission") -> bool:
+        """Whether the repeat rule, which found that the other repeats nothing, would find the same for this one."""
+        ours, theirs = self.execution.record, other.execution.record
+        is_plain = theirs.repeat_of is None and self._key_arg is None and not other.execution.request.work.continues
+        is_equal = (ours.identity, ours.run_key) == (theirs.identity, theirs.run_key)
+        return is_plain and is_equal and self.execution.policy is other.execution.policy and not other.execution.parent
+
     def rule(self, verified: dict[str, bool | None], trusted: frozenset[str]) -> tuple[Ruling, dict[str, Execution]]:
         """The ruling, and the equal executions of this guard. If it is to run, that has been recorded too."""
         driver, earlier = self._driver, EarlierCalls(self._driver, self.execution)
@@ -169,12 +176,17 @@ class Admission:
         return None if (isinstance(key, str) and not key) or work.is_placeholder(name) else key
 
 
-def record_together(driver: Driver, batch: list[Admission]) -> dict[Admission, None]:
-    """As `Admission.record`, in one commit. Returns those that were recorded."""
-    new = [admission for admission in batch if admission.may_be_new()]
-    patience = max([admission.patience() for admission in new], default=0.0)
+def record_together(driver: Driver, batch: list[Admission], *, anyway: bool = False) -> dict[Admission, None]:
+    """As `Admission.record`, in one commit; `anyway` whatever equal calls are open. Returns those recorded."""
+    new = [each for each in batch if each.may_be_new() or (anyway and each.journal_error is None)]
+    if not new:
+        return {}
+    records, patience = [each.execution.record for each in new], max([each.patience() for each in new])
     try:
-        started = driver.journal.start_all([admission.execution.record for admission in new], patience)
+        if anyway:
+            driver.journal.save(records, patience)
+            return dict.fromkeys(new)
+        started = driver.journal.start_all(records, patience)
     except JournalError as error:
         for admission in new:
             admission.do_without_journal(error)

@@ -19,6 +19,8 @@ from unhang.runners.work import Work
 class Events(Protocol):
     """The two events that come from outside a guard: from the watchdog, a run, or an enclosing call."""
 
+    number: int  # Of the guard, among those of its process.
+
     def timer(self, machine: "Call | Execution") -> None: ...
 
     def cancel(self, call: "Call") -> None: ...
@@ -125,7 +127,7 @@ def new_call(events: Events, request: Request, wake: Callable[[], object], start
 
 def new_execution(events: Events, request: Request, budget: Budget, parent: Execution | None, now: Now) -> Execution:
     work, deadline = request.work, budget.deadline if parent is None else min(budget.deadline, parent.stops_at())
-    record = request.start_record(deadline, budget.cap, now)
+    record = request.start_record(deadline, budget.cap, events.number, now)
     return Execution(
         id=record.id,
         record=record,

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from math import inf
 from typing import Any
 
@@ -37,6 +38,7 @@ MOST_KEPT = 1000
 MOST_CANCEL_CALLBACKS = 1000
 
 Steps = list[tuple[Callable[[Any], object], Any]]  # The effects that come after the lock, each with its subject.
+_numbers = count()
 _EVENTS: dict[Status, EventKind] = {
     Status.OK: "ok",
     Status.FAILED: "failed",
@@ -57,6 +59,7 @@ class Driver:
         timers: Timers = watchdog,
         tick: Callable[[], float] = time.monotonic,
     ) -> None:
+        self.number = next(_numbers)
         self.recorder, self.journal = recorder, recorder.journal
         self.listeners, self.jobs = Listeners(), BackgroundJobs()
         self._clock, self._tick, self._timers = clock, tick, timers

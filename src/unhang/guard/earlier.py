@@ -51,7 +51,8 @@ class EarlierCalls:
         seen = as_seen(record, journal.now(), alive)
         if store is not None and seen is not record:
             store.save(seen)  # With no deadline to go by, its hold runs from when the crash was first noticed.
-        return Earlier(seen, alive, same_objects=None if record.opaque else True, elsewhere=not journal.instant)
+        elsewhere = (record.owner, record.guard) != (self._new.record.owner, self._driver.number)
+        return Earlier(seen, alive, same_objects=None if record.opaque else True, elsewhere=elsewhere)
 
 
 def _enclosing(execution: Execution) -> Iterator[str]:

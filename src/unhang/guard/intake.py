@@ -148,13 +148,19 @@ class Intake:
         recorded = record_together(self._driver, batch)
         for admission in recorded:
             self._start(admission)
-        for admission in batch:
-            if admission not in recorded:
-                repeat = PossibleRepeat(self._driver, self._questions, admission)
-                if runs := repeat.decide():
+        undecided = [admission for admission in batch if admission not in recorded]
+        while undecided:
+            repeat = PossibleRepeat(self._driver, self._questions, first := undecided.pop(0))
+            if runs := repeat.decide():
+                # They were all made before it was found to repeat nothing, so neither do they.
+                twins = record_together(
+                    self._driver, [each for each in undecided if each.is_twin_of(first)], anyway=True
+                )
+                undecided = [admission for admission in undecided if admission not in twins]
+                for admission in (first, *twins):
                     self._start(admission)
-                elif runs is None:
-                    self._starter.on_worker(admission.execution, partial(self._find_out, repeat))
+            elif runs is None:
+                self._starter.on_worker(first.execution, partial(self._find_out, repeat))
 
     def _find_out(self, repeat: PossibleRepeat) -> None:
         if repeat.find_out():

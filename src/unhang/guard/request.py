@@ -53,7 +53,7 @@ class Request:
         if self.run is None and enclosing._origin is not None:
             self.labels, self.step = enclosing._origin
 
-    def start_record(self, deadline: float, cap: float, now: Now) -> Record:
+    def start_record(self, deadline: float, cap: float, guard: int, now: Now) -> Record:
         """Admission adds the identity, and the effect if that depends on the arguments."""
         policy, labels, (tool, scope), to_date = self.policy, self.labels, shown(self.place), now.date - now.tick
         effect = policy.effect if type(policy.effect) is Effect else WRITE
@@ -73,6 +73,7 @@ class Request:
             budget=None if policy.budget == inf else policy.budget,
             deadline=None if deadline == inf else deadline + to_date if deadline > now.tick else now.date,
             stops_by=None if stops_by == inf else stops_by + to_date,
+            guard=guard,
             in_worker=owner.is_worker,
             open=True,
             run_key=labels.key,
