@@ -11,7 +11,7 @@ import pytest
 from tests.alerts.samples import note, notifly, timed_out
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
-from unhang.alerts import State, alerter, list_alerts, outbox, sender, state, text
+from unhang.alerts import State, alerter, list_alerts, outbox, state, text
 from unhang.alerts.channel import Channel
 from unhang.alerts.model import DAY, Attempt
 from unhang.core.diagnosis import Diagnosis, Verdict
@@ -105,7 +105,7 @@ def test_a_broken_handler_stops_no_alert(alerter_for, receiver, caplog):
     alerts.send(note())
     alerts.send(note())
     assert alerts.flush(LONG) and len(receiver.received) == 2
-    assert caplog.text.count("The handler of an alert raised ZeroDivisionError") == 2
+    assert caplog.text.count("A callback raised ZeroDivisionError") == 2
 
 
 def test_an_incident_is_told_once_until_its_name_lapses(alerter_for, receiver, clock):
@@ -247,7 +247,7 @@ def test_the_pause_between_tries_doubles_up_to_a_minute(receiver):
 
 
 def test_a_try_that_hangs_is_given_up_and_made_again(alerter_for, receiver, monkeypatch, quick_retries):
-    monkeypatch.setattr(sender, "ATTEMPT_LIMIT", 0.5)
+    monkeypatch.setattr("unhang.alerts.channel.ATTEMPT_LIMIT", 0.5)
     receiver.script("hang")
     alerter_for(notifly(receiver)).send(note())
     assert receiver.wait()

@@ -5,18 +5,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from unhang.alerts import outbox, text
 from unhang.alerts.background import BackgroundLoop
 from unhang.alerts.channel import Channel
 from unhang.alerts.counting import Counting
-from unhang.alerts.model import Alert
-from unhang.alerts.sender import Sender
+from unhang.alerts.model import Alert, Entry
 from unhang.alerts.state import LEAVE_ALONE, Documents, SharedState, key_of
 from unhang.config import AlertSettings
 from unhang.core.record import Record
-from unhang.core.redaction import describe_error, printable
 from unhang.journal import Journal
+from unhang.system.background import logging_faults
 from unhang.system.clock import Clock
 from unhang.system.forks import reset_after_fork
 
@@ -46,7 +46,7 @@ class Alerter:
         self._hurry = threading.Event()
         self._state = SharedState(self._journal)
         self._decider = BackgroundLoop(self._decide, self._clock)
-        self._senders = [BackgroundLoop(Sender(channel, self._state).step, self._clock) for channel in self._channels]
+        self._senders = [BackgroundLoop(partial(self._send_next, channel), self._clock) for channel in self._channels]
 
     def timeout(self, record: Record) -> None:
         """Counts a call that timed out."""
@@ -120,12 +120,18 @@ class Alerter:
             self._announce(alert)
         return min(delay or LEAVE_ALONE, LEAVE_ALONE) if self._state.unsaved else delay
 
+    def _send_next(self, channel: Channel, limit: float | None) -> float | None:
+        entry = self._state.transact(lambda documents: outbox.Queue(documents, channel).claim())
+        if not isinstance(entry, Entry):
+            return entry
+        attempt = channel.deliver(entry, limit)
+        self._state.transact(lambda documents: outbox.Queue(documents, channel).settle(entry.id, attempt))
+        channel.log_if_news(attempt)
+        return 0.0
+
     def _announce(self, alert: Alert) -> None:
         fields = {"event": "alert", "kind": alert.kind, "tool": alert.tool, "priority": alert.priority}
         level = logging.INFO if self._channels else logging.WARNING
         log.log(level, "Alert: %s | %s", alert.title, alert.message.replace("\n", " | "), extra=fields)
-        try:
-            if self._on_alert:
-                self._on_alert(alert)
-        except Exception as error:
-            log.error("The handler of an alert raised %s", printable(describe_error(error)))
+        if self._on_alert:
+            logging_faults(self._on_alert, alert)

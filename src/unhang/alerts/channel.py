@@ -1,5 +1,6 @@
 """A place that alerts go to."""
 
+import logging
 import re
 from base64 import b64encode
 from urllib.parse import unquote, urlsplit
@@ -15,11 +16,12 @@ MAX_DETAIL = 400
 SHORTEST_SECRET = 4
 
 _importing = ForkGate()
+log = logging.getLogger("unhang")
 
 
 class Channel:
     def __init__(self, settings: ChannelSettings) -> None:
-        self.settings = settings
+        self.settings, self._last = settings, State.SENT
         self.key = key_of(settings.type, settings.url, settings.token or "")
         scheme, _, rest = settings.url.partition("://")
         if settings.type == "apprise":  # In its URLs even the host is often a token.
@@ -27,14 +29,24 @@ class Channel:
         else:
             self.label = f"{settings.type} at {urlsplit(settings.url).netloc.rpartition('@')[2]}"
 
-    def deliver(self, entry: Entry, limit: float = ATTEMPT_LIMIT) -> Attempt:
+    def deliver(self, entry: Entry, limit: float | None = None) -> Attempt:
         """One try, which ends within `limit` seconds and never raises."""
         try:
-            attempt = self._try(entry, limit)
+            attempt = self._try(entry, min(limit or ATTEMPT_LIMIT, ATTEMPT_LIMIT))
         except Exception as error:
             attempt = Attempt(State.WAITING, describe_error(error, self._secrets()))
         detail = attempt.detail and one_line(attempt.detail, MAX_DETAIL, self._secrets())
         return Attempt(attempt.state, detail, attempt.retry_after)
+
+    def log_if_news(self, attempt: Attempt) -> None:
+        """One line when it starts to fail, not one for each try."""
+        last, self._last = self._last, attempt.state
+        if attempt.state is State.REJECTED and last is not State.REJECTED:
+            fields = {"event": "alert_rejected", "channel": self.label}
+            log.error("An alert was rejected by %s, and is not retried. %s", self.label, attempt.detail, extra=fields)
+        elif attempt.state is State.WAITING and last is not State.WAITING:
+            fields = {"event": "alert_delayed", "channel": self.label}
+            log.warning("An alert to %s is delayed, and will be retried. %s", self.label, attempt.detail, extra=fields)
 
     def _try(self, entry: Entry, limit: float) -> Attempt:
         with _importing:

@@ -64,18 +64,14 @@ class Tally:
         # On PostgreSQL a call may be committed after one with a higher number, so we stay one round behind.
         last = self._calls.last_number()
         horizon, self._horizon = last if self._horizon is None else self._horizon, last
-        self._count_those_that_ended(position)
+        were_running, position.running = _records_of(map(self._calls.find, position.running)), []
+        self._count(position, were_running)
         while self._count_batch(position, horizon) == BATCH:
             pass
         self.totals = deepcopy(position.totals)
         if time.monotonic() >= self._save_at:
             self._save(position)
         self.has_caught_up.set()
-
-    def _count_those_that_ended(self, position: Position) -> None:
-        calls = [self._calls.find(call_id) for call_id in position.running]
-        position.running = []
-        self._count(position, _records_of(calls))
 
     def _count_batch(self, position: Position, horizon: int) -> int:
         calls = self._calls.between(position.number, horizon, BATCH)
