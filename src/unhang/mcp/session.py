@@ -72,7 +72,7 @@ class GuardedSession:
         started = time.monotonic()
         limit = self._connection.sdk.read_timeout(read_timeout_seconds)
         patience = self._policy_for(name, None, limit).budget * LISTING_SHARE
-        effect = await self._connection.catalog.effect(name, patience)
+        effect = await self._connection.effect(name, patience)
 
         work = SessionCall(self._connection, self.__wrapped__, name, arguments, progress_callback, options)
         work.scope = self._scope()

@@ -1,4 +1,4 @@
-"""The two sides of the proxy, as interfaces: a connection to a server, and the session of a host.
+"""A connection to a server, whatever carries it.
 
 Callbacks come on any thread, so they must not block, and whoever makes them holds no lock of its own meanwhile.
 """
@@ -64,25 +64,3 @@ class Upstream(Protocol):
 
 
 Connect = Callable[[UpstreamEvents], Upstream]
-
-# Takes a message for the host, and the id of the host's request that it belongs to (a reply's own id), or None.
-Deliver = Callable[[Message, Any], None]
-
-
-class HostSession(Protocol):
-    """One host, with a server connection of its own."""
-
-    def feed(self, message: Message) -> None:
-        """Takes a message from the host; a batch is fed item by item. It never waits for the server.
-
-        Every request gets exactly one reply, perhaps before this returns, unless the host cancels it.
-        """
-
-    def abandon(self, id: Any) -> None:
-        """The host can no longer be reached for this request, but did not cancel it. No reply will be delivered."""
-
-    def close(self) -> None:
-        """Gives up what is open and ends the server connection. It may wait a few seconds."""
-
-
-OpenSession = Callable[[Deliver], HostSession]

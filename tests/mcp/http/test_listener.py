@@ -91,9 +91,9 @@ def with_limits(**limits):
     return python(f"""
         import unhang.cli
         from unhang.mcp import wire
-        from unhang.mcp.http import app, host_table, serving
+        from unhang.mcp.http import app, serving
         for name, value in {limits}.items():
-            setattr(next(module for module in (host_table, app, serving, wire) if hasattr(module, name)), name, value)
+            setattr(next(module for module in (app, serving, wire) if hasattr(module, name)), name, value)
         unhang.cli.main()
     """)
 

@@ -13,7 +13,7 @@ import unhang
 from tests.mcp.session.clients import connect, text, verdict
 from tests.support.waiting import aeventually
 from unhang.mcp import guard_session
-from unhang.mcp.client import catalog, connection
+from unhang.mcp.client import connection
 from unhang.mcp.results import Health
 
 SAID = types.CallToolResult(content=[types.TextContent(type="text", text="said")])
@@ -91,7 +91,7 @@ async def test_annotations_are_found_on_later_pages_and_an_endless_listing_is_cu
 
     async with guard_session(Client(server(answer, endless)), unhang_guard, budget=60) as session:
         await session.call_tool("tool7")
-    assert (unhang_guard.events[-1].effect, len(pages)) == ("read", catalog.MAX_PAGES)
+    assert (unhang_guard.events[-1].effect, len(pages)) == ("read", connection.MAX_PAGES)
 
 
 async def test_a_listing_that_hangs_is_given_up_even_with_the_budget_off(unhang_guard, monkeypatch):
@@ -101,7 +101,7 @@ async def test_a_listing_that_hangs_is_given_up_even_with_the_budget_off(unhang_
     async def refuse(context, params):
         return types.CallToolResult(content=[], is_error=True)
 
-    monkeypatch.setattr(catalog, "LISTING_SECONDS", 0.1)
+    monkeypatch.setattr(connection, "LISTING_SECONDS", 0.1)
     async with guard_session(Client(server(refuse, never)), unhang_guard, budget="off") as session:
         assert (await session.call_tool("pay")).is_error
 
@@ -116,7 +116,7 @@ async def test_annotations_that_change_are_picked_up(unhang_guard, monkeypatch):
         await session.call_tool("pay")
         assert unhang_guard.events[-1].effect == "read"
         hints.read_only_hint = False
-        monkeypatch.setattr(catalog, "FRESH_SECONDS", 0)
+        monkeypatch.setattr(connection, "FRESH_SECONDS", 0)
         while unhang_guard.events[-1].effect != "write":
             await session.call_tool("pay")
 

@@ -3,17 +3,21 @@
 import asyncio
 import contextlib
 import itertools
+import math
+import time
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from unhang.core.outcome import OutcomeUnknown
-from unhang.mcp.client.catalog import Catalog
 from unhang.mcp.client.sdk import lost_in_transit, rpc_error, sdk_for
-from unhang.mcp.results import Health, doubt_about_error
+from unhang.mcp.results import Health, doubt_about_error, effect_of
 from unhang.runners.context import CallContext
 
 PROBE_SECONDS = 10
+FRESH_SECONDS = 60
+LISTING_SECONDS = 30
+MAX_PAGES = 100
 
 _places: "weakref.WeakValueDictionary[int, Connection]" = weakref.WeakValueDictionary()
 
@@ -21,7 +25,9 @@ _places: "weakref.WeakValueDictionary[int, Connection]" = weakref.WeakValueDicti
 class Connection:
     def __init__(self, session: Any) -> None:
         self.sdk = sdk_for(session)
-        self.catalog = Catalog(self.sdk)
+        self._effects: dict[str, str | None] = {}
+        self._asked_at = -math.inf
+        self._listing: asyncio.Task[None] | None = None
         self.open_calls: set[CallContext] = set()
         self._probe: asyncio.Task[Health] | None = None
         self._place: int | None = None
@@ -50,6 +56,30 @@ class Connection:
         if self._probe is None or self._probe.done():
             self._probe = asyncio.create_task(self._ask())
         return self._probe
+
+    async def effect(self, tool: str, patience: float) -> str | None:
+        """None if the tool's annotations claim nothing, or did not come in time. The SDK keeps none."""
+        idle = self._listing is None or self._listing.done()
+        if idle and (tool not in self._effects or time.monotonic() - self._asked_at > FRESH_SECONDS):
+            self._asked_at = time.monotonic()
+            self._listing = asyncio.create_task(self._list())
+        if self._listing and tool not in self._effects:
+            # Counted from the request, so that a listing that hangs is paid for once and not by every call.
+            await asyncio.wait([self._listing], timeout=self._asked_at + patience - time.monotonic())
+        return self._effects.get(tool)
+
+    async def _list(self) -> None:
+        effects: dict[str, str | None] = {}
+        cursor = None
+        # With no listing a tool counts as a write, which is safe. The call itself will show what is wrong.
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(LISTING_SECONDS):
+                for _ in range(MAX_PAGES):
+                    page = await self.sdk.list_tools(cursor)
+                    effects |= {tool["name"]: effect_of(tool.get("annotations")) for tool in page["tools"]}
+                    if not (cursor := page.get("nextCursor")):
+                        break
+            self._effects = effects
 
     def _takes(self, number: int) -> bool:
         holder = _places.get(number)

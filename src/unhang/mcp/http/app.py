@@ -1,9 +1,12 @@
-"""The ASGI application behind `--listen`: who may ask, and whose request it is."""
+"""`unhang proxy --listen`: who may ask, and whose request it is. Each host costs a server, so they are bounded."""
 
 import asyncio
 import hashlib
 import secrets
-from collections.abc import Hashable
+import sys
+import time
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -11,14 +14,19 @@ from starlette.types import Receive, Scope, Send
 
 from unhang.core.problems import UnhangError
 from unhang.mcp import wire
-from unhang.mcp.http import host_table, serving
+from unhang.mcp.http import serving
 from unhang.mcp.http.mirror import SESSION, VERSION, Mirror
-from unhang.mcp.http.replies import Reply, relay
-from unhang.mcp.http.streams import Client, SessionClient, StatelessClient, Stream
-from unhang.mcp.transport import OpenSession
+from unhang.mcp.http.replies import listen, relay
+from unhang.mcp.http.streams import Client, SessionClient, StatelessClient
+from unhang.mcp.proxy.session import OpenSession
 
 PATH = "/mcp"
 BODY_SECONDS = 60.0
+MAX_CLIENTS = 64
+IDLE_SECONDS = 3600.0
+# When there is no room, a host that was idle for this long gives up its place. Its calls' grace is over by then.
+EVICT_SECONDS = 120.0
+SWEEP_SECONDS = 60.0
 
 # Behind a reverse proxy all hosts have one address, and only these tell its users apart.
 _TELLING_HEADERS = ("Authorization", "X-Forwarded-For", "X-Forwarded-User")
@@ -32,11 +40,21 @@ class Refusal(Exception):
 
 class App:
     def __init__(self, open_session: OpenSession, token: str | None, local: bool) -> None:
-        self.clients = host_table.HostTable()
+        self._clients: dict[Hashable, Client] = {}  # By session id, or by what tells stateless hosts apart.
+        self._closing: set[asyncio.Task[None]] = set()
         self._open_session = open_session
         self._token = token
         self._local = local
         self._mirror = Mirror()
+
+    @asynccontextmanager
+    async def while_serving(self, url: str) -> AsyncIterator[None]:
+        print(f"Serving MCP at {url}{PATH}", file=sys.stderr, flush=True)
+        sweeper = asyncio.create_task(self._sweep())
+        yield
+        sweeper.cancel()
+        self._drop(*self._clients)  # This ends the open streams, which uvicorn would wait for.
+        await asyncio.gather(*self._closing)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive, send)
@@ -65,13 +83,10 @@ class App:
             raise Refusal(405, "Without a session, only POST is served.")
         client = self._client_of(request)
         if request.method == "DELETE":
-            self.clients.drop(request.headers[SESSION])
+            self._drop(request.headers[SESSION])
             await Response()(request.scope, request.receive, send)
-            return
-        stream = Stream()
-        client.listen(stream)
-        async with Reply(request, send, client, stream) as reply:
-            await reply.stream({})
+        else:
+            await listen(request, send, client)
 
     async def _post(self, request: Request, send: Send) -> None:
         messages, batch = await _read_messages(request)
@@ -95,7 +110,7 @@ class App:
             await relay(request, send, client, [message], headers={SESSION: session})
         finally:
             if not (isinstance(client, SessionClient) and client.version):
-                self.clients.drop(session)
+                self._drop(session)
 
     async def _post_stateless(self, request: Request, send: Send, message: wire.Message, batch: bool) -> None:
         if batch or message.kind == "response":
@@ -108,38 +123,53 @@ class App:
                 await Response(error.raw, 400, media_type="application/json")(request.scope, request.receive, send)
                 return
         key = _host_behind(request, message)
-        if message.kind == "request" or self.clients.get(key, StatelessClient):
+        if message.kind == "request" or key in self._clients:
             await relay(request, send, await self._open(key, message), [message])
         else:
             await Response(status_code=202)(request.scope, request.receive, send)
 
     async def _open(self, key: Hashable, first: wire.Message) -> Client:
-        def make() -> Client:
-            return (
-                StatelessClient(self._open_session, self._mirror) if first.modern else SessionClient(self._open_session)
-            )
-
+        if key not in self._clients:
+            if len(self._clients) >= MAX_CLIENTS:
+                self._drop(*self._idle_for(EVICT_SECONDS)[:1])
+            if len(self._clients) >= MAX_CLIENTS:
+                text = f"The proxy serves {MAX_CLIENTS} hosts already. End a session, or try again later."
+                raise Refusal(503, text, wire.OVERLOADED, first.id)
+            opener = self._open_session
+            self._clients[key] = StatelessClient(opener, self._mirror) if first.modern else SessionClient(opener)
+        client = self._clients[key]
         try:
-            # One that is there may still be starting its server for an earlier request, and may fail to.
-            client = self.clients.get(key, StatelessClient) or self.clients.add(key, make)
-            await client.opened()
-        except host_table.Full:
-            text = f"The proxy serves {host_table.MAX_CLIENTS} hosts already. End a session, or try again later."
-            raise Refusal(503, text, wire.OVERLOADED, first.id) from None
+            await client.opened()  # One that was there may still be starting its server, and may fail to.
         except UnhangError as error:
-            self.clients.drop(key)
+            self._drop(key)
             raise Refusal(502, str(error), wire.UPSTREAM_FAILED, first.id) from None
         return client
 
     def _client_of(self, request: Request) -> SessionClient:
         if SESSION not in request.headers:
             raise Refusal(400, f"The header {SESSION} is missing. Send initialize first.")
-        client = self.clients.get(request.headers[SESSION], SessionClient)
-        if not client:
+        client = self._clients.get(request.headers[SESSION])
+        if not isinstance(client, SessionClient):
             raise Refusal(404, "This session has ended. Send initialize for a new one.")
         if request.headers.get(VERSION) not in (None, client.version, *wire.SESSION_VERSIONS):
             raise Refusal(400, f"The header {VERSION} names a version that this session does not speak.")
         return client
+
+    def _drop(self, *keys: Hashable) -> None:
+        for key in self._clients.keys() & keys:
+            task = asyncio.create_task(self._clients.pop(key).close())
+            self._closing.add(task)
+            task.add_done_callback(self._closing.discard)
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            self._drop(*self._idle_for(IDLE_SECONDS))
+
+    def _idle_for(self, seconds: float) -> list[Hashable]:
+        """The longest idle first. A host with a stream open is not idle."""
+        since = {key: client.idle_since for key, client in self._clients.items() if not client.streams}
+        return sorted((key for key in since if time.monotonic() - since[key] >= seconds), key=since.__getitem__)
 
 
 def _host_behind(request: Request, message: wire.Message) -> Hashable:

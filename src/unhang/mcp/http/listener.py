@@ -1,16 +1,12 @@
 """`unhang proxy --listen`: serves Streamable HTTP until it is told to stop."""
 
-import asyncio
 import os
-import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from importlib.util import find_spec
 
 from unhang.core.problems import UnhangError, missing_extra
 from unhang.mcp.http import serving
 from unhang.mcp.http.endpoint import is_loopback
-from unhang.mcp.transport import OpenSession
+from unhang.mcp.proxy.session import OpenSession
 
 TOKEN_VARIABLE = "UNHANG_TOKEN"
 
@@ -26,16 +22,7 @@ def serve(address: str, open_session: OpenSession) -> None:
         )
     if not (find_spec("starlette") and find_spec("uvicorn")):
         raise missing_extra("--listen", "web")
-    from unhang.mcp.http.app import PATH, App
+    from unhang.mcp.http.app import App
 
     app = App(open_session, token, is_loopback(host))
-
-    @asynccontextmanager
-    async def while_serving(url: str) -> AsyncIterator[None]:
-        print(f"Serving MCP at {url}{PATH}", file=sys.stderr, flush=True)
-        sweeper = asyncio.create_task(app.clients.sweep())
-        yield
-        sweeper.cancel()
-        await app.clients.close()  # This ends the open streams, which uvicorn would wait for.
-
-    serving.run(app, host, port, while_serving)
+    serving.run(app, host, port, app.while_serving)

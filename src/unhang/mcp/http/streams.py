@@ -12,7 +12,7 @@ from typing import Any
 
 from unhang.mcp import wire
 from unhang.mcp.http.mirror import Mirror
-from unhang.mcp.transport import OpenSession
+from unhang.mcp.proxy.session import OpenSession
 
 # What may wait for a host that does not read. Past either, notifications are dropped; replies never are.
 MAX_QUEUED = 1000

@@ -95,7 +95,7 @@ class ToolCalls:
         ticket.on_leave = leave
         self.receipts.asked_again(partial(_identity, submission))
         self._shared.order.join(work)
-        submission.make(submit)
+        self._world.afterwards(submission.make, submit)
 
     def _answer(self, ticket: Ticket, submission: Submission, may_ask: bool, outcome: Outcome) -> None:
         self._shared.order.leave(submission.work)

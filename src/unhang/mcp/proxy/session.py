@@ -14,7 +14,7 @@ from unhang.guard import Guard
 from unhang.mcp.proxy.guarding import Guarding
 from unhang.mcp.proxy.relay import Relay
 from unhang.mcp.proxy.settings import Settings
-from unhang.mcp.transport import Connect, Deliver, Failure, Upstream
+from unhang.mcp.transport import Connect, Failure, Upstream
 from unhang.mcp.wire import Invalid, Message
 from unhang.runners.watchdog import watchdog
 from unhang.system.workers import workers
@@ -25,13 +25,16 @@ if TYPE_CHECKING:
 # Seconds that we wait for a server to end: before the next one starts, and before we exit.
 CLOSE_PATIENCE = 10.0
 
+# Takes a message for the host, and the id of the host's request that it belongs to (a reply's own id), or None.
+Deliver = Callable[[Message, Any], None]
+OpenSession = Callable[[Deliver], "Session"]
 _Job = tuple[Callable[..., Any], tuple[Any, ...]]
 
 log = logging.getLogger("unhang")
 
 
 class Session:
-    """A `HostSession` to the host's side, and a `World` to the relay. Raises `UnhangError` if the server cannot start.
+    """One host and its server, and the relay's `World`. Raises `UnhangError` if the server cannot start.
 
     The guard may hold its lock when it asks for ours. So nothing calls the guard within a step: it uses `afterwards`.
     """
@@ -54,9 +57,11 @@ class Session:
     # For the host's side.
 
     def feed(self, message: Message) -> None:
+        """Each request gets exactly one reply, perhaps before this returns, unless the host cancels it."""
         self.step_and_work(self.relay.from_host, message)
 
     def abandon(self, id: Any) -> None:
+        """The host can no longer be reached for this request, but did not cancel it."""
         self.step_and_work(self.relay.abandon, id)
 
     def close(self) -> None:
@@ -137,12 +142,12 @@ class Session:
 
     def _adopt(self, connection: "_Connection", upstream: Upstream) -> None:
         self._server_gone = threading.Event()
+        connection.adopted.set()
         if self._is_closed:
             self.disconnect(upstream)
             return
         self.connection = connection
         self.relay.link.connected(upstream)
-        self._steps.extend(connection.release())
 
 
 class _Connection:
@@ -150,29 +155,24 @@ class _Connection:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._early: list[_Job] | None = []
+        self.adopted = threading.Event()
 
     def on_message(self, message: Message, related: Any = None) -> None:
-        self._session.step_and_work(self._pass, self._session.relay.from_server, message, related)
+        self._pass(self._session.relay.from_server, message, related)
 
     def on_invalid(self, invalid: Invalid) -> None:
-        self._session.step_and_work(self._pass, self._session.relay.invalid_from_server, invalid)
+        self._pass(self._session.relay.invalid_from_server, invalid)
 
     def on_failure(self, failure: Failure) -> None:
-        self._session.step_and_work(self._pass, self._session.relay.link.failed, failure)
+        self._pass(self._session.relay.link.failed, failure)
 
     def on_lost(self, detail: str) -> None:
-        self._session.step_and_work(self._pass, self._session.relay.link.lost, detail)
+        self._pass(self._session.relay.link.lost, detail)
 
-    def release(self) -> list[_Job]:
-        early, self._early = self._early or [], None
-        return early
-
-    def _pass(self, step: Callable[..., None], *args: Any) -> None:
-        if self._early is not None:
-            self._early.append((self._pass, (step, *args)))
-        elif self._session.connection is self:
-            step(*args)
+    def _pass(self, step: Callable[..., object], *args: Any) -> None:
+        if not self.adopted.is_set():  # The server has spoken before the thread that started it could go on.
+            self.adopted.wait(CLOSE_PATIENCE)
+        self._session.step_and_work(lambda: self._session.connection is self and step(*args))
 
 
 class _Timer:

@@ -10,7 +10,7 @@ from typing import Any
 
 from unhang.mcp import wire
 from unhang.mcp.pipes import Outlet, messages
-from unhang.mcp.transport import OpenSession
+from unhang.mcp.proxy.session import OpenSession
 from unhang.mcp.wire import Invalid, Message
 
 # Seconds that open requests get once the host has closed our stdin, and then that it gets to read the last replies.

@@ -13,8 +13,8 @@ from unhang.mcp.wire import Message
 class Submission:
     """It is submitted outside the relay, perhaps by another thread, and may be answered or left meanwhile.
 
-    A cancel must have its effect before the host's next message is read, or a repeat would pass for a second call.
-    So it waits for a submission that is under way, which itself never waits, and prevents one that has not begun.
+    The host's reader must carry out a cancel before it reads on, or a repeat would pass for a second call. So
+    it waits for a submission that is under way, which itself never waits, and prevents one that has not begun.
     """
 
     def __init__(self, world: World, request: Message, work: ToolWork, policy: Policy) -> None:
@@ -24,13 +24,10 @@ class Submission:
         self._call: Submitted | None = None
         self._is_left = False
 
-    def make(self, submit: Callable[[], Submitted]) -> None:
-        self._world.afterwards(self._make, submit)
-
     def with_call(self, action: Callable[[Submitted], object]) -> None:
         self._world.afterwards(self._act, action)
 
-    def _make(self, submit: Callable[[], Submitted]) -> None:
+    def make(self, submit: Callable[[], Submitted]) -> None:
         with self._lock:
             if not self._is_left:
                 self._call = submit()
