@@ -14,11 +14,11 @@ TOOLS = """
     def double(n):
         return 2 * n, os.getpid()
 
-    @guard.tool(isolation="process", budget=60)
+    @guard.tool(isolation="process", budget=60, grace=100)
     def outer(n):
         value, pid = double(n)
         inner = guard.call("inner", lambda: unhang.current().remaining(), {}, budget=600)
-        return value, pid == os.getpid(), inner.value <= 60, guard.shell("echo hi").value.stdout
+        return value, pid == os.getpid(), 60 < inner.value <= 160, guard.shell("echo hi").value.stdout
 """
 
 

@@ -226,7 +226,7 @@ class Guard:
         return name, work, policy
 
     def _command(self, tool: str, keywords: Mapping[str, Any], command: Any, **options: Any) -> Prepared:
-        from unhang.runners.shell import ShellWork
+        from unhang.runners.shell.work import ShellWork
 
         work, policy = ShellWork(command, **options), self.engine.policies.resolve(tool, keywords)
         check_names(tool, keywords, work.parameters, only_warn=True)  # Its keywords may be meant for functions too.

@@ -102,7 +102,7 @@ def function_work(
 ) -> FunctionWork:
     if policy.isolation != "process":
         return FunctionWork(fn, args, kwargs)
-    from unhang.runners.process import ProcessWork
+    from unhang.runners.process.work import ProcessWork
 
     return ProcessWork(fn, args, kwargs)
 

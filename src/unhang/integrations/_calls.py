@@ -24,7 +24,7 @@ from unhang.integrations._private_loop import on_worker, run_privately
 from unhang.integrations._runs import AdapterRun, Origin, inside, runs
 from unhang.mcp.results import effect_of
 from unhang.runners.context import CallContext, current
-from unhang.runners.process import ProcessWork
+from unhang.runners.process.work import ProcessWork
 from unhang.runners.work import Ending, Work
 
 # An agent that is a tool takes many steps, and each of its own tools has a budget. This one is for its model.

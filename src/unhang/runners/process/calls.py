@@ -9,9 +9,8 @@ import marshal
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
-from itertools import accumulate
 from pkgutil import resolve_name
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -80,14 +79,10 @@ class CallPickler(Pickler):
             return False
         if not _importable(module):
             cloudpickle.register_pickle_by_value(module)
-        if not cloudpickle.list_registry_pickle_by_value().isdisjoint(_with_packages(name)):
+        if any(f"{name}.".startswith(f"{each}.") for each in cloudpickle.list_registry_pickle_by_value()):
             return False
         self.modules.add(name)
         return True
-
-
-def _with_packages(name: str) -> Iterator[str]:
-    return accumulate(name.split("."), lambda package, part: f"{package}.{part}")
 
 
 def _importable(module: ModuleType) -> bool:

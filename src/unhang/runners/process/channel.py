@@ -5,7 +5,7 @@ message as bytes, so one that cannot be unpickled never breaks the conversation.
 
     an order          (surroundings or None, a list of modules to import, or a call)
     an answer         (error or None, value)
-    a question        (method of `Questions`, *arguments)
+    a question        ("question", its name, *arguments)
     a last message    ("ready",), ("returned", value), ("raised", error, text, kind), ("unloadable", text)
                       or ("unsendable", text)
 """

@@ -1,13 +1,15 @@
 """One call in one worker: the conversation, and the races between its end, its deadline and the order to stop."""
 
+import pickle
 import threading
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
 
 from unhang.runners.context import CallContext
 from unhang.runners.process.channel import READY
 from unhang.runners.process.pool import EXIT_PATIENCE, Worker, pool
-from unhang.runners.process.questions import QUESTIONS, Questions
+from unhang.runners.process.results import dumps_result
 from unhang.system.workers import workers
 
 CANCEL_PATIENCE = 1.0  # Seconds before SIGTERM, for a tool that watches for a cancel.
@@ -19,7 +21,8 @@ class Conversation:
         self.worker: Worker | None = None  # None while the call is being pickled.
         self.sent = False
         self._context = context
-        self._questions = Questions(context)
+        self._tool_heeds_cancel = False
+        self._pauses: list[AbstractContextManager[None]] = []
         # Raced for by our thread, to send the call, and by the guard, to withdraw it: a withdrawn call never starts.
         self._unsent = threading.Lock()
         # Raced for by our thread, at the call's end, and by the order to stop, which must not kill a later call.
@@ -39,7 +42,8 @@ class Conversation:
             pass
         finally:
             self._unsent.acquire(blocking=False)
-            self._questions.close()
+            while self._pauses:  # A worker that dies in a pause must not leave the clock stopped for the retry.
+                self._try("resume")
             self._running.release()
             if not self._undecided.acquire(blocking=False):
                 worker.end()
@@ -65,7 +69,7 @@ class Conversation:
         if not self._undecided.acquire(blocking=False):
             return
         # Any other tool would only use the time to do what its caller has given up on.
-        if self._questions.tool_heeds_cancel:
+        if self._tool_heeds_cancel:
             worker.ask_to_stop()
             if self._running.acquire(timeout=CANCEL_PATIENCE):
                 return
@@ -79,7 +83,36 @@ class Conversation:
             return WITHDRAWN
         self.sent = True
         worker.send_order(call)
-        channel = worker.channel
-        while (message := channel.receive())[0] in QUESTIONS:
-            channel.send(*self._questions.answer(*message))
+        while (message := worker.channel.receive())[0] == "question":
+            worker.channel.send(*self._try(*message[1:]))
         return message
+
+    def _try(self, *question: Any) -> tuple[bytes | None, object]:
+        try:
+            return None, self._answer(*question)
+        except Exception as error:
+            return dumps_result(error.with_traceback(None)), None
+
+    def _answer(self, *question: Any) -> object:
+        """What the tool asks of `unhang.current()`."""
+        context = self._context
+        match question:
+            case ("heeds_cancel",):
+                self._tool_heeds_cancel = True
+                return context.cancelled
+            case "progress", note, pickled:
+                so_far = None
+                with suppress(Exception):  # The progress still counts.
+                    so_far = pickle.loads(pickled)
+                context.progress(note, so_far)
+            case "pause", limit:
+                (pause := context.paused(limit)).__enter__()
+                self._pauses.append(pause)
+            case ("resume",):
+                self._pauses.pop().__exit__(None, None, None)
+            case "secrets", more:
+                context._share_secrets(more)
+                return context._secrets
+            case (method,):
+                return getattr(context, method)()
+        return None

@@ -6,6 +6,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from unhang.core.durations import Duration
@@ -41,22 +42,18 @@ class Listener:
                     self.line.sendall(stacks.describe_awaits(context.coroutine))
 
 
+@dataclass(eq=False, repr=False)
 class RemoteContext(CallContext):
-    def __init__(
-        self,
-        channel: Channel,
-        listener: Listener,
-        call_id: str | None,
-        key: str | None,
-        origin: bytes,
-        secrets: tuple[str, ...],
-        covers: str | None,
-    ) -> None:
+    _channel: Channel
+    _listener: Listener
+    _pickled_origin: bytes
+    _covers: str | None
+    _secrets: tuple[str, ...] = ()
+    id: str | None = None
+    key: str | None = None
+
+    def __post_init__(self) -> None:
         self.coroutine: object = None
-        self._channel = channel
-        self._listener = listener
-        self._id, self._key, self._pickled_origin = call_id, key, origin
-        self._hidden, self._covers = secrets, covers
         self._serving: int | None = os.getpid()
         self._talking = threading.Lock()
         self._cancelled = False
@@ -70,12 +67,8 @@ class RemoteContext(CallContext):
     def _is_live(self) -> bool:
         return self._serving == os.getpid()
 
-    @property
-    def _secrets(self) -> tuple[str, ...]:
-        return self._hidden
-
     def _share_secrets(self, secrets: tuple[str, ...]) -> None:
-        self._hidden = self._ask("secrets", secrets) or self._hidden
+        self._secrets = self._ask("secrets", secrets) or self._secrets
 
     def _unguarded(self, declaration: Any) -> Callable[..., Any] | None:
         if declaration.name != self._covers:  # By name, since the declaration here is a copy or an import.
@@ -84,19 +77,14 @@ class RemoteContext(CallContext):
         return declaration.fn  # type: ignore[no-any-return]
 
     @property
-    def id(self) -> str | None:
-        return self._id
-
-    @property
-    def key(self) -> str | None:
-        return self._key
-
-    @property
     def cancelled(self) -> bool:
         return self._cancelled or bool(self._ask("heeds_cancel"))
 
     def remaining(self) -> float:
         return float(self._ask("remaining") or 0)
+
+    def _until_stop(self) -> float:
+        return float(self._ask("_until_stop") or 0)
 
     def on_cancel(self, fn: Callable[[], object]) -> None:
         self._callbacks.append(fn)
@@ -132,7 +120,7 @@ class RemoteContext(CallContext):
         with self._talking:
             if self._serving is None:
                 return None
-            self._channel.send(*question)
+            self._channel.send("question", *question)
             error, value = self._channel.receive()
         if error is not None:
             raise pickle.loads(error)

@@ -32,13 +32,8 @@ class ProcessWork(FunctionWork):
     def run(self, context: CallContext) -> Ending:
         # First, so that a deadline during the pickling withdraws it.
         conversation = self._conversation = Conversation(context)
-        about = (
-            context.id,
-            context.key,
-            pickle.dumps(context._origin),
-            context._secrets,
-            self.covers and self.covers.name,
-        )
+        covers = self.covers and self.covers.name
+        about = pickle.dumps(context._origin), covers, context._secrets, context.id, context.key
         pickler = CallPickler()
         try:
             call = pickler.dumps_call(self.fn, self.args, self.kwargs, about)

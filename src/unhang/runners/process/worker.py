@@ -59,7 +59,11 @@ class Server:
 
     def serve(self, surroundings: Surroundings | None, order: list[str] | bytes) -> Message:
         try:
-            self._settle_in(surroundings)
+            if surroundings:
+                self._wanted, self._adopted = surroundings, None
+            if not (self._adopted and self._adopted.still_hold()):  # The last tool may have changed them, too.
+                self._wanted.adopt()
+                self._adopted = Surroundings.here()
             if isinstance(order, list):
                 for module in order:
                     import_module(module)
@@ -79,18 +83,13 @@ class Server:
             return _raised(error)
         finally:
             context.close()
-            _flush()
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(AttributeError, OSError, ValueError):  # Missing, broken or closed.
+                    stream.flush()
         try:
             return "returned", dumps_result(value)
         except BaseException as error:
             return "unsendable", _text(error)
-
-    def _settle_in(self, surroundings: Surroundings | None) -> None:
-        if surroundings is not None:
-            self._wanted, self._adopted = surroundings, None
-        if not (self._adopted and self._adopted.still_hold()):  # The last tool may have changed them, too.
-            self._wanted.adopt()
-            self._adopted = Surroundings.here()
 
 
 def _run(context: RemoteContext, tool: Callable[[], Any]) -> object:
@@ -134,11 +133,3 @@ def _text(error: BaseException) -> str:
     from unhang.core.redaction import describe_error
 
     return describe_error(error)
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except (AttributeError, OSError, ValueError):  # Missing, broken or closed.
-            continue
