@@ -14,8 +14,8 @@ import unhang
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 from unhang.agents import pings
+from unhang.agents.heartbeat import FROZEN, RunTimers
 from unhang.agents.run import AgentRun
-from unhang.agents.timers import FROZEN, RunTimers
 
 IN_THE_MODEL = "Agent bot has stalled in the model or the harness"
 

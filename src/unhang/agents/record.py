@@ -1,5 +1,6 @@
 """A run, as the journal keeps it. The watcher and the web page read these."""
 
+import os
 import sys
 from typing import Literal
 
@@ -39,6 +40,10 @@ class RunRecord(Struct, frozen=True, omit_defaults=True, kw_only=True):
     end: End | None = None
     # The owner will write again by this moment. None once it has ended, and if its end cannot be seen.
     reports_by: float | None = None
+
+
+def begin_run(agent: str | None, run: str | None, key: str, owner: str, now: float) -> RunRecord:
+    return RunRecord(id=os.urandom(8).hex(), agent=agent, run=run, run_key=key, owner=owner, started=now, beat=now)
 
 
 def to_document(run: RunRecord, now: float) -> Document:

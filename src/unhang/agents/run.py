@@ -1,27 +1,32 @@
 """One run of an agent: the name, scope and step that its calls carry, and what is noticed about it."""
 
 import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Self
 
 from msgspec import Struct
 
-from unhang.agents.between_calls import BetweenCalls
 from unhang.agents.calls import WaitingCall, diagnose_calls
-from unhang.agents.life import Heartbeat
+from unhang.agents.heartbeat import Heartbeat
 from unhang.agents.loop_actions import LoopActions
-from unhang.agents.record import End, RunRecord
+from unhang.agents.record import End, begin_run
 from unhang.agents.runs import Services
 from unhang.agents.state import RunState
+from unhang.core.durations import Duration, parse_duration
 from unhang.core.identity import salted
 from unhang.core.outcome import Outcome
 from unhang.core.record import LONGEST_NAME
 from unhang.core.redaction import redact_text
+from unhang.core.settings import under
 from unhang.core.status import Reason, Status
-from unhang.runners.context import current_context
+from unhang.runners.context import CallContext, current_context
+from unhang.runners.watchdog import watchdog
 from unhang.runners.work import Ending
-from unhang.system import owner
+from unhang.system.owner import this_process
 
 MOST_DIAGNOSED = 3
 WAIT_FOR_END = 0.25
@@ -53,7 +58,8 @@ class AgentRun:
         heartbeat: Heartbeat | None = None,
     ) -> None:
         self._services, self._heartbeat = services, heartbeat
-        self._outer, outer = current_run.get(), enclosing_labels()
+        around, outer = current_run.get(), enclosing_labels()
+        self._outers: tuple[AgentRun, ...] = around._chain if around else ()
         scopes = (*(outer.scopes if outer else ()), *(() if scope is None else (str(scope),)))
         if run is None and outer:
             shown, key, named = outer.run, outer.key, outer.named
@@ -70,15 +76,18 @@ class AgentRun:
         self._paused = False
         self._stall_reported = False
 
+    @property
+    def _chain(self) -> tuple["AgentRun", ...]:
+        """This run and those that wait on it, innermost first. Its calls, beats and pauses are theirs too."""
+        return self, *self._outers
+
     def step(self, name: str) -> None:
         """Names the step that later calls belong to, and is a heartbeat."""
         self.current_step = _shown(name)
         self.beat(self.current_step)
-        run: AgentRun | None = self
-        while run:
+        for run in self._chain:
             if run._heartbeat and run._heartbeat.ping_url:
                 run._services.runs.ping(run._heartbeat.ping_url)
-            run = run._outer
 
     def cancel(self) -> None:
         """From any thread: its waiting calls come back at once as `unknown`/`cancelled`, and later ones are refused."""
@@ -94,8 +103,8 @@ class AgentRun:
         if self._heartbeat and len(self._entered_from) == 1:
             self._state = state = self._new_state()
             self._services.runs.watched.add(state)
-            on_limit = partial(self._services.in_background, partial(self._report_limit, state, self._heartbeat.limit))
-            state.watch(self._heartbeat, partial(self._on_stall, state, self._heartbeat.stall), on_limit)
+            stall, limit = self._heartbeat.stall, self._heartbeat.limit
+            state.watch(self._heartbeat, partial(self._on_stall, state, stall), partial(self._on_limit, state, limit))
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
@@ -112,8 +121,8 @@ class AgentRun:
     def _leave(self, error: BaseException | None) -> bool:
         """Whether to write its end at once: the next line may be os._exit(), and a run with no end looks killed."""
         current_run.set(self._entered_from.pop())
-        if self._outer:
-            self._outer.beat()
+        if self._outers:
+            self._outers[0].beat()
         if not self._heartbeat or self._entered_from:
             return False
         self._state.end("cancelled" if self._cancelled else _end_by(error))
@@ -126,16 +135,8 @@ class AgentRun:
         return self._new_state()
 
     def _new_state(self) -> RunState:
-        services, labels, now = self._services, self.labels, self._services.journal.now()
-        first = RunRecord(
-            id=os.urandom(8).hex(),
-            agent=labels.agent,
-            run=labels.run,
-            run_key=labels.key,
-            owner=owner.this_process(),
-            started=now,
-            beat=now,
-        )
+        services, labels = self._services, self.labels
+        first = begin_run(labels.agent, labels.run, labels.key, this_process(), services.journal.now())
         return RunState(first, services.journal, services.clock, services.runs.writer.note)
 
     # The guard calls these. None may wait or raise.
@@ -143,52 +144,33 @@ class AgentRun:
     def before_call(self, call: WaitingCall) -> Ending | None:
         """Returns a `refused` ending to stop the call."""
         self.beat()
-        if self._add(call):
-            return Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its run was cancelled")
+        for run in self._chain:
+            run._calls[call] = None  # Before the check, so that `cancel` either finds the call or is seen by it.
+            if run._cancelled:
+                return Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its run was cancelled")
         return self._loops.refusal(call) if self._is_own(call) else None
 
     def after_call(self, call: WaitingCall, outcome: Outcome, ending: Ending | None) -> str | None:
         """Once for each `before_call`. `ending` is None if the tool gave none. Returns a note for the model."""
-        self._remove(call)
+        for run in self._chain:
+            run._calls.pop(call, None)
+            if run._paused:  # A call that was given up while paused may never leave its block.
+                run.pause_changed()
         self.beat()
         return self._loops.note(call, outcome, ending, self._state) if self._is_own(call) else None
 
     def beat(self, step: str | None = None) -> None:
-        """A sign of life, for this run and for those that wait on it."""
-        self._stall_reported = False
-        self._state.beat(step)
-        if self._outer:
-            self._outer.beat()
+        """A sign of life."""
+        for run in self._chain:
+            run._stall_reported = False
+            run._state.beat(step if run is self else None)
 
     def pause_changed(self) -> None:
-        """One of its calls has entered or left `paused()`."""
-        self._follow_pauses()
-        if self._outer:
-            self._outer.pause_changed()
-
-    def set_pause(self, pause: object, *, active: bool) -> None:
-        """Its own code has entered or left `paused()`."""
-        (self._pauses.add if active else self._pauses.discard)(pause)
-        self._follow_pauses()
-        if self._outer:
-            self._outer.set_pause(pause, active=active)
-
-    def _add(self, call: WaitingCall) -> bool:
-        """Whether the run is cancelled."""
-        self._calls[call] = None  # Before the check, so that `cancel` either finds the call or is seen by it.
-        return (self._outer is not None and self._outer._add(call)) or self._cancelled
-
-    def _remove(self, call: WaitingCall) -> None:
-        self._calls.pop(call, None)
-        if self._paused:  # A call that was given up while paused may never leave its block.
-            self._follow_pauses()
-        if self._outer:
-            self._outer._remove(call)
-
-    def _follow_pauses(self) -> None:
-        with self._services.runs.lock:
-            self._paused = bool(self._pauses) or any(call.paused_at is not None for call in list(self._calls))
-            self._state.set_paused(self._paused)
+        """Its own code, or one of its calls, has entered or left `paused()`."""
+        for run in self._chain:
+            with run._services.runs.lock:
+                run._paused = bool(run._pauses) or any(call.paused_at is not None for call in list(run._calls))
+                run._state.set_paused(run._paused)
 
     def _is_own(self, call: WaitingCall) -> bool:
         """Whether the agent asked for it. What one of its tools calls in turn is that tool's business."""
@@ -197,9 +179,7 @@ class AgentRun:
     # Alerts. Their words are imported only when one is needed, and never on the watchdog's thread.
 
     def _on_stall(self, state: RunState, stall: float) -> None:
-        root = self
-        while root._outer:
-            root = root._outer
+        root = self._chain[-1]
         if not root._stall_reported:  # An agent and its sub-agent stall together, and that is one incident.
             root._stall_reported = True
             self._services.in_background(partial(self._report_stall, state, stall, list(self._calls)))
@@ -211,10 +191,45 @@ class AgentRun:
         seen = [text.OpenCall(call.tool, call.id, why) for call, why in zip(first, diagnose_calls(first), strict=True)]
         self._services.runs.alert(text.stalled(record, stall, seen, len(calls)))
 
+    def _on_limit(self, state: RunState, limit: float) -> None:
+        self._services.in_background(partial(self._report_limit, state, limit))
+
     def _report_limit(self, state: RunState, limit: float) -> None:
         from unhang.agents import text
 
         self._services.runs.alert(text.over_limit(state.record(), limit))
+
+
+class _BetweenCalls(CallContext):
+    """What `unhang.current()` is in a run's block but outside its tools. It is inert again once the block is left."""
+
+    def progress(self, note: str | None = None, partial: object = None) -> None:
+        if run := current_run.get():
+            run.beat()
+
+    @contextmanager
+    def paused(self, limit: Duration = "1h") -> Iterator[None]:
+        with under("limit"):
+            pause = _Pause(current_run.get(), time.monotonic() + parse_duration(limit))
+        try:
+            yield
+        finally:
+            pause.on_due()
+
+
+class _Pause:
+    def __init__(self, run: AgentRun | None, due: float) -> None:
+        self._runs, self.due = run._chain if run else (), due
+        for each in self._runs:
+            each._pauses.add(self)
+            each.pause_changed()
+        watchdog.watch(self)
+
+    def on_due(self) -> None:
+        watchdog.forget(self)
+        for each in self._runs:
+            each._pauses.discard(self)
+            each.pause_changed()
 
 
 def enclosing_labels() -> Labels | None:
@@ -236,4 +251,4 @@ def _shown(name: object) -> str:
 
 
 current_run: ContextVar[AgentRun | None] = ContextVar("unhang_run", default=None)
-_BETWEEN_CALLS = BetweenCalls(current_run.get)
+_BETWEEN_CALLS = _BetweenCalls()

@@ -8,9 +8,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from unhang.agents.life import Heartbeat
+from unhang.agents.heartbeat import Heartbeat, RunTimers
 from unhang.agents.record import End, RunRecord, Step
-from unhang.agents.timers import RunTimers
 from unhang.journal import Journal
 from unhang.runners.watchdog import watchdog
 from unhang.system import owner

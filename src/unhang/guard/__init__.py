@@ -6,7 +6,7 @@ from inspect import iscoroutinefunction
 from typing import Any, Literal, ParamSpec, Self, TypeVar, Unpack, cast, overload
 from weakref import WeakValueDictionary
 
-from unhang.agents.life import Heartbeat
+from unhang.agents.heartbeat import Heartbeat
 from unhang.agents.run import AgentRun, current_run
 from unhang.config import Config, ConfigSource, load_config
 from unhang.core.durations import Duration, parse_duration

@@ -1,9 +1,31 @@
-"""When a run has stalled, or passed its limit. It reads no clock and takes no lock."""
+"""What `guard.agent` watches for, and when a run has stalled or passed its limit. No clock and no lock."""
 
 import math
+from dataclasses import dataclass, field
+from typing import Self
+
+from unhang.config.schema import web_url
+from unhang.core.durations import Duration, parse_duration
+from unhang.core.settings import under
 
 # A timer that comes this late shows that the whole process stood still, which is the watcher's to report.
 FROZEN = 1.0
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    stall: float
+    limit: float
+    ping_url: str | None = field(repr=False)
+
+    @classmethod
+    def read(cls, stall: Duration | None, limit: Duration | None, ping_url: str | None) -> Self:
+        with under("stall"):
+            stall_seconds = parse_duration("off" if stall is None else stall, off=True)
+        with under("limit"):
+            limit_seconds = parse_duration("off" if limit is None else limit, off=True)
+        with under("ping_url"):
+            return cls(stall_seconds, limit_seconds, web_url(ping_url) if ping_url else None)
 
 
 class RunTimers:
