@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import httpx
 
@@ -39,8 +38,8 @@ TOPICS = ("refund policy", "late parcel", "change of address", "invoice copy")
 def agents_at_work(journal: Path) -> Iterator[None]:
     """Reads none of the user's files, and reaches nothing but servers of its own on loopback."""
     logging.getLogger("unhang").addHandler(logging.NullHandler())
-    with world.phone() as (url, _), world.slow_server() as silent:
-        alerts = AlertSettings(channels=(ChannelSettings("notifly", url, "demo-token"),))
+    with world.Server(silent=False) as phone, world.Server() as silent:
+        alerts = AlertSettings(channels=(ChannelSettings("notifly", phone.url, "demo-token"),))
         guard = Guard(Config(tools=POLICIES, alerts=alerts), journal)
         office = Office(guard, silent)
         try:
@@ -52,15 +51,16 @@ def agents_at_work(journal: Path) -> Iterator[None]:
 
 
 class Office:
-    def __init__(self, guard: Guard, silent: world.SlowServer) -> None:
+    def __init__(self, guard: Guard, silent: world.Server) -> None:
         self._guard, self._silent = guard, silent
         self._random = random.Random(7)
         self.closing = threading.Event()
 
     def open(self) -> None:
         """Returns once there is something for a person to do. The work goes on until `closing` is set."""
-        for job in (self._check_servers, self._report, self._sync):
-            _start(job)
+        _start(self._check_servers)
+        _start(self._batches, "report-bot", "add up the week", "build_report", 22)
+        _start(self._batches, "sync-bot", "copy new contacts", "sync_contacts", 13)
         tickets = [_start(self._ticket, 1000 + number) for number in range(QUICK_TICKETS)]
         for thread in (*tickets, _start(self._refund), _start(self._hanging_queries)):
             thread.join(world.PATIENCE)
@@ -87,8 +87,7 @@ class Office:
 
     def _refund(self) -> None:
         def issue_refund(order: int, amount: str, api_key: str) -> str:
-            url = "http://{}:{}/refunds".format(*self._silent.address)
-            return httpx.post(url, json={"order": order}, timeout=1.2, trust_env=False).text
+            return httpx.post(f"{self._silent.url}/refunds", json={"order": order}, timeout=1.2, trust_env=False).text
 
         def send_mail(to: str, subject: str) -> str:
             return self._silent.ask(f"{to}: {subject}")
@@ -105,7 +104,7 @@ class Office:
             self._guard.call("send_mail", send_mail, {"to": "customer5512@example.com", "subject": "Your refund"})
 
     def _hanging_queries(self) -> None:
-        with world.slow_server() as database, self._guard.agent("stock-bot", run="recount") as agent:
+        with world.Server() as database, self._guard.agent("stock-bot", run="recount") as agent:
 
             def db_query(sql: str) -> str:
                 return database.ask(sql)
@@ -114,19 +113,13 @@ class Office:
             for shelf in range(self._guard.engine.config.alerts.threshold):
                 self._guard.call("db_query", db_query, {"sql": f"select count(*) from stock where shelf = {shelf}"})
 
-    def _report(self) -> None:
-        self._repeat("report-bot", "add up the week", "build_report", 22, region="north")
-
-    def _sync(self) -> None:
-        self._repeat("sync-bot", "copy new contacts", "sync_contacts", 13, source="crm")
-
-    def _repeat(self, name: str, step: str, tool: str, seconds: float, **arguments: Any) -> None:
+    def _batches(self, name: str, step: str, tool: str, seconds: float) -> None:
         for number in range(1, MOST_TICKETS):
             if self.closing.is_set():
                 return
             with self._guard.agent(name, run=f"batch-{number}") as agent:
                 agent.step(step)
-                self._takes(tool, seconds, spread=0.2, **arguments, batch=number)
+                self._takes(tool, seconds, spread=0.2, batch=number)
 
     def _takes(
         self, tool: str, typical: float, *, spread: float = 0.65, fails: bool = False, **arguments: object

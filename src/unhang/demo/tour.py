@@ -1,5 +1,6 @@
 """The scenes. Each prints what really happened, and stops the tour if that is not what it set out to show."""
 
+import json
 import logging
 import os
 import queue
@@ -26,8 +27,8 @@ def tour(directory: Path, console: Console) -> None:
     """Keeps all its files in `directory`, and reads none of the user's."""
     logging.getLogger("unhang").addHandler(logging.NullHandler())
     journal = directory / "demo.db"
-    with world.phone() as (url, pushes):
-        alerts = AlertSettings(channels=(ChannelSettings("notifly", url, "demo-token"),))
+    with world.Server(silent=False) as phone:
+        alerts = AlertSettings(channels=(ChannelSettings("notifly", phone.url, "demo-token"),))
         guard = Guard(Config(defaults={"budget": BUDGET}, alerts=alerts), journal)
         scenes = Scenes(guard, console)
         try:
@@ -36,7 +37,7 @@ def tour(directory: Path, console: Console) -> None:
                 scenes.mail()
                 scenes.silent_mcp_server(directory, journal)
                 agent.step("look up the order")
-                scenes.alert(pushes)
+                scenes.alert(phone)
         finally:
             guard.close(wait=0)
 
@@ -48,7 +49,7 @@ class Scenes:
     def mail(self) -> None:
         finished = threading.Event()
         self._guard.subscribe(lambda event: finished.set() if event.kind == "late" else None)
-        with world.slow_server() as server:
+        with world.Server() as server:
 
             def send_mail(to: str, subject: str) -> str:
                 return server.ask(f"{to}: {subject}")
@@ -59,31 +60,31 @@ class Scenes:
 
             self._heading("The model asks again. The repeat joins the first call, and sends nothing.")
             self._show(self._guard.call("send_mail", send_mail, MAIL), in_full=False)
-            self._line("mails sent", str(len(server.received)))
+            self._line("mails sent", str(server.received.qsize()))
 
             self._heading("The server answers at last. The next repeat gets that result.")
-            server.answer.set()
+            server.answers.set()
             finished.wait(world.PATIENCE)
             late = self._show(self._guard.call("send_mail", send_mail, MAIL))
-            self._line("mails sent", str(len(server.received)))
-            _expect(late.late and len(server.received) == 1, "one mail and its late result")
+            self._line("mails sent", str(server.received.qsize()))
+            _expect(late.late and server.received.qsize() == 1, "one mail and its late result")
 
     def silent_mcp_server(self, directory: Path, journal: Path) -> None:
         self._heading("An MCP server behind `unhang proxy` never answers a call. The session lives on.")
         config = directory / "unhang.toml"
         config.write_text(f"[tools.silent]\nbudget = {BUDGET}\n")
         environment = {name: value for name, value in os.environ.items() if not name.startswith("NOTIFLY_")}
-        with world.stub_behind_proxy(str(config), environment | {"UNHANG_JOURNAL": str(journal)}) as host:
-            silent = host.request("tools/call", name="silent", arguments={"text": "pay invoice 7"})
-            echo = host.request("tools/call", name="echo", arguments={"text": "still here"})
+        with world.stub_behind_proxy(str(config), environment | {"UNHANG_JOURNAL": str(journal)}) as request:
+            silent = request("tools/call", name="silent", arguments={"text": "pay invoice 7"})
+            echo = request("tools/call", name="echo", arguments={"text": "still here"})
         _expect(silent and echo, "two replies from the proxy")
         self._line("outcome", "{status}/{reason}".format_map(silent["_meta"]["unhang/outcome"]), "yellow")
         self._line("model reads", silent["content"][0]["text"])
         self._line("next call", echo["content"][0]["text"], "green")
 
-    def alert(self, pushes: "queue.Queue[dict[str, object]]") -> None:
+    def alert(self, phone: world.Server) -> None:
         self._heading("A query hangs three times. A person is told, and the password is kept back.")
-        with world.slow_server() as database:
+        with world.Server() as database:
 
             def db_query(sql: str, password: str) -> str:
                 return database.ask(sql)
@@ -92,7 +93,7 @@ class Scenes:
                 arguments = {"sql": f"select * from orders where id = {order}", "password": "correct-horse"}
                 self._show(self._guard.call("db_query", db_query, arguments, effect="read"), in_full=False)
         try:
-            push = pushes.get(timeout=world.PATIENCE)
+            push = json.loads(phone.received.get(timeout=world.PATIENCE))
         except queue.Empty:
             raise _surprise("an alert") from None
         text = Text.assemble((f"{push['title']}\n", "bold"), str(push["message"]))

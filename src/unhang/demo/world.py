@@ -1,116 +1,78 @@
-"""The things that the tour hangs on, and the receiver that stands in for a phone."""
+"""The servers that the demo hangs on, and that stand in for a phone."""
 
+import itertools
 import json
 import queue
-import socket
 import socketserver
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 PATIENCE = 15.0
+REPLY = b"accepted as 7F3A"
+
+
+class Server(socketserver.ThreadingTCPServer):
+    """Takes each POST at once, and answers it when the `answers` of that moment is set."""
+
+    daemon_threads = True
+
+    def __init__(self, *, silent: bool = True) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.received: queue.Queue[bytes] = queue.Queue()
+        self.answers = threading.Event()
+        if not silent:
+            self.answers.set()
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def ask(self, text: str) -> str:
+        with closing(HTTPConnection("127.0.0.1", self.server_address[1])) as connection:
+            connection.request("POST", "/", text.encode())
+            return connection.getresponse().read().decode()
+
+    def __exit__(self, *_: object) -> None:
+        self.answers.set()
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+
+    def do_POST(self) -> None:
+        answers = self.server.answers
+        self.server.received.put(self.rfile.read(int(self.headers["Content-Length"])))
+        answers.wait()
+        with suppress(OSError):  # The client has given up.
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + REPLY)
 
 
 @contextmanager
-def _serving(handler: type[socketserver.BaseRequestHandler]) -> Iterator[tuple[str, int]]:
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler) as server:
-        server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            yield "127.0.0.1", server.server_address[1]
-        finally:
-            server.shutdown()
+def stub_behind_proxy(config: str, environment: dict[str, str]) -> Iterator[Callable[..., Any]]:
+    """Gives `request(method, **params)`, the little that an MCP host does. It returns the result, or None."""
 
+    def send(**message: object) -> None:
+        print(json.dumps({"jsonrpc": "2.0", **message}), file=proxy.stdin, flush=True)
 
-class SlowServer:
-    """Acts on each line at once, and answers only after `answer` is set."""
+    def request(method: str, **params: object) -> Any:
+        send(id=(number := next(numbers)), method=method, params=params)
+        replies = map(json.loads, proxy.stdout or ())
+        return next((reply.get("result") for reply in replies if reply.get("id") == number), None)
 
-    address: tuple[str, int]
-
-    def __init__(self) -> None:
-        self.received: list[bytes] = []
-        self.answer = threading.Event()
-
-    def ask(self, line: str) -> str:
-        with socket.create_connection(self.address) as connection:
-            connection.sendall(f"{line}\n".encode())
-            return connection.recv(100).decode()
-
-
-@contextmanager
-def slow_server() -> Iterator[SlowServer]:
-    slow = SlowServer()
-
-    class Handler(socketserver.StreamRequestHandler):
-        def handle(self) -> None:
-            slow.received.append(self.rfile.readline())
-            slow.answer.wait()
-            self.wfile.write(b"250 queued as 7F3A")
-
-    with _serving(Handler) as slow.address:
-        try:
-            yield slow
-        finally:
-            slow.answer.set()
-
-
-@contextmanager
-def phone() -> Iterator[tuple[str, "queue.Queue[dict[str, Any]]"]]:
-    """A URL that takes pushes as Notifly does, and the pushes that reach it."""
-    pushes: queue.Queue[dict[str, Any]] = queue.Queue()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self) -> None:
-            pushes.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.end_headers()
-
-        def log_message(self, *_: object, **__: object) -> None:
-            pass
-
-    with _serving(Handler) as (host, port):
-        yield f"http://{host}:{port}", pushes
-
-
-class Host:
-    """The little that an MCP host does: it writes a request to a server's stdin, and reads the reply."""
-
-    def __init__(self, server: "subprocess.Popen[str]") -> None:
-        self._server, self._last_id = server, 0
-
-    def request(self, method: str, **params: object) -> Any:
-        assert self._server.stdout
-        self._last_id += 1
-        self.send(id=self._last_id, method=method, params=params)
-        give_up = threading.Timer(PATIENCE, self._server.kill)
-        give_up.start()
-        try:
-            replies = map(json.loads, self._server.stdout)
-            return next((reply.get("result") for reply in replies if reply.get("id") == self._last_id), None)
-        finally:
-            give_up.cancel()
-
-    def send(self, **message: object) -> None:
-        print(json.dumps({"jsonrpc": "2.0", **message}), file=self._server.stdin, flush=True)
-
-
-@contextmanager
-def stub_behind_proxy(config: str, environment: dict[str, str]) -> Iterator[Host]:
-    unhang = [sys.executable, "-m", "unhang"]
+    unhang, numbers = [sys.executable, "-m", "unhang"], itertools.count(1)
     command = [*unhang, "proxy", "--name", "stub", "--config", config, "--", *unhang, "stub"]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    server = subprocess.Popen(command, env=environment, text=True, encoding="utf-8", **pipes)
-    try:
-        host = Host(server)
+    with ExitStack() as at_last, subprocess.Popen(command, env=environment, encoding="utf-8", **pipes) as proxy:
+        give_up = threading.Timer(2 * PATIENCE, proxy.kill)
+        give_up.start()
+        at_last.callback(give_up.cancel)
         client = {"name": "unhang-demo", "version": "1"}
-        host.request("initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=client)
-        host.send(method="notifications/initialized")
-        yield host
-    finally:
-        with suppress(subprocess.TimeoutExpired):
-            server.communicate(timeout=5)
-        server.kill()
+        request("initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=client)
+        send(method="notifications/initialized")
+        yield request
