@@ -172,7 +172,7 @@ def test_only_the_runs_used_last_are_kept(guard, monkeypatch):
     monkeypatch.setattr(_runs, "MOST_RUNS", 2)
 
     def run_of(thread):
-        return _runs.runs.of(guard, _runs.Origin("bot", thread, 1, named=False))
+        return _runs.run_of(guard, _runs.Origin("bot", thread, 1, named=False))
 
     a, b, _, _ = run_of("a"), run_of("b"), run_of("a"), run_of("c")
     assert run_of("a") is a

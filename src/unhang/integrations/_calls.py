@@ -21,7 +21,7 @@ from unhang.guard.declared import declaration_of
 from unhang.guard.policies import NOTHING
 from unhang.integrations import _ctrl_c, _endings, _schemas
 from unhang.integrations._private_loop import on_worker, run_privately
-from unhang.integrations._runs import AdapterRun, Origin, inside, runs
+from unhang.integrations._runs import AdapterRun, Origin, inside, run_of
 from unhang.mcp.results import effect_of
 from unhang.runners.context import CallContext, current
 from unhang.runners.process.work import ProcessWork
@@ -192,7 +192,7 @@ def remarks(outcome: Outcome) -> str:
 
 
 def _prepare(guard: Guard, call: ToolCall) -> Policy:
-    call.guard, call.agent_run = guard, runs.of(guard, call.origin)
+    call.guard, call.agent_run = guard, run_of(guard, call.origin)
     declared = call.declaration.settings if call.declaration else NOTHING
     is_short = call.delegates and guard.engine.config.defaults.get("budget", 0) < DELEGATE_BUDGET
     hints = {"budget": DELEGATE_BUDGET} if is_short else call.server.hints() if call.server else NOTHING

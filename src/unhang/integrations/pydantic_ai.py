@@ -14,7 +14,7 @@ from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
 from unhang.integrations._below import intercept
 from unhang.integrations._calls import Key, Server, StandIn, ToolCall
-from unhang.integrations._runs import Origin, inside, run_id, runs
+from unhang.integrations._runs import Origin, inside, run_id, run_of
 from unhang.integrations._schemas import parameters_of
 from unhang.runners.work import Ending
 
@@ -66,7 +66,7 @@ class GuardCapability(AbstractCapability[Any]):
 
     async def wrap_output_process(self, ctx: RunContext[Any], *, output: Any, handler: Any, **_: Any) -> Any:
         """An output function is how one agent hands off to another."""
-        with inside(self._guard, runs.of(self._guard, _origin(ctx))):
+        with inside(self._guard, run_of(self._guard, _origin(ctx))):
             return await handler(output)
 
 

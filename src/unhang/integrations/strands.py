@@ -7,7 +7,8 @@ import threading
 import uuid
 import weakref
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from concurrent.futures import Future, InvalidStateError
+from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -20,7 +21,6 @@ from unhang.guard import Guard
 from unhang.integrations import _calls, _ctrl_c, _endings, _needs
 from unhang.integrations._below import intercept
 from unhang.integrations._calls import Key, Server, StandIn, ToolCall
-from unhang.integrations._relay import Relay
 from unhang.integrations._runs import Origin
 from unhang.integrations._schemas import parameters_of
 from unhang.runners.context import current
@@ -81,12 +81,12 @@ class GuardHooks:
     async def _stream(
         self, tool: AgentTool, agent: Any, tool_use: ToolUse, invocation_state: dict[str, Any], **kwargs: Any
     ) -> AsyncGenerator[Any, None]:
-        relay = Relay()
+        relay = _Relay()
 
         async def invoke(key: Key, stand_in: StandIn) -> Ending:
             keyed: ToolUse = {**tool_use, "input": {**tool_use["input"], **key}} if key else tool_use
             stream = _with_function(tool, stand_in).stream(keyed, invocation_state, **kwargs)
-            return self._judge(await _last_event(stream, relay))
+            return self._judge(await relay.last_event(stream))
 
         function = getattr(tool, "_tool_func", None)
         server = Server("", tool.mcp_client, tool.mcp_tool.annotations) if isinstance(tool, MCPAgentTool) else None
@@ -104,7 +104,7 @@ class GuardHooks:
         )
         waiting = asyncio.create_task(_calls.arun(self._guard, call))
         signal = _cancel_signal(agent, kwargs.get("_tool_context"))
-        async with aclosing(_events_until_done(waiting, relay, signal)) as events:
+        async with aclosing(relay.events(waiting, signal)) as events:
             async for event in events:
                 yield event
         if not waiting.done() or waiting.cancelled():
@@ -170,34 +170,52 @@ def _cancel_signal(agent: Any, tool_context: Any) -> threading.Event:
     return next(filter(None, signals), threading.Event())
 
 
-async def _last_event(stream: AsyncGenerator[Any, None], relay: Relay) -> object:
-    """Relays what a tool streams, and returns its result or its interrupt."""
-    last: Any = None
-    async with aclosing(stream):
-        async for last in stream:
-            if isinstance(last, ToolResultEvent | ToolInterruptEvent):
-                return last
-            current().progress()
-            await relay.send(last)
-    return None if last is None else ToolResultEvent(last)  # A custom tool's result is the last thing that it yields.
+class _Relay:
+    """Carries what a tool streams to its caller's loop. The tool waits at each event, as a generator would."""
 
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._events: asyncio.Queue[object] = asyncio.Queue()
+        self._senders: list[Future[None]] = []  # Several, if a retry runs beside an earlier try.
+        self._has_listener = True
 
-async def _events_until_done(
-    waiting: asyncio.Task[Outcome], relay: Relay, cancel: threading.Event
-) -> AsyncGenerator[object, None]:
-    event = asyncio.create_task(relay.receive())
-    try:
-        while not (waiting.done() or cancel.is_set()) or event.done():
-            await asyncio.wait((waiting, event), timeout=CANCEL_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            if _ctrl_c.is_held_up():
-                cancel.set()
-            if event.done():
-                yield event.result()
-                event = asyncio.create_task(relay.receive())
-    finally:
-        relay.close()
-        event.cancel()
-        waiting.cancel()
+    async def last_event(self, stream: AsyncGenerator[Any, None]) -> object:
+        """The tool's result or interrupt. Once the caller has left, the events before that are dropped."""
+        last: Any = None
+        async with aclosing(stream):
+            async for last in stream:
+                if isinstance(last, ToolResultEvent | ToolInterruptEvent):
+                    return last
+                current().progress()
+                taken: Future[None] = Future()
+                self._senders.append(taken)  # Before the check, so that a caller who leaves in between finds it.
+                if self._has_listener:
+                    self._loop.call_soon_threadsafe(self._events.put_nowait, last)
+                    await asyncio.wrap_future(taken)
+                self._senders.remove(taken)
+        return None if last is None else ToolResultEvent(last)  # A custom tool's result is the last that it yields.
+
+    async def events(self, waiting: asyncio.Task[Outcome], cancel: threading.Event) -> AsyncGenerator[object, None]:
+        event = asyncio.create_task(self._events.get())
+        try:
+            while not (waiting.done() or cancel.is_set()) or event.done():
+                await asyncio.wait((waiting, event), timeout=CANCEL_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                if _ctrl_c.is_held_up():
+                    cancel.set()
+                if event.done():
+                    self._let_tool_go_on()
+                    yield event.result()
+                    event = asyncio.create_task(self._events.get())
+        finally:
+            self._has_listener = False
+            self._let_tool_go_on()
+            event.cancel()
+            waiting.cancel()
+
+    def _let_tool_go_on(self) -> None:
+        for taken in self._senders.copy():
+            with suppress(InvalidStateError):
+                taken.set_result(None)
 
 
 def _final_event(outcome: Outcome, tool_use: ToolUse) -> object:

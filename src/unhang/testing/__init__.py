@@ -4,22 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from unhang.testing.assertions import assert_cancel_reaches, assert_not_repeated, assert_returns
-    from unhang.testing.clock import MovableClock
-    from unhang.testing.guard import RecordingGuard
-    from unhang.testing.stubs import HttpStub, StdioStub
-    from unhang.testing.tool import HangingTool
-
-__all__ = [
-    "HangingTool",
-    "HttpStub",
-    "MovableClock",
-    "RecordingGuard",
-    "StdioStub",
-    "assert_cancel_reaches",
-    "assert_not_repeated",
-    "assert_returns",
-]
+    from unhang.testing.assertions import assert_cancel_reaches as assert_cancel_reaches
+    from unhang.testing.assertions import assert_not_repeated as assert_not_repeated
+    from unhang.testing.assertions import assert_returns as assert_returns
+    from unhang.testing.clock import MovableClock as MovableClock
+    from unhang.testing.guard import RecordingGuard as RecordingGuard
+    from unhang.testing.stubs import HttpStub as HttpStub
+    from unhang.testing.stubs import StdioStub as StdioStub
+    from unhang.testing.tool import HangingTool as HangingTool
 
 # Every pytest run of our users imports this package, for the plugin. So nothing is imported until it is used.
 _MODULES = {
@@ -32,6 +24,7 @@ _MODULES = {
     "assert_not_repeated": "assertions",
     "assert_returns": "assertions",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> object:

@@ -1,13 +1,13 @@
 """Says where a harness is stuck: its thread, the threads that it set to work, and the tasks on their loops."""
 
 import asyncio
-import gc
 import os
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
-from types import AsyncGeneratorType, CoroutineType, FrameType
+from types import FrameType
+
+from unhang.diagnosis.awaits import follow
 
 MAX_STACKS = 20
 MAX_FRAMES = 12
@@ -41,7 +41,8 @@ def describe(harness: threading.Thread, before: Snapshot) -> str:
     parts = []
     for thread in sorted(involved, key=lambda thread: thread is not harness):
         parts.append(_format(f"Thread {thread.name}", now[thread]))
-        parts += [_format(f"Task {task.get_name()}", list(_awaits(task))) for task in _tasks(now[thread])]
+        for task in _tasks(now[thread]):
+            parts.append(_format(f"Task {task.get_name()}", [(one, one.f_lineno) for one in follow(task)[0].frames]))
     shown = [part for part in parts if part]
     left_out = f"\n({len(shown) - MAX_STACKS} more are not shown.)" if len(shown) > MAX_STACKS else ""
     return "\n".join(shown[:MAX_STACKS]) + left_out
@@ -54,21 +55,6 @@ def _tasks(stack: list[tuple[FrameType, int]]) -> list[asyncio.Task[object]]:
             names = {task.get_name(): task for task in asyncio.all_tasks(frame.f_locals["self"])}
             return [names[name] for name in sorted(names, key=lambda name: (len(name), name))]
     return []
-
-
-def _awaits(task: asyncio.Task[object]) -> Iterator[tuple[FrameType, int]]:
-    step: object = task.get_coro()
-    while True:
-        if type(step).__name__ == "async_generator_asend":  # What `async for` awaits. No attribute leads on from it.
-            step = next(iter(gc.get_referents(step)), None)
-        if isinstance(step, CoroutineType):
-            frame, step = step.cr_frame, step.cr_await
-        elif isinstance(step, AsyncGeneratorType):
-            frame, step = step.ag_frame, step.ag_await
-        else:
-            return
-        if frame is not None:
-            yield frame, frame.f_lineno
 
 
 def _format(title: str, stack: list[tuple[FrameType, int]]) -> str:
