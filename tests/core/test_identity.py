@@ -20,7 +20,7 @@ values = st.recursive(
 
 
 def identity(value, salt=b"salt"):
-    return identify(salt, ("tool",), {"value": value})[0]
+    return identify(salt, ("tool",), {"value": value}).digest
 
 
 def reordered(value):
@@ -78,7 +78,8 @@ def test_shared_parts_cannot_blow_up():
 
 def test_an_object_with_no_encoding_counts_by_its_type():
     session = object()
-    assert identify(b"", (), {"s": [session]}) == (identify(b"", (), {"s": [object()]})[0], (session,))
+    found = identify(b"", (), {"s": [session]})
+    assert (found.digest, found.opaque) == (identify(b"", (), {"s": [object()]}).digest, (session,))
 
 
 def test_the_salt_hides_the_arguments():
@@ -87,7 +88,7 @@ def test_the_salt_hides_the_arguments():
 
 def test_the_encoding_stays_as_journals_have_it():
     arguments = {"to": "é", "n": 3, "rest": {"b": [1.5, None, b"x"], "a": (True, "y" * 300)}}
-    assert identify(b"salt", ("mail", "default", ""), arguments)[0] == "03203ec248a41cf200e8c082df8d53b8"
+    assert identify(b"salt", ("mail", "default", ""), arguments).digest == "03203ec248a41cf200e8c082df8d53b8"
 
 
 @pytest.mark.parametrize("parameters", [None, frozenset({"to", "note"})])

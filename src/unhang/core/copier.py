@@ -18,6 +18,7 @@ from unhang.core.secret_text import (
     mask,
     recognised,
 )
+from unhang.core.value_objects import as_plain
 from unhang.core.values import BINARY, SEQUENCES, fields_of, items_of, plain_text, unshown_fields
 
 ARGUMENTS_LIMIT = 4000
@@ -106,6 +107,8 @@ class Copier:
             return self.sequence(items_of(value), depth)
         if issubclass(type(value), BINARY):
             return self.text(f"<{memoryview(value).nbytes} bytes>")
+        if (plain := as_plain(value, max(self.values_left, 0) + 1)) is not None:
+            return self.copy(plain, depth)
         text = plain_text(value)
         return self.text(f"<{type(value).__name__}>" if text is None else text)
 
@@ -168,4 +171,6 @@ class Copier:
                 # "Bearer X" and "user:X" are quoted by their last part alone.
                 if (tail := compiled(r"[ :=]").split(text, maxsplit=1)[-1]) != text and len(tail) >= MIN_FOUND_IN_TEXT:
                     self.found.append(tail)
+            elif len(pending) < MAX_SECRETS and (plain := as_plain(item, MAX_SECRETS)) is not None:
+                pending.append(plain)
         return REDACTED

@@ -8,13 +8,14 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from hashlib import blake2b
 from types import BuiltinMethodType, FunctionType, MappingProxyType, SimpleNamespace
 from typing import Any
 
 from msgspec import Struct
 
+from unhang.core.value_objects import as_plain, package_of
 from unhang.core.values import plain_text
 
 DEEPEST = 100
@@ -22,23 +23,53 @@ _LONG = 256
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _CONTAINERS = frozenset({dict, list, tuple})
 _HAVE_EXACT_TEXT = frozenset({"datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid"})
+_GENERATED = frozenset({"builtins", "datetime", "uuid"})  # The packages of fresh ids and times.
 _FRAMEWORKS = frozenset({"agents", "fastmcp", "google", "langchain", "langgraph", "mcp", "pydantic_ai", "strands"})
 _CONTEXTS = frozenset({"Context", "RunContext", "RunContextWrapper", "Runtime", "ToolContext", "ToolRuntime"})
 
 
-def identify(salt: bytes, place: tuple[str, ...], arguments: Mapping[str, Any]) -> tuple[str, tuple[object, ...]]:
-    """The identity of a call, and the arguments that counted only by their type. `place` is its scopes and tool."""
-    hasher = _hasher_for(salt, place).copy()
-    encoder = None
+class Identity(Struct, frozen=True):
+    """Two calls are the same if they share `digest`, and `exact` where both have one."""
+
+    digest: str  # What the journal looks up. Value objects count here only by their type, as in every release.
+    exact: str = ""  # With value objects counted by value. Empty if there are none.
+    former: str | None = None  # What release 0.1.0 has in place of `digest`, if that differs.
+    opaque: tuple[object, ...] = ()  # The objects that could not be compared at all.
+    is_comparable: bool = True  # Whether those are at most `self` and `cls`.
+
+
+def identify(salt: bytes, place: tuple[str, ...], arguments: Mapping[str, Any]) -> Identity:
+    """`place` is the call's scopes and tool."""
+    start = _hasher_for(salt, place)
+    hasher = start.copy()
     for name in sorted(arguments, key=str) if len(arguments) > 1 else arguments:
-        value = arguments[name]
-        if type(value) in _SCALARS:
-            text = _scalar(value)
-        else:
-            encoder = encoder or _Encoder()
-            text = encoder.argument(name, value)
-        hasher.update(f",{name!a}={text}".encode(errors="surrogatepass"))
-    return hasher.hexdigest(), tuple(encoder.opaque) if encoder else ()
+        if type(value := arguments[name]) not in _SCALARS:
+            return _identify_objects(start, arguments)
+        hasher.update(f",{name!a}={_scalar(value)}".encode(errors="surrogatepass"))
+    return Identity(hasher.hexdigest())
+
+
+def _identify_objects(hasher: blake2b, arguments: Mapping[str, Any]) -> Identity:
+    encoder = first = _Encoder()
+    digest = exact = _digest(hasher, arguments, first)
+    if first.opaque:
+        exact = _digest(hasher, arguments, encoder := _Encoder(by_value=True))
+    former = _digest(hasher, arguments, _Encoder(all_fields=True)) if first.left_fields_out else None
+    opaque = (*encoder.receivers, *encoder.opaque)
+    return Identity(digest, "" if exact == digest else exact, former, opaque, not encoder.opaque)
+
+
+def _digest(start: blake2b, arguments: Mapping[str, Any], encoder: "_Encoder") -> str:
+    hasher = start.copy()
+    for name in sorted(arguments, key=str):
+        hasher.update(f",{name!a}={encoder.argument(name, arguments[name])}".encode(errors="surrogatepass"))
+    return hasher.hexdigest()
+
+
+def _whole(value: object) -> tuple[str, list[object]]:
+    """The digest of all that one value holds, and the parts of it that could not be compared."""
+    encoder = _Encoder(by_value=True, all_fields=True)
+    return _digest(_hasher_for(b"", ()), {"": value}, encoder), encoder.opaque
 
 
 @lru_cache(maxsize=1024)
@@ -56,7 +87,7 @@ def key_text(key: object) -> str | None:
         return key
     if not isinstance(key, bytes | bytearray) and (text := plain_text(key)):
         return text
-    digest, opaque = identify(b"", (), {"": key})
+    digest, opaque = _whole(key)
     return None if opaque else digest
 
 
@@ -86,7 +117,7 @@ def _is_context(value: object) -> bool:
 
 @lru_cache(maxsize=256)
 def _is_context_type(kind: type) -> bool:
-    return any(base.__name__ in _CONTEXTS and _package(base) in _FRAMEWORKS for base in kind.__mro__)
+    return any(base.__name__ in _CONTEXTS and package_of(base) in _FRAMEWORKS for base in kind.__mro__)
 
 
 def same_objects(ours: Sequence[object], theirs: Sequence[object]) -> bool:
@@ -115,21 +146,27 @@ def closures_differ(ours: tuple[object, ...], theirs: tuple[object, ...]) -> boo
         return True
     for a, b in zip(ours, theirs, strict=True):
         if a is not b:
-            (first, first_opaque), (second, second_opaque) = (identify(b"", (), {"": value}) for value in (a, b))
+            (first, first_opaque), (second, second_opaque) = _whole(a), _whole(b)
             if first != second or not same_objects(first_opaque, second_opaque):
                 return True
     return False
 
 
 class _Encoder:
-    def __init__(self) -> None:
+    """`by_value` looks into value objects. `all_fields` keeps what pydantic filled in. `strict` fails if opaque."""
+
+    def __init__(self, *, by_value: bool = False, all_fields: bool = False, strict: bool = False) -> None:
+        self._by_value, self._all_fields, self._strict = by_value, all_fields, strict
         self.opaque: list[object] = []
+        self.receivers: list[object] = []
+        self.left_fields_out = False
         # Each container is read once, so a cycle ends and shared parts cannot blow up. Holding it keeps its id unique.
         self._seen: dict[int, tuple[object, str]] = {}
 
     def argument(self, name: str, value: object) -> str:
-        if name in ("self", "cls") and type(value) not in _CONTAINERS:
-            return self._by_type(value)  # Its fields are state, which the first call may have changed.
+        if name in ("self", "cls") and type(value) not in _CONTAINERS and type(value) not in _SCALARS:
+            self.receivers.append(value)  # Its fields are state, which the first call may have changed.
+            return f"<{_name(type(value))}>"
         return self._encode(value, 0)
 
     def _encode(self, value: Any, depth: int) -> str:
@@ -151,6 +188,8 @@ class _Encoder:
         return text
 
     def _by_type(self, value: object) -> str:
+        if self._strict:
+            raise TypeError("It cannot be compared.")
         self.opaque.append(value)
         return f"<{_name(type(value))}>"
 
@@ -171,10 +210,23 @@ class _Encoder:
             return self._encode(str.__str__(value), depth)
         if isinstance(value, int | float):
             return hex(value) if isinstance(value, int) else float.__repr__(value)
-        if _package(type(value)) in _HAVE_EXACT_TEXT or type(value) in (range, complex):
+        if package_of(type(value)) in _HAVE_EXACT_TEXT or type(value) in (range, complex):
             return ascii(str(value))
-        fields = _fields(value)
-        return None if fields is None else self._pairs(fields.items(), depth)
+        if (fields := _fields(value)) is not None:
+            if not self._all_fields and (filled_in := _filled_in(value, fields)):
+                self.left_fields_out = True
+                fields = {name: field for name, field in fields.items() if name not in filled_in}
+            return self._pairs(fields.items(), depth)
+        return self._value_object(value, depth) if self._by_value else None
+
+    def _value_object(self, value: Any, depth: int) -> str | None:
+        if (plain := as_plain(value)) is not None:
+            return self._encode(plain, depth)
+        if callable(value) or not any("__eq__" in vars(base) for base in type(value).__mro__[:-1]):
+            return None
+        # Its class says that equal ones are alike. But one that holds a session or a lock is more than a value.
+        inner = self if self._strict else _Encoder(by_value=True, all_fields=self._all_fields, strict=True)
+        return inner._encode(_state(value), depth)
 
     def _pairs(self, pairs: Iterable[tuple[object, object]], depth: int) -> str:
         by_key = sorted([(self._encode(key, depth), item) for key, item in pairs], key=lambda pair: pair[0])
@@ -205,8 +257,43 @@ def _fields(value: object) -> Mapping[str, object] | None:
     return {name: getattr(value, name, None) for name in names}
 
 
-def _package(kind: type) -> str:
-    return str(kind.__module__).partition(".")[0]
+def _filled_in(record: Any, fields: Mapping[str, object]) -> set[str]:
+    """What a pydantic model holds that its caller did not set: a fresh id or time, or a `cached_property`.
+
+    A fixed default stays, to equal the same value when it is given. So does what may have been changed in place.
+    """
+    if (given := getattr(record, "__pydantic_fields_set__", None)) is None:
+        return set()
+    declared = type(record).__pydantic_fields__
+    return {
+        name
+        for name, value in fields.items()
+        if name not in given and (_is_generated(value, declared[name]) if name in declared else _is_cache(record, name))
+    }
+
+
+def _is_generated(value: object, field: Any) -> bool:
+    kind = type(value)
+    is_scalar = package_of(kind) in _GENERATED and kind.__hash__ is not None and kind is not tuple
+    return is_scalar and bool(value) and not field.is_required() and value != field.default
+
+
+def _state(value: Any) -> object:
+    """What pickle would keep of it, without its caches. Raises if it cannot be pickled."""
+    _, made_from, *rest = value.__reduce_ex__(2)
+    parts = [part for each in (*made_from, *rest) for part in (each if type(each) is tuple else [each])]
+    return [_without_caches(value, part) if type(part) is dict else part for part in parts if part is not type(value)]
+
+
+def _without_caches(owner: object, attributes: dict[object, object]) -> dict[object, object]:
+    return {name: held for name, held in attributes.items() if not _is_cache(owner, name)}
+
+
+def _is_cache(owner: object, name: object) -> bool:
+    if type(name) is not str:
+        return False
+    is_named_so = name.startswith("_") and ("cache" in name or name.strip("_") == "hash")
+    return is_named_so or isinstance(getattr(type(owner), name, None), cached_property)
 
 
 def _name(kind: type) -> str:
