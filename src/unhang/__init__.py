@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from unhang.core.events import Event
     from unhang.core.outcome import CallRefused, Outcome, OutcomeUnknown
     from unhang.core.problems import ConfigError, UnhangError
+    from unhang.core.record import CallRecord
     from unhang.core.status import Reason, Status
     from unhang.diagnosis.outside import diagnose
     from unhang.guard import Guard
     from unhang.runners.context import current
 
 __all__ = [
+    "CallRecord",
     "CallRefused",
     "ConfigError",
     "Diagnosis",
@@ -41,6 +43,7 @@ _HOMES = {
     "core.events": ("Event",),
     "core.outcome": ("CallRefused", "Outcome", "OutcomeUnknown"),
     "core.problems": ("ConfigError", "UnhangError"),
+    "core.record": ("CallRecord",),
     "core.status": ("Reason", "Status"),
     "diagnosis.outside": ("diagnose",),
     "guard": ("Guard",),

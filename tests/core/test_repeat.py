@@ -28,7 +28,6 @@ def records(call_id):
         identity=st.just("x"),
         run_key=runs,
         named_run=st.booleans(),
-        blocks_once=st.booleans(),
         resolution=st.sampled_from([None, "done", "not_done"]),
     )
 
@@ -65,7 +64,7 @@ def test_an_unkeyed_write_runs_only_with_proof_against_every_earlier_call(repeat
 @given(repeats, left_behind)
 def test_only_the_run_that_started_a_call_learns_of_it_or_lifts_its_block(repeat, earlier):
     ruling = rule(repeat, earlier)
-    tells = ruling.action in (Action.HAND_OVER, Action.JOIN, Action.ALREADY_DONE, Action.REFUSE_ONCE)
+    tells = ruling.action in (Action.HAND_OVER, Action.JOIN, Action.ALREADY_DONE)
     assert not tells or ruling.earlier.run_key == repeat.run_key
 
 

@@ -317,3 +317,9 @@ def test_an_async_tool_that_can_get_no_event_loop_has_not_started(guard, monkeyp
     monkeypatch.setattr(asyncio.events, "new_event_loop", out_of_descriptors)
     outcome = guard.call("tool", asyncio.sleep, {"delay": 0}, budget=2)
     assert (outcome.status, outcome.detail[:18], guard.engine.driver.running) == ("failed", "It was not started", {})
+
+
+def test_an_await_outside_asyncio_gets_a_clear_error(guard):
+    trio = pytest.importorskip("trio")
+    with pytest.raises(RuntimeError, match=r"only under asyncio.*trio\.to_thread"):
+        trio.run(guard.acall, "tool", int)

@@ -302,7 +302,7 @@ def test_the_writes_of_a_call_are_prepared_only_on_a_direct_connection(url, conn
             return store.execute("SELECT count(*) FROM pg_prepared_statements")
 
     with PgBouncer(shared_server()) as pooler:
-        assert (prepared(url), prepared(pooler.before(url))) == ([(2,)], [(0,)])
+        assert (prepared(url), prepared(pooler.before(url))) == ([(3,)], [(0,)])
 
 
 def test_all_of_it_works_through_pgbouncer_and_leaves_nothing_in_a_session(url):

@@ -8,6 +8,7 @@ from unhang.guard.admission import Admission
 from unhang.guard.call import new_call
 from unhang.guard.context import ToolContext
 from unhang.guard.driver import Driver
+from unhang.guard.near import NearRepeats
 from unhang.guard.policies import Policies
 from unhang.guard.questions import Questions
 from unhang.guard.repeats import PossibleRepeat
@@ -42,6 +43,7 @@ class Bench:
         self.woken = []  # Each call, and when.
         self.journal = open_journal("memory", clock=self)
         self.driver = Driver(Recorder(self.journal, inf), self, self.to_admit.append, lambda _: None, self, self.now)
+        self.near = NearRepeats(self.journal)
         self.driver.recorder._prune_at = inf
         self.driver.listeners.publish = lambda kind, record: self.events.append(kind)
         self.driver.jobs.run = lambda job, secrets=(): job()
@@ -70,9 +72,9 @@ class Bench:
 
     def admit(self, execution):
         self.to_admit.remove(execution)
-        admission = Admission(self.driver, execution, execution.record.effect, True)
+        admission = Admission(self.driver, execution, True)
         admission.identify()
-        if admission.record() or PossibleRepeat(self.driver, _questions, admission).decide():
+        if admission.record() or PossibleRepeat(self.driver, _questions, self.near, admission).decide():
             admission.pass_key()
             self.to_start.append(execution)
 
@@ -110,11 +112,12 @@ class Bench:
             if timer.due <= self.time:
                 timer.on_due()
 
-    def wait(self, seconds):
+    def wait(self, seconds, *, admits=True):
         until = self.time + seconds
         while self.next_timer() <= until:
             self.tick()
-            self._start_all()
+            if admits:
+                self._start_all()
         self.time = until
 
     def outcome(self, call):

@@ -35,7 +35,8 @@ class World:
                 moves.append(("start", number))
             if execution in bench.started and execution not in self.ended:
                 moves += [("end", number, how) for how in ENDINGS]
-        if bench.next_timer() < bench.time + 100:  # Not as far as `hold`, after which a repeat may run.
+        # A stopped tool's timer changes no state. Nor do we wait as long as `hold`, after which a repeat may run.
+        if any(timer.state not in ("stopping", "kept") for timer in bench.timers):
             moves.append(("tick",))
         return moves
 
@@ -87,7 +88,9 @@ class World:
         self.bench.driver.end(self.executions[number], ENDINGS[how])
 
     def tick(self):
-        self.bench.tick()
+        self.bench.wait(
+            min(each.due for each in self.bench.timers if each.state != "stopping") - self.bench.time, admits=False
+        )
 
     def check(self):
         bench = self.bench

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import unhang
 from tests.lifecycle.bench import DECLINED, LOST, Bench
+from unhang.core.repeat import has_stopped
 
 seconds = st.integers(1, 4000).map(lambda eighths: eighths / 8)  # Floats that add up exactly.
 
@@ -23,9 +24,9 @@ def test_a_hung_write_comes_back_at_its_budget_and_is_stopped_after_its_grace(bu
     stopped = stop_times(bench, call)
     outcome = bench.outcome(call)
     assert (outcome.status, outcome.reason, outcome.elapsed) == ("unknown", "deadline", budget)
-    bench.wait(1000)
+    assert bench.stored(call).stops_by >= call.started + budget + grace
+    bench.wait(grace + 1)
     assert stopped == [budget + grace]
-    assert bench.stored(call).stops_by == call.started + budget + grace
 
 
 @pytest.mark.parametrize(("effect", "grace"), [("write", 60), ("idempotent", 0), ("read", 0)])
@@ -176,3 +177,14 @@ def test_a_cancel_ends_the_retries_with_the_outcome_so_far(bench):
     call.cancel()
     bench.wait(100)
     assert (call.outcome.reason, call.outcome.elapsed, len(bench.started)) == ("connection_lost", 0, 1)
+
+
+def test_other_hosts_are_told_for_as_long_as_a_stopped_write_still_runs(bench):
+    call = bench.call(budget=1, grace=2)
+    for _ in range(100):
+        bench.wait(1.5)
+        assert not has_stopped(bench.stored(call), bench.time, alive=None)
+    assert has_stopped(bench.stored(call), bench.time + 15, alive=None)  # Its owner has fallen silent.
+    assert not has_stopped(bench.stored(call), bench.time + 15, alive=True)
+    bench.end(call, LOST)
+    assert has_stopped(bench.stored(call), bench.time, alive=True)

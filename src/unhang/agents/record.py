@@ -67,3 +67,9 @@ def find_run(store: Store, run_id: str) -> RunRecord | None:
 
 def _decode(documents: list[Document]) -> list[RunRecord]:
     return [run for document in documents if (run := document.read(RunRecord))]
+
+
+def has_ended(store: Store, run_key: str) -> bool:
+    """Whether that run is among the latest, and over."""
+    ends = [run.ended for run in list_runs(store, MOST_LIVE // 10) if run.run_key == run_key]
+    return bool(ends) and None not in ends

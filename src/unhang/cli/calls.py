@@ -23,7 +23,10 @@ _HEADING = f"{'ID':8}  {'STARTED':14}  {'TOOL':20}  {'STATUS':23}  {'ELAPSED':>1
 
 @click.command()
 @click.option("--status", type=click.Choice([status.value for status in Status], case_sensitive=False))
+@click.option("--unresolved", is_flag=True, help="Only writes that may or may not be done, which nobody has settled.")
 @click.option("--tool", help="Only calls of this tool.")
+@click.option("--run", help="Only calls of this run.")
+@click.option("--scope", help="Only calls in this scope.")
 @click.option(
     "--limit",
     type=click.IntRange(1, MOST_SHOWN),
@@ -33,11 +36,26 @@ _HEADING = f"{'ID':8}  {'STARTED':14}  {'TOOL':20}  {'STATUS':23}  {'ELAPSED':>1
 @json_option
 @journal_option
 def calls(
-    status: str | None, tool: str | None, limit: int | None, follow: bool, as_json: bool, location: str | None
+    status: str | None,
+    unresolved: bool,
+    tool: str | None,
+    run: str | None,
+    scope: str | None,
+    limit: int | None,
+    follow: bool,
+    as_json: bool,
+    location: str | None,
 ) -> None:
     """List calls, the latest last."""
     limit = limit or (MOST_SHOWN if as_json and not follow else SHOWN)
-    query = Query(status=Status(status) if status else None, tool=tool, limit=limit)
+    query = Query(
+        status=Status(status) if status else None,
+        tool=tool,
+        run=run,
+        scope=scope,
+        only_unresolved=unresolved,
+        limit=limit,
+    )
     with users_journal(location) as journal:
         records = _follow(journal, query) if follow else reversed(review.read_calls(journal, query))
         if as_json:
@@ -50,7 +68,9 @@ def calls(
                 click.secho(_HEADING, bold=True)
             click.echo(_row(record, journal.now()))
         if count == 0:
-            click.echo(f"No {'such ' if status or tool else ''}calls in the journal {printable(journal.name)}.")
+            click.echo(
+                f"No {'such ' if query != Query(limit=limit) else ''}calls in the journal {printable(journal.name)}."
+            )
         elif count == limit:
             click.echo(f"These are the latest {limit}. For more, use --limit.", err=True)
 
@@ -89,6 +109,8 @@ def _row(record: Record, now: float) -> str:
 def _status(record: Record) -> str:
     text = f"{record.status}/{record.reason}" if record.reason else str(record.status)
     remarks = ["late" if record.late else "", (record.resolution or "").replace("_", " ")]
+    if record.would_refuse:
+        remarks.append(f"would be refused/{record.would_refuse}")
     return ", ".join(filter(None, [text, *remarks]))
 
 

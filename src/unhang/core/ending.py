@@ -19,7 +19,6 @@ class Ending(Struct, frozen=True):
     error: BaseException | None = None  # Reaches the caller unchanged.
     detail: str | None = None  # A sentence for the model, the journal and the alert. The guard redacts it.
     text: object = None  # Stands for the value in the journal and in loop detection, if the value itself will not do.
-    blocks_once: bool = False  # For `unknown`: refuse the first repeat only.
     control_flow: bool = False  # `error` steers the program and is no failure: it is always raised, never retried.
     never_began: bool = False  # For `failed`: provably nothing was done, so even a write may be retried.
     interim: bool = False  # A reply that is not the tool's result yet, such as a question. Loop detection skips it.

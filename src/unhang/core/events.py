@@ -12,12 +12,15 @@ from unhang.core.record import Record
 from unhang.core.redaction import printable
 from unhang.core.status import Effect, Reason, Status
 
-EventKind = Literal["started", "ok", "failed", "unknown", "refused", "late", "joined", "replayed", "resolved"]
+EventKind = Literal[
+    "started", "ok", "failed", "unknown", "refused", "late", "joined", "replayed", "resolved", "would_refuse"
+]
 
 _PLAIN: dict[EventKind, str] = {
     "started": "{tool} started.",
     "joined": "A repeat of {tool} joined call {id}, which is still running.",
-    "replayed": "A repeat of {tool} was given the late result of call {id}.",
+    "replayed": "A repeat of {tool} was given the result of call {id}.",
+    "would_refuse": "{tool} would have been refused ({refusal}), but is only observed.",
     "resolved": "Call {id} of {tool} was resolved as {resolution}.",
 }
 
@@ -67,7 +70,9 @@ def make_event(kind: EventKind, record: Record, time: float) -> Event:
 def _message(kind: EventKind, record: Record) -> str:
     if kind in _PLAIN:
         resolution = (record.resolution or "").replace("_", " ")
-        return printable(_PLAIN[kind].format(tool=record.tool, id=record.id, resolution=resolution))
+        return printable(
+            _PLAIN[kind].format(tool=record.tool, id=record.id, resolution=resolution, refusal=record.would_refuse)
+        )
     told = Outcome(
         record.id,
         record.tool,

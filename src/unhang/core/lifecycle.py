@@ -32,10 +32,12 @@ from unhang.core.status import OK, READ, REFUSED, UNKNOWN, WRITE, Reason, Status
 SAMPLE_AT = (0.9, 0.4, 0.25, 0.1)
 FIRST_STEP = 1 - SAMPLE_AT[0]
 PARTING_TIME = 0.25  # For the work to say where it stands, once the deadline has come.
+LEASE, RENEW_LEASE_AFTER = 10.0, 3.0  # Tells other hosts that a write still runs, though it was told to stop.
 SHORTEST_RETRY = 0.05  # With less time than this, a retry would only replace a true error with a timeout.
 
 OUT_OF_TIME = Ending(REFUSED, reason=Reason.NO_TIME_LEFT)
 _CANCELLED_FIRST = Ending(REFUSED, reason=Reason.NO_TIME_LEFT, detail="It was cancelled")
+STORED_TEXT = "It ran earlier. This is its result as the journal keeps it."
 _PAUSE_RAN_OUT = "It was still paused when the limit of the pause ran out."
 _ABOUT_EARLIER = (Reason.ALREADY_DONE, Reason.UNSAFE_REPEAT)
 _PASSING = (Reason.OVERLOADED, Reason.JOURNAL_DOWN, Reason.SERVER_DOWN)
@@ -89,9 +91,10 @@ class Execution(Struct, eq=False, kw_only=True):
     policy: Policy
     started: float
     is_awaited: bool  # It runs for an event loop, which must never wait for the journal.
-    default_grace: float | None = None  # These three are its runner's: see `Work`.
+    default_grace: float | None = None  # These four are its runner's: see `Work`.
     grace_follows_progress: float = 0.0
     is_killable: bool = False
+    is_seen_to_run: bool = True
 
     state: Literal["admitting", "running", "overdue", "stopping", "kept", "ended"] = "admitting"
     calls: "tuple[Call, ...]" = ()  # Those that wait for it.
@@ -105,6 +108,7 @@ class Execution(Struct, eq=False, kw_only=True):
     grace_ends: float = inf  # Set at that time and only then, so that repeats cannot renew it.
     was_stopped: bool = False
     saw_stop: bool = False  # The tool has been reached by our stop, so what it does next may be our doing.
+    is_in_doubt: bool = False  # A write that its tool made gave no result.
     ending: Ending | None = None
     is_saved_on_take: bool = False
 
@@ -128,6 +132,8 @@ class Execution(Struct, eq=False, kw_only=True):
 
     def stops_at(self) -> float:
         """When its tool will be told to stop, as things stand. The calls that the tool makes end by then."""
+        if self.policy.mode == "observe" and self.calls:
+            return inf
         if not self.calls:
             return {"overdue": self.grace_ends, "stopping": -inf}.get(self.state, inf)
         if self.pauses:
@@ -146,7 +152,7 @@ class Execution(Struct, eq=False, kw_only=True):
         if self.state != "admitting":
             return ()
         call = self.calls[0]
-        if now.tick >= call.deadline():
+        if now.tick >= call.deadline() and self.policy.mode != "observe":
             return self.refuse(OUT_OF_TIME, (), now)
         self.state, call.unblocks = "running", self.completes
         return (("started", self),)
@@ -156,6 +162,13 @@ class Execution(Struct, eq=False, kw_only=True):
             return ()
         self.calls[0].unblocks = unblocks
         return self.end(ending, None, ending.detail, None, now)
+
+    def object_to(self, ending: Ending, now: Now) -> Effects:
+        """A limit or its run is against it. That refuses it, unless it is only observed."""
+        if self.policy.mode != "observe":
+            return self.refuse(ending, (), now)
+        self.record = replace(self.record, would_refuse=self.record.would_refuse or ending.reason)
+        return ()
 
     # Callers who come and go
 
@@ -169,9 +182,18 @@ class Execution(Struct, eq=False, kw_only=True):
         if self.state == "admitting":
             return self.refuse(_CANCELLED_FIRST if reason is Reason.CANCELLED else self.waiting_for, (), now)
         self.calls = tuple(other for other in self.calls if other is not call)
-        effects: list[tuple[EffectName, Any]] = [("save", self), ("announce", self)]
-        if not self.calls:
-            effects += self._go_on_alone(now, stops_tool=stops_tool)
+        alone = () if self.calls else self._go_on_alone(now, stops_tool=stops_tool)
+        recorded = self._record_no_result(reason, parting, now)
+        return *recorded, *alone, *call.result(self.outcome_for(call, parting.partial, now), None, now)
+
+    def _overrun(self, parting: Parting, now: Now) -> Effects:
+        """It is only observed, so its caller waits on. All else is as if that had left."""
+        if self.state != "running":
+            return ()
+        self.is_late, self.grace_ends = True, now.tick + self.grace
+        return ("abandoned", self), *self._record_no_result(Reason.DEADLINE, parting, now)
+
+    def _record_no_result(self, reason: Reason, parting: Parting, now: Now) -> Effects:
         paused = _PAUSE_RAN_OUT if self.pauses and reason is Reason.DEADLINE else None
         self._revise(
             status=UNKNOWN,
@@ -182,8 +204,9 @@ class Execution(Struct, eq=False, kw_only=True):
             left=now.date,
             stops_by=self._stops_by(now),
             open=bool(self.record.identity),
+            runs_unseen=not self.is_seen_to_run,
         )
-        return *effects, *call.result(self.outcome_for(call, parting.partial, now), None, now)
+        return ("save", self), ("announce", self)
 
     def _go_on_alone(self, now: Now, *, stops_tool: bool) -> Effects:
         first_time: Effects = ()
@@ -226,9 +249,10 @@ class Execution(Struct, eq=False, kw_only=True):
         return (*effects, *self._save_times(now)) if self.calls and not self.pauses else effects
 
     def timer(self, now: Now) -> Effects:
-        """Its grace is over or, once it has ended, what it keeps has lapsed."""
         if now.tick < self.due:
             return ()
+        if self.state == "stopping":
+            return self._renew_lease(now)
         return self.drop(now) if self.state == "kept" else self.stop(now)
 
     def _save_times(self, now: Now) -> Effects:
@@ -240,6 +264,8 @@ class Execution(Struct, eq=False, kw_only=True):
     def _stops_by(self, now: Now) -> float | None:
         """A tool that is told to stop early is still given its whole grace to do so."""
         latest = max([call.budget.cap for call in self.calls], default=now.tick)
+        if self.state == "stopping" and self.is_seen_to_run:
+            latest += LEASE
         return now.date_of(max(latest, self.grace_ends) if self.is_late else latest + self.grace)
 
     # Ending
@@ -247,8 +273,15 @@ class Execution(Struct, eq=False, kw_only=True):
     def stop(self, now: Now) -> Effects:
         if self.state != "overdue":
             return ()
-        self.state, self.was_stopped, self.due = "stopping", True, inf
-        return ("timer", self), ("stop", self)
+        self.state, self.was_stopped = "stopping", True
+        return *self._renew_lease(now), ("stop", self)
+
+    def _renew_lease(self, now: Now) -> Effects:
+        if not (self.record.identity and self.is_seen_to_run):
+            self.due = inf
+            return (("timer", self),)
+        self.due = now.tick + RENEW_LEASE_AFTER
+        return ("timer", self), *self._save_times(now)
 
     def end(self, ending: Ending, result: str | None, error: str | None, partial: Any, now: Now) -> Effects:
         """The tool has ended. `result` and `error` are the ending in the journal's words."""
@@ -268,6 +301,7 @@ class Execution(Struct, eq=False, kw_only=True):
             elapsed=now.tick - self.started,
             ended=now.date,
             late=self.is_late and status is not UNKNOWN,
+            interim=ending.interim,
             revision=record.revision + 1,
             open=False,
         )
@@ -275,7 +309,7 @@ class Execution(Struct, eq=False, kw_only=True):
         if status is UNKNOWN:
             # The tool has ended, so "not done" is believed at once, unless its policy asks for a grace.
             stops_by = now.date + (self.policy.grace or 0.0)
-            self._revise(left=now.date, stops_by=stops_by, open=bool(record.identity), blocks_once=ending.blocks_once)
+            self._revise(left=now.date, stops_by=stops_by, open=bool(record.identity))
             effects += self._stay_open(now)
         if not self.is_awaited:
             effects.append(("save" if status is REFUSED else "commit", self))
@@ -296,9 +330,9 @@ class Execution(Struct, eq=False, kw_only=True):
         else:  # A caller who cancels also tends to close what the tool was using.
             provoked = self.saw_stop or (self.was_stopped and self.record.reason is Reason.CANCELLED)
             believed = ending.status is not UNKNOWN and not provoked
-        if not believed:
-            stops_by = now.date if self.was_stopped and self.is_killable else self.record.stops_by
-            self._revise(ended=now.date, stops_by=stops_by, blocks_once=ending.blocks_once and not self.was_stopped)
+        if self.is_in_doubt or not believed:
+            stops_by = now.date if self.was_stopped and self.is_killable else now.date_of(self.grace_ends)
+            self._revise(ended=now.date, stops_by=stops_by)
             return self._stay_open(now)
         status, elapsed = OK if succeeded else Status.FAILED, now.tick - self.started
         self._revise(status=status, reason=None, late=True, result=result, error=error, elapsed=elapsed, ended=now.date)
@@ -333,7 +367,7 @@ class Execution(Struct, eq=False, kw_only=True):
         record, ending, elapsed = self.record, self.ending, now.tick - call.started
         status, reason = record.status, record.reason
         value, error = (ending.value, ending.error) if ending else (None, None)
-        if status is OK and not record.late:
+        if status is OK and (not record.late or self.policy.mode == "observe"):
             return Outcome(self.id, call.tool, status, None, value, error, None, elapsed, repeat_of=record.repeat_of)
         return Outcome(
             self.id,
@@ -388,6 +422,19 @@ class Call(Struct, eq=False, kw_only=True):
             return earlier._add(self, now)
         self.unblocks = (earlier.id,)
         return ("replayed", earlier), *self.result(earlier.outcome_for(self, None, now), earlier.ending, now)
+
+    def replayed(self, record: Record, ending: Ending | None, now: Now) -> Effects:
+        """That call had its `call_id`, and ended `ok`. With no `ending` at hand, the stored text is the value."""
+        own = self.execution
+        if own.state != "admitting":
+            return ()
+        own.state, own.calls, own.ending, own.record = "ended", (), OUT_OF_TIME, replace(record, identity="")
+        self.unblocks = (record.id,) if record.open else ()
+        value, detail = (ending.value, None) if ending else (record.result, STORED_TEXT)
+        outcome = Outcome(record.id, self.tool, OK, value=value, elapsed=now.tick - self.started, detail=detail)
+        if record.open and record.late:
+            outcome = replace(outcome, late=True, age=max(now.date - (record.ended or now.date), 0.0))
+        return ("replayed", own), *self.result(outcome, ending, now)
 
     # Time
 
@@ -444,7 +491,17 @@ class Call(Struct, eq=False, kw_only=True):
     def time_is_up(self, parting: Parting, now: Now) -> Effects:
         if self.state != "leaving":
             return ()
-        return self.execution._leave(self, Reason.DEADLINE, parting, now, stops_tool=False)
+        if self.policy.mode != "observe":
+            return self.execution._leave(self, Reason.DEADLINE, parting, now, stops_tool=False)
+        self.state, self.budget = "waiting", Budget(inf, inf, inf)
+        return *self._plan(), *self.execution._overrun(parting, now)
+
+    def timed_out(self, parting: Parting, now: Now) -> Effects:
+        """The caller has a clock of its own, and that has run out first."""
+        self.forgo_retries()
+        if self.state == "waiting":
+            self.state = "leaving"
+        return self.time_is_up(parting, now)
 
     def cancelled(self, parting: Parting, stops_tool: bool, now: Now) -> Effects:
         self.forgo_retries()

@@ -38,9 +38,19 @@ class Policy(Struct, frozen=True):
     max_abandoned: int = 64
     breaker: Breaker | None = None
     secret_args: tuple[str, ...] = ()
-    scope: str = "default"
+    scope: str | Callable[..., object] = "default"
     safe_commands: tuple[str, ...] = ()
     polls: bool = False
+    mode: Literal["enforce", "observe"] = "enforce"
+    similar: bool = False
+    call_id: str | Callable[..., object] | None = None
+    on_error: Literal["failed", "unknown"] = "failed"
+    judge: Callable[[Any], object] | None = None
+    effect_assumed: bool = False  # No layer sets `effect`.
+
+    @property
+    def depends_on_arguments(self) -> bool:
+        return callable(self.effect) or callable(self.scope) or callable(self.call_id) or bool(self.safe_commands)
 
     def grace_for(self, effect: Effect, runners_own: float | None) -> float:
         grace = runners_own if self.grace is None else self.grace
@@ -63,19 +73,32 @@ class PolicyKeywords(TypedDict, total=False):
     max_abandoned: int
     breaker: int | str | Mapping[str, object] | None
     secret_args: Sequence[str]
-    scope: str
+    scope: str | Callable[..., object]
     safe_commands: Sequence[str]
     polls: bool
+    mode: Literal["enforce", "observe"]
+    similar: bool
+    call_id: object
+    on_error: Literal["failed", "unknown"]
+    judge: Callable[[Any], object] | None
 
 
 def _effect(value: object) -> object:
     return value if callable(value) else Effect(settings.one_of(*Effect)(value))
 
 
-def _verify(value: object) -> object:
+def _function(value: object) -> object:
     if not callable(value):
-        raise ConfigError("must be a function, so it can be set only in Python: @guard.tool(verify=...).")
+        raise ConfigError("must be a function, so it can be set only in Python, as a keyword of @guard.tool.")
     return value
+
+
+def read_call_id(value: object) -> str:
+    """A number or a UUID counts as its text."""
+    has_text = isinstance(value, str | int) or type(value).__name__ == "UUID"
+    if not has_text or isinstance(value, bool) or not str(value).strip():
+        raise ConfigError("must be text that is not empty, such as the id of a task, or a function that returns it.")
+    return str(value)
 
 
 def _breaker(value: object) -> Breaker | None:
@@ -96,16 +119,21 @@ READERS: dict[str, settings.Reader] = {
     "grace": partial(parse_duration, zero=True),
     "key_arg": settings.text,
     "identity": settings.texts,
-    "verify": _verify,
+    "verify": _function,
     "hold": partial(parse_duration, zero=True),
     "retries": settings.whole_number(0, MOST_RETRIES),
     "isolation": settings.one_of("thread", "task", "pinned", "process"),
     "max_abandoned": settings.whole_number(1, 1_000_000),
     "breaker": _breaker,
     "secret_args": settings.texts,
-    "scope": settings.text,
+    "scope": lambda value: value if callable(value) else settings.text(value),
     "safe_commands": settings.texts,
     "polls": settings.flag,
+    "mode": settings.one_of("enforce", "observe"),
+    "similar": settings.flag,
+    "call_id": lambda value: value if callable(value) else read_call_id(value),
+    "on_error": settings.one_of("failed", "unknown"),
+    "judge": _function,
 }
 
 
@@ -127,4 +155,6 @@ def merge(*layers: Mapping[str, Any]) -> Policy:
     if merged.setdefault("max_budget", budget) < budget:  # They come from different layers, and the stronger wins.
         strongest = next(layer for layer in layers if "budget" in layer or "max_budget" in layer)
         merged["budget"] = merged["max_budget"] = strongest.get("budget", merged["max_budget"])
-    return Policy(**merged)
+    if merged.get("mode") == "observe":  # The tool runs as it would with no guard.
+        merged |= {"retries": 0, "isolation": None}
+    return Policy(**merged, effect_assumed="effect" not in merged)

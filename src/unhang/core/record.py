@@ -36,10 +36,12 @@ class Record(Struct, frozen=True, omit_defaults=True, gc=False):
     agent: str | None = None
     run: str | None = None
     step: str | None = None
+    effect_assumed: bool = False  # Nobody has declared it.
+    would_refuse: Reason | None = None  # It ran only because of `mode = "observe"`.
     budget: float | None = None  # None if it is off.
     elapsed: float | None = None  # How long the tool ran, or had run when its caller left.
     deadline: float | None = None  # No later than the moment at which its caller leaves.
-    stops_by: float | None = None  # No earlier than the end of its grace.
+    stops_by: float | None = None  # No earlier than the end of its grace, and moved on while it still runs.
     left: float | None = None  # When its caller went away without a result.
     ended: float | None = None  # When the tool stopped running.
     revision: int = 0
@@ -55,7 +57,10 @@ class Record(Struct, frozen=True, omit_defaults=True, gc=False):
     key: str | None = None  # The idempotency key, if the guard made it.
     key_digest: str | None = None
     repeat_of: str | None = None
-    blocks_once: bool = False  # Only the first repeat is refused.
+    exact: str = ""  # With `identity`, for arguments such as URLs: see `Identity`.
+    call_key: str | None = None  # A hash of its `call_id`.
+    interim: bool = False  # It is `ok`, but only paused for an approval, say.
+    runs_unseen: bool = False  # Once it is told to stop, nobody can see whether it has.
     resolution: Resolution | None = None
     lifted: bool = False  # A repeat has acted on it, so it is closed whatever its owner writes.
 
@@ -75,5 +80,31 @@ class Record(Struct, frozen=True, omit_defaults=True, gc=False):
 
 _PUBLIC = (
     *("id", "tool", "status", "reason", "late", "args", "agent", "run", "step", "scope", "effect", "budget"),
-    *("started", "result", "error", "diagnosis", "repeat_of", "resolution"),
+    *("started", "result", "error", "diagnosis", "repeat_of", "resolution", "would_refuse"),
 )
+
+
+class CallRecord(Struct, frozen=True):
+    """One call, as `guard.calls()` gives it. All text is redacted."""
+
+    id: str
+    tool: str
+    status: Status
+    reason: Reason | None
+    unresolved: bool
+    resolution: Resolution | None
+    late: bool
+    args: dict[str, Any]
+    result: str | None
+    error: str | None
+    diagnosis: Diagnosis | None
+    agent: str | None
+    run: str | None
+    step: str | None
+    scope: str
+    effect: Effect
+    budget: float | None
+    started: float
+    elapsed: float
+    repeat_of: str | None
+    would_refuse: Reason | None

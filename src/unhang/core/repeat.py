@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,11 +17,11 @@ SILENCE_IS_DEATH = 5.0
 class Action(Enum):
     """Where earlier calls disagree, the first of these wins."""
 
+    REPLAY = auto()  # A call with its `call_id` has ended `ok`, so give it that result.
     HAND_OVER = auto()  # Give it the late result.
     JOIN = auto()
     ALREADY_DONE = auto()
     REFUSE = auto()
-    REFUSE_ONCE = auto()
     VERIFY = auto()
     WAIT = auto()  # It runs in another process, whose caller may have left or died without the journal knowing yet.
     RUN_WITH_KEY = auto()  # The same key makes it safe.
@@ -29,6 +30,11 @@ class Action(Enum):
 
 
 RUNS = (Action.RUN, Action.RUN_INSTEAD, Action.RUN_WITH_KEY)
+SERVED = (Action.REPLAY, Action.HAND_OVER, Action.JOIN, Action.ALREADY_DONE)  # The earlier call stands for this one.
+WOULD_REFUSE = {
+    **dict.fromkeys((Action.REPLAY, Action.HAND_OVER, Action.ALREADY_DONE), Reason.ALREADY_DONE),
+    **dict.fromkeys((Action.JOIN, Action.REFUSE, Action.VERIFY), Reason.UNSAFE_REPEAT),
+}
 
 
 class Earlier(Struct, frozen=True):
@@ -40,6 +46,11 @@ class Earlier(Struct, frozen=True):
     value_at_hand: bool = False
     same_objects: bool | None = True  # Whether arguments that counted by their type are the very same, if known.
     elsewhere: bool = False  # Under another guard, as far as we can tell.
+    is_near: bool = False  # It is not equal, but it asks for the same thing or has the same `call_id`.
+    same_values: bool = True  # Every argument but `self` was compared by value.
+    same_call_id: bool = False
+    resolved_at: float | None = None
+    is_orphan: bool = False  # Its run had no name and is over, and the new call comes from the same agent.
 
 
 class Repeat(Struct, frozen=True):
@@ -59,70 +70,107 @@ class Repeat(Struct, frozen=True):
 class Ruling(Struct, frozen=True):
     action: Action
     earlier: Record | None = None  # The call that decided it.
-    replaces: tuple[str, ...] = ()  # Calls that are closed when this one starts.
-    completes: tuple[str, ...] = ()  # Calls that are closed when this one has succeeded.
+    replaces: tuple[Record, ...] = ()  # Calls that are closed when this one starts.
+    completes: tuple[Record, ...] = ()  # Calls that are closed when this one has succeeded.
 
 
 def rule(repeat: Repeat, earlier: Sequence[Earlier]) -> Ruling:
-    judged = [(_judge(repeat, each), each.record) for each in earlier]
-    action, record = min(judged, key=lambda pair: pair[0].value, default=(Action.RUN, None))
-    if action is Action.RUN:
+    judged = [(_judge(repeat, each), each) for each in earlier]
+    action, deciding = min(judged, key=lambda pair: (pair[0].value, pair[1].is_near), default=(Action.RUN, None))
+    if deciding is None or action is Action.RUN:
         return Ruling(Action.RUN)
-    replaces = [r.id for a, r in judged if a is Action.RUN_INSTEAD and r.status is not Status.OK]
-    completes = [r.id for a, r in judged if a is Action.RUN_WITH_KEY and r.run_key == repeat.run_key]
-    return Ruling(action, record, tuple(replaces), tuple(completes))
+    if action not in RUNS:
+        return Ruling(action, deciding.record)
+    replaces = [each.record for a, each in judged if a is Action.RUN_INSTEAD and each.record.status is not Status.OK]
+    completes = [each.record for a, each in judged if a is Action.RUN_WITH_KEY and _is_same_run(repeat, each)]
+    return Ruling(action, deciding.record, tuple(replaces), tuple(completes))
 
 
 def _judge(repeat: Repeat, earlier: Earlier) -> Action:
     record = as_seen(earlier.record, repeat.now, earlier.alive)
-    same_run = record.run_key == repeat.run_key
-    ours = same_run and earlier.same_objects is True
-    verified = repeat.verified.get(record.id)
     waited_for = record.status is Status.RUNNING and (record.deadline is None or repeat.now < record.deadline)
+    if earlier.same_call_id and (action := _judge_replay(repeat, earlier, record, waited_for=waited_for)):
+        return action
+    same_run = _is_same_run(repeat, earlier)
+    ours = same_run and not earlier.is_near and (earlier.same_objects is True or earlier.same_call_id)
 
     # Equal calls whose callers both wait are two calls. Not so if the first is itself a repeat: then this is one too.
     if waited_for and record.repeat_of is None:
         in_doubt = earlier.elsewhere and record.id not in repeat.trusts and repeat.effect is Effect.WRITE
         return Action.WAIT if in_doubt and not _has_same_key(record, repeat) else Action.RUN
-    if not (waited_for or earlier.joinable or (same_run and record.named_run)) and _has_lapsed(record, repeat):
+    never_lapses = waited_for or earlier.joinable or earlier.same_call_id or (same_run and record.named_run)
+    has_lapsed = repeat.now >= _held_since(earlier, record) + repeat.hold
+    if has_lapsed and not never_lapses:
         return Action.RUN
-    # Whoever has its key can fetch its result, so a key that we made stays with its own run.
-    inherits_key = repeat.takes_key and record.key is not None and same_run and earlier.same_objects is not False
-    if inherits_key or _has_same_key(record, repeat):
+    # Whoever has its key can fetch its result, so a key that we made stays with its own run and its own values.
+    may_be_ours = same_run and not earlier.is_near and earlier.same_objects is None and earlier.same_values
+    if (repeat.takes_key and record.key is not None and (ours or may_be_ours)) or _has_same_key(record, repeat):
         return Action.RUN_WITH_KEY
     if repeat.effect is not Effect.WRITE:
         return Action.RUN
 
+    verified = repeat.verified.get(record.id)
     if record.status is Status.OK and ours:
-        return Action.HAND_OVER if earlier.value_at_hand and not _has_lapsed(record, repeat) else Action.ALREADY_DONE
+        return Action.HAND_OVER if earlier.value_at_hand and not has_lapsed else Action.ALREADY_DONE
+    if record.resolution == "done" and _failed_since_resolved(earlier, record):
+        return Action.REFUSE
     if record.resolution == "done" or verified:
-        return Action.ALREADY_DONE if same_run else Action.REFUSE
-    if not record.open or (record.status is Status.OK and not same_run):
+        return Action.ALREADY_DONE if same_run or earlier.is_orphan else Action.REFUSE
+    if not record.open or (record.status is Status.OK and (earlier.is_near or not same_run)):
         return Action.REFUSE  # If it is closed, another repeat acted on it while this one asked `verify`.
     if record.status is Status.FAILED or (record.resolution == "not_done" and record.status is not Status.OK):
         return Action.RUN_INSTEAD
     if earlier.joinable:
         return Action.JOIN if ours else Action.REFUSE
-    if repeat.can_verify and record.id not in repeat.verified and not waited_for:
+    # `verify` is given the new call's arguments, so it can say nothing of a call that had others.
+    if repeat.can_verify and record.id not in repeat.verified and not (waited_for or earlier.is_near):
         return Action.VERIFY
-    if verified is False and has_stopped(record, repeat.now, earlier.alive):
-        return Action.RUN_INSTEAD
-    return Action.REFUSE_ONCE if record.blocks_once and same_run else Action.REFUSE
+    return Action.RUN_INSTEAD if verified is False and has_stopped(record, repeat.now, earlier.alive) else Action.REFUSE
+
+
+def _judge_replay(repeat: Repeat, earlier: Earlier, record: Record, *, waited_for: bool) -> Action | None:
+    """None if it is still open and in doubt, so that the replay is a repeat like any other."""
+    is_harmless = record.status is Status.UNKNOWN and not record.identity
+    did_nothing = record.status in (Status.FAILED, Status.REFUSED) and not record.open and record.resolution != "done"
+    if did_nothing or is_harmless or record.interim:
+        return Action.RUN
+    if earlier.is_near and record.resolution != "not_done" and record.status is not Status.FAILED:
+        return Action.RUN if repeat.effect is Effect.READ else Action.REFUSE
+    if record.status is Status.OK:  # The stored text of a read is worth less than reading again.
+        return Action.REPLAY if earlier.value_at_hand or repeat.effect is not Effect.READ else Action.RUN
+    if waited_for:
+        return Action.JOIN if earlier.joinable else Action.WAIT
+    if not record.open:
+        return Action.ALREADY_DONE if record.resolution == "done" else Action.REFUSE
+    return None
+
+
+def _is_same_run(repeat: Repeat, earlier: Earlier) -> bool:
+    return earlier.same_call_id or earlier.record.run_key == repeat.run_key
+
+
+def _failed_since_resolved(earlier: Earlier, record: Record) -> bool:
+    return record.status is Status.FAILED and (earlier.resolved_at or inf) < (record.ended or 0.0)
 
 
 def _has_same_key(record: Record, repeat: Repeat) -> bool:
     return record.key_digest is not None and record.key_digest == repeat.key_digest
 
 
-def _has_lapsed(record: Record, repeat: Repeat) -> bool:
-    since = record.ended if record.late else record.left
-    return repeat.now >= (since or record.deadline or record.started) + repeat.hold
+def _held_since(earlier: Earlier, record: Record) -> float:
+    since = (record.ended if record.late else record.left) or record.deadline or record.started
+    return max(since, earlier.resolved_at or 0.0)
 
 
 def has_stopped(record: Record, now: float, alive: bool | None) -> bool:
-    """Whether "not done" can be believed: the tool has answered, its owner is dead, or its grace is over."""
-    has_answered = record.status in (Status.OK, Status.FAILED)
-    return has_answered or alive is False or (record.stops_by is not None and now >= record.stops_by)
+    """Whether "not done" can be believed. It never is while the tool is seen to run."""
+    if record.status in (Status.OK, Status.FAILED) or alive is False:
+        return True
+    if record.stops_by is None:
+        return False
+    if record.ended is None and not record.runs_unseen:  # A live owner keeps moving `stops_by` while the tool runs.
+        return alive is None and now >= record.stops_by + SILENCE_IS_DEATH
+    return now >= record.stops_by
 
 
 def as_seen(record: Record, now: float, alive: bool | None) -> Record:

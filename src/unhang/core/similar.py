@@ -43,6 +43,16 @@ def is_near(arguments: Mapping[str, Any], earlier: Mapping[str, Any], *, reworde
     return all(_is_slight(name, a, b, reworded) for name, a, b in differences)
 
 
+def gist(arguments: Mapping[str, Any]) -> object:
+    """Calls that are near without rewording have equal gists, so most pairs need no closer look."""
+    return {
+        name: _spelling(value)
+        for name, value in arguments.items()
+        if not (value is None or type(value) in (dict, list) or (type(value) is str and value.endswith(CUT)))
+        and not (name in ("self", "cls") or compiled(_TIMEOUT_NAME).fullmatch(name))
+    }
+
+
 def _differences(name: str, a: Any, b: Any) -> Iterator[tuple[str, Any, Any]]:
     """An entry that is missing is given as None."""
     if type(a) is dict and type(b) is dict:

@@ -14,13 +14,14 @@ from unhang.core.errors import Kind
 from unhang.core.events import Event
 from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy, PolicyKeywords
-from unhang.core.settings import one_of, under
+from unhang.core.record import CallRecord
+from unhang.core.settings import one_of, under, whole_number
 from unhang.guard import resolving
 from unhang.guard.declared import declaration_of, decorate, function_work
 from unhang.guard.engine import Engine
 from unhang.guard.policies import NOTHING, check_names
 from unhang.guard.tool_calls import Mistake, read_tool_call
-from unhang.journal import open_journal
+from unhang.journal import Query, open_journal
 from unhang.runners.work import Work
 from unhang.system.clock import Clock
 from unhang.system.directories import is_path
@@ -135,6 +136,22 @@ class Guard:
         """A block whose calls belong to one run. It alerts after `stall` with no step or call, and at `limit`."""
         self.engine.arrange_exit()
         return AgentRun(self.engine, name, run, scope, Heartbeat.read(stall, limit, ping_url))
+
+    def calls(
+        self,
+        *,
+        unresolved: bool = False,
+        tool: str | None = None,
+        run: str | None = None,
+        scope: str | None = None,
+        limit: int = 1000,
+    ) -> list[CallRecord]:
+        """The latest calls in the journal, newest first. `unresolved` keeps the writes that are in doubt."""
+        with under("limit"):
+            query = Query(
+                tool=tool, run=run, scope=scope, only_unresolved=unresolved, limit=whole_number(1, 100_000)(limit)
+            )
+        return resolving.calls(self.engine, query)
 
     def resolve(self, call_id: str, done: bool, *, force: bool = False) -> None:
         """Says whether the work of an `unknown` call was done. "Not done" needs `force` while it may still run."""

@@ -1,6 +1,7 @@
 """The lifecycle's two machines, with the things of this process that their effects act on."""
 
 from collections.abc import Callable, Mapping
+from contextvars import Context
 from typing import Any, Protocol
 
 from msgspec import field
@@ -79,6 +80,8 @@ class Execution(lifecycle.Execution, kw_only=True):
     request: Request
     parent: "Execution | None"
     children: dict[Call, None] = field(default_factory=dict)  # Calls that its tool has made, and that still wait.
+    may_be_replayed: bool = False  # It has no `call_id`, but a repeat that it served has.
+    variables: Context | None = None  # Its tool's, while that runs.
     target: Target | None = None
     interrupt: Callable[[], object] | None = None  # The runner's own way to stop it. Must not wait.
     on_cancel: tuple[Callable[[], object], ...] = ()
@@ -137,6 +140,7 @@ def new_execution(events: Events, request: Request, budget: Budget, parent: Exec
         default_grace=work.default_grace,
         grace_follows_progress=work.grace_follows_progress,
         is_killable=work.killable,
+        is_seen_to_run=work.is_seen_to_run,
         events=events,
         request=request,
         parent=parent,

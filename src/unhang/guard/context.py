@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from math import inf
 from typing import Any
 
 from unhang.agents.run import Labels
@@ -74,7 +75,7 @@ class ToolContext(CallContext):
         return self._own.saw_stop
 
     def remaining(self) -> float:
-        return max(self._own.deadline() - time.monotonic(), 0.0)
+        return inf if self._own.policy.mode == "observe" else max(self._own.deadline() - time.monotonic(), 0.0)
 
     def on_cancel(self, fn: Callable[[], object]) -> None:
         self._driver.on_cancel(self._own, fn)

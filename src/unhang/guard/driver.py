@@ -21,7 +21,7 @@ from unhang.core.limits import Limits
 from unhang.core.outcome import Outcome
 from unhang.core.record import Record
 from unhang.core.redaction import describe_error, describe_value, redact_text
-from unhang.core.status import TIMEOUTS, UNKNOWN, Reason, Status
+from unhang.core.status import OK, TIMEOUTS, UNKNOWN, Reason, Status
 from unhang.core.targets import Target
 from unhang.guard.call import Call, Execution, new_execution
 from unhang.guard.listeners import Listeners
@@ -48,14 +48,14 @@ _EVENTS: dict[Status, EventKind] = {
 
 
 class Driver:
-    """Any thread may send any event. `admit` is given each retry, and `on_timeout` each record of a timeout."""
+    """Any thread may send any event. `admit` gets each retry, and `follow_up` each record that may need an alert."""
 
     def __init__(
         self,
         recorder: Recorder,
         clock: Clock,
         admit: Callable[[Execution], object],
-        on_timeout: Callable[[Record], object],
+        follow_up: Callable[[Record], object],
         timers: Timers = watchdog,
         tick: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -64,7 +64,7 @@ class Driver:
         self.listeners, self.jobs = Listeners(), BackgroundJobs()
         self._clock, self._tick, self._timers = clock, tick, timers
         self._date, self._guesses_time = self.journal.now, self.journal.guesses_time
-        self._admit, self._on_timeout = admit, on_timeout
+        self._admit, self._follow_up = admit, follow_up
         self._under_lock: dict[EffectName, Callable[[Any], object]] = {
             "started": self._started,
             "abandoned": self._abandoned,
@@ -96,6 +96,7 @@ class Driver:
         self.limits = Limits()
         self.running: dict[str, Execution] = {}
         self.kept: dict[str, Execution] = {}
+        self.results: dict[str, Ending] = {}  # For replays.
 
     def now(self) -> Now:
         return Now(self._tick(), self._date())
@@ -139,10 +140,9 @@ class Driver:
     def start(self, execution: Execution, target: Target | None) -> bool:
         """Whether the tool may run. If not, its caller has been answered."""
         with self.lock:
-            if refusal := self.over_limit(execution):
-                steps = self._apply(execution, execution.refuse, refusal, ())
-            else:
-                steps = self._apply(execution, execution.start)
+            refusal = self.over_limit(execution)
+            steps = self._apply(execution, execution.object_to, refusal) if refusal else []
+            steps += self._apply(execution, execution.start)
             if has_started := execution.state == "running":
                 execution.target = target
         for step, subject in steps:
@@ -150,14 +150,23 @@ class Driver:
         return has_started
 
     def refuse(self, execution: Execution, ending: Ending, unblocks: tuple[str, ...] = ()) -> None:
-        detail = ending.detail and redact_text(ending.detail, secrets=execution.request.secrets)
-        self.send(execution, execution.refuse, replace(ending, detail=detail), unblocks)
+        self.send(execution, execution.refuse, _redacted(ending, execution), unblocks)
+
+    def object_to(self, execution: Execution, ending: Ending) -> None:
+        self.send(execution, execution.object_to, _redacted(ending, execution))
 
     def serve_from(self, earlier: Execution, call: Call) -> None:
         """If the earlier one has moved on meanwhile, the call is left as it was."""
+        if call.request.call_id is not None:
+            with self.lock:
+                earlier.may_be_replayed = True
+                self._keep_result(earlier)
         self.send(earlier, call.served_by, earlier)
         if call.execution is earlier:
             logging_faults(earlier.request.work.joined_by, call.work)
+
+    def replay(self, earlier: Record, call: Call) -> None:
+        self.send(call.execution, call.replayed, earlier, self.results.get(earlier.id))
 
     def end(self, execution: Execution, ending: Ending) -> None:
         if last_step := self.end_but_for_last_step(execution, ending):
@@ -185,6 +194,13 @@ class Driver:
         call.wake.clear()
         self._withdraw(call)
         self.send(call.execution, call.walked_away, _parting(call, timed_out=False), stops_tool)
+
+    def time_out(self, call: Call) -> None:
+        call.forgo_retries()
+        call.wake.clear()
+        self._withdraw(call)
+        self.send(call.execution, call.timed_out, _parting(call, timed_out=True))
+        self.walk_away(call, stops_tool=False)
 
     def take(self, call: Call) -> Outcome | None:
         """None if its caller has walked away."""
@@ -214,6 +230,8 @@ class Driver:
     def _started(self, execution: Execution) -> None:
         self.running[execution.id] = execution
         self.listeners.publish("started", execution.record)
+        if execution.record.would_refuse:
+            self.listeners.publish("would_refuse", execution.record)
         if breaker := execution.policy.breaker:
             self.limits.started(execution.request.place, breaker, execution.policy.budget, self._clock.monotonic())
 
@@ -222,21 +240,33 @@ class Driver:
 
     def _ended(self, execution: Execution, has_callers: bool = True) -> None:
         self.running.pop(execution.id, None)
-        execution.target, execution.interrupt, execution.on_cancel = None, None, ()
+        if has_callers and (not execution.is_late or execution.policy.mode == "observe"):
+            execution.request.tools_variables = execution.variables
+        execution.target, execution.interrupt, execution.on_cancel, execution.variables = None, None, (), None
         if execution.is_late:
             self.limits.release(execution.request.place)
+        if execution.record.call_key or execution.may_be_replayed:
+            self._keep_result(execution)
         if has_callers:
             self._announce(execution)
         elif execution.record.late:
             self.listeners.publish("late", execution.record)
+            if execution.record.identity:
+                self._follow_up(execution.record)
 
     def _announce(self, execution: Execution) -> None:
         record = execution.record
         self.listeners.publish("late" if record.late else _EVENTS[record.status], record)
         if breaker := execution.policy.breaker:
             self.limits.count(execution.request.place, breaker, record.status, record.reason, self._clock.monotonic())
-        if record.reason in TIMEOUTS:
-            self._on_timeout(record)
+        if record.reason in TIMEOUTS or (record.open and record.identity):
+            self._follow_up(record)
+
+    def _keep_result(self, execution: Execution) -> None:
+        if execution.ending and execution.record.status is OK:
+            self.results[execution.id] = execution.ending
+            if len(self.results) > MOST_KEPT:
+                del self.results[next(iter(self.results))]
 
     def _keep(self, execution: Execution) -> None:
         self.kept[execution.id] = execution
@@ -267,7 +297,8 @@ class Driver:
 
     def _part(self, call: Call) -> None:
         def part() -> None:
-            self._withdraw(call)
+            if call.policy.mode != "observe":
+                self._withdraw(call)
             self.send(call.execution, call.time_is_up, _parting(call, timed_out=True))
 
         # Work that can be withdrawn takes a lock of its own for that, and the watchdog must not wait.
@@ -299,9 +330,10 @@ class Driver:
         assert outcome is not None
         if call.parent is not None:
             call.parent.children.pop(call, None)
+            call.parent.is_in_doubt |= outcome.status is UNKNOWN and not outcome.safe_to_retry
         if call.sampler is not None:
             call.sampler.drop()
-        if run and (note := run.after_call(call, outcome, call.ending)):
+        if run and (note := run.after_call(call, outcome, call.ending)) and call.policy.mode != "observe":
             outcome = replace(outcome, note=note)
         for finish in call.finishers:
             logging_faults(finish, outcome)
@@ -315,6 +347,10 @@ class Driver:
         self.recorder.lift_later(call_id)
         if execution := self.kept.get(call_id):
             self.send(execution, execution.drop)
+
+
+def _redacted(ending: Ending, execution: Execution) -> Ending:
+    return replace(ending, detail=ending.detail and redact_text(ending.detail, secrets=execution.request.secrets))
 
 
 def _describe(ending: Ending, secrets: tuple[str, ...]) -> tuple[str | None, str | None]:

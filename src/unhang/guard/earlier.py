@@ -4,55 +4,90 @@ from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
-from unhang.core.identity import closures_differ, same_objects
+from unhang.agents.record import has_ended
+from unhang.core.identity import Identity, closures_differ, same_objects
 from unhang.core.record import Record
 from unhang.core.repeat import Earlier, as_seen
+from unhang.core.status import RUNNING, WRITE
 from unhang.guard.call import Execution
 from unhang.guard.driver import Driver
-from unhang.journal import Store
+from unhang.guard.near import NearRepeats
+from unhang.journal import Store, notes
 from unhang.system.owner import is_alive
 
 
 class EarlierCalls:
     """Make it before the transaction: a record that the recorder saves meanwhile must not be missed in both places."""
 
-    def __init__(self, driver: Driver, new: Execution) -> None:
-        self._driver, self._new, self._identity = driver, new, new.record.identity
-        self._unsaved, self._lifted = driver.recorder.unsaved(self._identity)
+    def __init__(self, driver: Driver, near: NearRepeats, new: Execution, identity: Identity) -> None:
+        self._driver, self._near, self._new, self._identity = driver, near, new, identity
+        self._unsaved, self._lifted = driver.recorder.unsaved()
+        self._delivery: notes.Delivery | None = None
         self.at_hand: dict[str, Execution] = {}
 
     def read(self, store: Store | None, asked_about: Collection[str]) -> list[Earlier]:
         """The journal's open calls, brought up to date by this process. Those `asked_about` count even if closed."""
-        self.at_hand = {each.id: each for each in self._driver.at_hand() if each.record.identity == self._identity}
-        ours = [*self._unsaved, *(execution.record for execution in self.at_hand.values())]
-        records: dict[str, Record] = {}
+        new = self._new.record
+        self.at_hand = {each.id: each for each in self._driver.at_hand() if each.record.tool == new.tool}
+        latest = self._unsaved | {call_id: execution.record for call_id, execution in self.at_hand.items()}
+        ours = [record for record in latest.values() if record.open and record.identity and record.tool == new.tool]
+        records = {record.id: record for record in ours if self._is_equal(record)}
+        if new.identity and new.effect is WRITE:
+            unsettled = (record for record in ours if record.status is not RUNNING)
+            records |= {record.id: record for record in self._near.find(new, self._new.policy, unsettled, store)}
+        wanted = set(asked_about)
         if store is not None:
-            records = {record.id: record for record in store.open_calls(self._identity)}
-            missing = {*asked_about, *(record.id for record in ours if record.open)} - records.keys()
-            records |= {record.id: record for record in filter(None, map(store.call, missing))}
-        for record in ours:
-            records[record.id] = _newer(record, records.get(record.id, record))
-        for call_id in (self._new.id, *_enclosing(self._new)):
+            if new.call_key and (delivery := notes.find_delivery(store, new.call_key)):
+                self._delivery = delivery
+                wanted.add(delivery.call)
+            digests = filter(None, (new.identity, self._identity.former))
+            stored = {each.id: each for digest in digests for each in store.open_calls(digest) if self._is_equal(each)}
+            unread = (wanted | (records.keys() & latest.keys())) - stored.keys()
+            records |= stored | {record.id: record for record in filter(None, map(store.call, unread))}
+        for call_id in (new.id, *_enclosing(self._new)):
             records.pop(call_id, None)
-        return [
-            self._here(record) if record.id in self.at_hand else self._out_of_reach(record, store)
-            for record in records.values()
-            if (record.open and record.id not in self._lifted) or record.id in asked_about
-        ]
+        current = (_newer(latest.get(record.id), record, record.id in self._lifted) for record in records.values())
+        return [self._describe(record, store) for record in current if record.open or record.id in wanted]
 
-    def _here(self, record: Record) -> Earlier:
-        new, old = self._new, self.at_hand[record.id]
-        same = same_objects(new.opaque, old.opaque) and not closures_differ(new.closure, old.closure)
-        joinable = old.is_joinable(self._driver.now().tick)
-        return Earlier(record, alive=True, joinable=joinable, value_at_hand=old.state == "kept", same_objects=same)
+    def _is_equal(self, record: Record) -> bool:
+        ours = self._identity
+        are_other_values = record.exact and ours.exact and record.exact != ours.exact
+        return record.identity in (ours.digest, ours.former) and not are_other_values
 
-    def _out_of_reach(self, record: Record, store: Store | None) -> Earlier:
-        journal, alive = self._driver.journal, is_alive(record.owner)
-        seen = as_seen(record, journal.now(), alive)
+    def _describe(self, record: Record, store: Store | None) -> Earlier:
+        new, driver, old, delivery = self._new, self._driver, self.at_hand.get(record.id), self._delivery
+        alive = True if old else is_alive(record.owner)
+        seen = as_seen(record, driver.journal.now(), alive)
         if store is not None and seen is not record:
             store.save(seen)  # With no deadline to go by, its hold runs from when the crash was first noticed.
-        elsewhere = (record.owner, record.guard) != (self._new.record.owner, self._driver.number)
-        return Earlier(seen, alive, same_objects=None if record.opaque else True, elsewhere=elsewhere)
+        is_by_value = record.exact != "" and record.exact == self._identity.exact and not new.opaque
+        same = True if is_by_value or not record.opaque else None
+        if old is not None:
+            same = same_objects(new.opaque, old.opaque) and not closures_differ(new.closure, old.closure)
+        is_delivery = delivery is not None and delivery.call == record.id
+        is_equal = delivery.arguments == arguments_hash(self._identity) if delivery and is_delivery else None
+        may_be_orphan = store is not None and record.run_key != new.record.run_key and record.agent == new.record.agent
+        return Earlier(
+            seen,
+            alive,
+            joinable=old is not None and old.is_joinable(driver.now().tick),
+            value_at_hand=(old is not None and old.state == "kept") or record.id in driver.results,
+            same_objects=same,
+            elsewhere=(record.owner, record.guard) != (new.record.owner, driver.number),
+            is_near=not (self._is_equal(record) if is_equal is None else is_equal),
+            same_values=self._identity.is_comparable and record.exact == self._identity.exact,
+            same_call_id=is_delivery or (record.call_key is not None and record.call_key == new.record.call_key),
+            resolved_at=notes.resolved_at(store, record.id) if store and record.resolution else None,
+            is_orphan=bool(store and may_be_orphan and record.resolution and _run_is_over(record, alive, store)),
+        )
+
+
+def arguments_hash(identity: Identity) -> str:
+    return identity.exact or identity.digest
+
+
+def _run_is_over(record: Record, alive: bool | None, store: Store) -> bool:
+    return not record.named_run and (alive is False or has_ended(store, record.run_key))
 
 
 def _enclosing(execution: Execution) -> Iterator[str]:
@@ -63,8 +98,8 @@ def _enclosing(execution: Execution) -> Iterator[str]:
             yield from _enclosing(execution.parent)
 
 
-def _newer(ours: Record, stored: Record) -> Record:
-    """What the journal will hold once ours is saved."""
-    if ours.revision < stored.revision:
-        return stored
-    return replace(ours, resolution=stored.resolution, lifted=stored.lifted, open=ours.open and not stored.lifted)
+def _newer(ours: Record | None, stored: Record, is_lifted: bool) -> Record:
+    """What the journal will hold once all that we owe it is saved."""
+    record = stored if ours is None or ours.revision < stored.revision else ours
+    is_lifted |= stored.lifted
+    return replace(record, resolution=stored.resolution, lifted=is_lifted, open=record.open and not is_lifted)

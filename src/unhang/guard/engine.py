@@ -21,7 +21,7 @@ from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy
 from unhang.core.problems import JournalError
 from unhang.core.record import Record
-from unhang.core.status import READ
+from unhang.core.status import READ, TIMEOUTS
 from unhang.guard.call import Call, Execution, new_call
 from unhang.guard.driver import Driver
 from unhang.guard.endings import ending_for
@@ -29,7 +29,7 @@ from unhang.guard.intake import Intake
 from unhang.guard.policies import Policies
 from unhang.guard.request import Request
 from unhang.guard.start import Starter
-from unhang.journal import Journal
+from unhang.journal import Journal, review
 from unhang.journal.recorder import Recorder
 from unhang.runners.work import Work
 from unhang.system.background import BackgroundQueue, logging_faults
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
     from unhang.alerts import Alert, Alerter
 
-MOST_TIMEOUTS_WAITING = 10_000
+MOST_FOLLOW_UPS = 10_000
 LONGEST_WAIT = 3600.0
 SIGNAL_CHECK = 0.1  # Ctrl-C wakes no waiting thread if it comes just before the wait, or goes to another thread.
 WATCHDOG_FIRST = 0.02  # A waiting thread keeps its own deadline this much later, should the watchdog not.
@@ -69,6 +69,10 @@ class Submitted:
         """The caller wants no answer any more, or has missed the one that was sent."""
         self._driver.walk_away(self._call)
 
+    def time_out(self) -> None:
+        """The caller has given up by a clock of its own. That counts as a missed deadline."""
+        self._driver.time_out(self._call)
+
     def detach(self) -> None:
         """As `walk_away`, but the tool gets its grace: the caller has lost its connection, not changed its mind."""
         self._driver.walk_away(self._call, stops_tool=False)
@@ -82,8 +86,10 @@ class Engine:
         self.policies = Policies(config)
         self.recorder = Recorder(journal, config.journal.keep)
         # The first timeout imports the alerts, and its caller must not wait for that.
-        self._timeouts: BackgroundQueue[Record] = BackgroundQueue(self._alert_on_timeout, MOST_TIMEOUTS_WAITING)
-        self.driver = Driver(self.recorder, clock, self._retry, self._timeouts.send)
+        self._follow_ups: BackgroundQueue[Record] = BackgroundQueue(
+            lambda record: logging_faults(self._follow_up, record), MOST_FOLLOW_UPS
+        )
+        self.driver = Driver(self.recorder, clock, self._retry, self._follow_ups.send)
         self.listeners, self.in_background = self.driver.listeners, self.driver.jobs.run
         self._starter = Starter(self.driver)
         self._intake = Intake(self.driver, self._starter, config.journal.when_down == "refuse")
@@ -125,7 +131,10 @@ class Engine:
         wake = partial(_wake_task, answered, threading.get_ident())
         call = new_call(driver, Request(tool, work, policy, run, loop), wake, started, driver.now())
         try:
-            self._begin(call)
+            if policy.mode == "observe":
+                await self._observe(call, answered)
+            else:
+                self._begin(call)
             await _next_turn()  # Just behind the tool's task. If that waits for nothing, one pass of the loop does all.
             await answered
             outcome = driver.take(call)
@@ -147,12 +156,23 @@ class Engine:
         """Returns at once. `answer` is called once at most, on any thread, even the watchdog's. It must not wait."""
 
         def wake() -> None:
+            call.request.tools_variables = None
             if outcome := self.driver.take(call):
                 answer(outcome)
 
         call = new_call(self.driver, Request(tool, work, policy, run, None), wake, started, self.driver.now())
         self._begin(call)
         return Submitted(self.driver, call)
+
+    async def _observe(self, call: Call, answered: "asyncio.Future[None]") -> None:
+        """Runs an async tool on its caller's own task, once it has been admitted."""
+        import asyncio
+
+        work = call.request.callers_task = answered.get_loop().create_future()
+        self._begin(call)
+        await asyncio.wait([work, answered], return_when=asyncio.FIRST_COMPLETED)
+        if work.done():
+            await work.result()()
 
     def _begin(self, call: Call) -> None:
         if not self._exit_is_arranged:
@@ -162,12 +182,12 @@ class Engine:
         self.driver.begin(call)
         execution, run = call.execution, call.request.run
         if run and (refusal := run.before_call(call)):
-            self.driver.refuse(execution, refusal)
-        else:
+            self.driver.object_to(execution, refusal)
+        if execution.state == "admitting":
             self._intake.admit(execution)
 
     def _retry(self, execution: Execution) -> None:
-        self._intake.admit_retry(execution)
+        self._intake.admit_on_worker(execution)
 
     # What errors prove
 
@@ -190,8 +210,15 @@ class Engine:
         if self.on_alert is not None:
             self.on_alert(alert)
 
-    def _alert_on_timeout(self, record: Record) -> None:
-        logging_faults(lambda: self.alerter.timeout(record))
+    def _follow_up(self, record: Record) -> None:
+        """For a timeout, a write that is left unknown, or the late ending of a write."""
+        if record.reason in TIMEOUTS:
+            self.alerter.timeout(record)
+        elif record.late and (problem := review.contradiction(self.journal, record)):
+            from unhang.alerts import Alert
+
+            title = f"A call of {record.tool} has ended against what was said of it"
+            self.alerter.send(Alert("contradiction", title, problem, tool=record.tool))
 
     # Starting and winding down
 
@@ -247,7 +274,7 @@ class Engine:
         self._wait_for_all(lambda each: each.was_stopped and each.is_killable, left(_TO_STOP), and_jobs=True)
         self.recorder.flush(left(_TO_SAVE / 2))
         self.runs.flush(left(_TO_STOP))
-        self._timeouts.wait_until_idle(left())
+        self._follow_ups.wait_until_idle(left())
         if "alerter" in vars(self):
             self.alerter.flush(max(left() - _TO_LOG, 0.0))
         self.listeners.flush(left(max(timeout / 3, _TO_LOG)))
@@ -268,6 +295,7 @@ class Engine:
 
 def _hand_over(call: Call, outcome: Outcome | None) -> Outcome:
     assert outcome is not None
+    call.request.adopt_tools_variables()
     if call.ending is not None and call.ending.control_flow and call.ending.error is not None:
         raise call.ending.error
     return outcome

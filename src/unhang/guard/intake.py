@@ -9,16 +9,17 @@ from collections import deque
 from functools import partial
 
 from unhang.core.ending import Ending
-from unhang.core.status import Effect, Reason, Status
+from unhang.core.status import WRITE, Reason, Status
 from unhang.guard.admission import JOURNAL_IS_SLOW, Admission, record_together
 from unhang.guard.call import Execution
 from unhang.guard.driver import Driver
+from unhang.guard.near import NearRepeats
 from unhang.guard.questions import Questions, TooManyHang
 from unhang.guard.repeats import PossibleRepeat
 from unhang.guard.request import Request
 from unhang.guard.start import NO_THREAD, LastStep, Starter, is_on_its_pinned_thread, is_task, not_started
 from unhang.system.forks import reset_after_fork
-from unhang.system.workers import run_safely, workers
+from unhang.system.workers import workers
 
 LANES = 4
 BATCH = 64  # PostgreSQL takes a lock for each, and by default has room for this many in a transaction.
@@ -31,6 +32,7 @@ class Intake:
     def __init__(self, driver: Driver, starter: Starter, refuses_when_down: bool) -> None:
         self._driver, self._starter, self._refuses_when_down = driver, starter, refuses_when_down
         self._journal, self._questions = driver.journal, Questions()
+        self._near = NearRepeats(driver.journal)
         self.after_fork()
         reset_after_fork(self)
 
@@ -39,7 +41,7 @@ class Intake:
         self._free_lanes = LANES
         self._waiting: deque[Admission] = deque()
 
-    def admit_retry(self, execution: Execution) -> None:
+    def admit_on_worker(self, execution: Execution) -> None:
         self._starter.on_worker(execution, partial(self._admit_here, execution))
 
     def admit(self, execution: Execution) -> None:
@@ -48,22 +50,35 @@ class Intake:
         if policy.isolation == "pinned" and is_on_its_pinned_thread(request) and not is_task(request):
             for call in execution.calls:
                 call.forgo_retries()  # It runs here or not at all: in the queue it would wait for its own caller.
-            run_safely(self._admit_here(execution, may_queue=False))
+            self._admit_on_callers_thread(execution)
+        elif policy.mode == "observe":
+            if request.loop is None and request.work.style == "blocking":
+                self._admit_on_callers_thread(execution)
+            else:
+                self.admit_on_worker(execution)
         elif request.loop and _is_plain(request):
-            self._admit_for_loop(Admission(self._driver, execution, execution.record.effect, self._refuses_when_down))
+            self._admit_for_loop(Admission(self._driver, execution, self._refuses_when_down))
         else:
-            self._starter.on_worker(execution, partial(self._admit_here, execution))
+            self.admit_on_worker(execution)
+
+    def _admit_on_callers_thread(self, execution: Execution) -> None:
+        if last_step := self._admit_here(execution, may_queue=False):
+            last_step()
 
     def _admit_here(self, execution: Execution, may_queue: bool = True) -> LastStep:
         """On a thread that goes on to run the tool."""
         try:
-            admission = Admission(self._driver, execution, self._questions.effect(execution), self._refuses_when_down)
+            if execution.policy.depends_on_arguments:
+                self._fill_in(execution)
+            admission = Admission(self._driver, execution, self._refuses_when_down)
             admission.identify()
             uses_lane = may_queue and admission.needs_journal and not self._journal.instant
             if uses_lane and not self._take_lane(or_queue=admission):
                 return None
             try:
-                repeat = None if admission.record() else PossibleRepeat(self._driver, self._questions, admission)
+                if uses_lane:
+                    self._near.notice_crashes()
+                repeat = None if admission.record() else self._as_repeat(admission)
                 runs = repeat is None or repeat.decide()
             finally:
                 if uses_lane:
@@ -72,9 +87,20 @@ class Intake:
                 return None
             admission.pass_key()
         except Exception as error:
-            self._fail(execution, error)
+            self._driver.refuse(execution, not_started(error))
             return None
         return self._starter.here(execution)
+
+    def _fill_in(self, execution: Execution) -> None:
+        try:
+            record = self._questions.fill_in(execution)
+        except TooManyHang as error:
+            self._driver.object_to(execution, Ending(Status.REFUSED, reason=Reason.OVERLOADED, detail=str(error)))
+        except Exception as error:
+            self._driver.object_to(execution, not_started(error))
+        else:
+            with self._driver.lock:
+                execution.identified(record, None)
 
     def _admit_for_loop(self, admission: Admission) -> None:
         """Spares an awaited call a thread of its own."""
@@ -85,19 +111,18 @@ class Intake:
                 admission.pass_key()
                 self._starter.create_task(execution, execution.request.work.arun)
                 return
-        if self._take_lane(or_queue=admission if admission.blocks else None):
+        if self._take_lane(or_queue=admission if admission.is_checked else None):
             self._start_lane([admission])
-        elif not admission.blocks:  # In the queue, a locked journal would hold it up with the writes.
+        elif not admission.is_checked:  # In the queue, a locked journal would hold it up with the writes.
             self._driver.recorder.save_later(execution.record)
             self._start(admission)
+
+    def _as_repeat(self, admission: Admission) -> PossibleRepeat:
+        return PossibleRepeat(self._driver, self._questions, self._near, admission)
 
     def _start(self, admission: Admission) -> None:
         admission.pass_key()
         self._starter.elsewhere(admission.execution)
-
-    def _fail(self, execution: Execution, error: Exception) -> None:
-        too_many = Ending(Status.REFUSED, reason=Reason.OVERLOADED, detail=str(error))
-        self._driver.refuse(execution, too_many if isinstance(error, TooManyHang) else not_started(error))
 
     # Lanes
 
@@ -139,18 +164,19 @@ class Intake:
                 self._admit_together([each for each in batch if each.execution.state == "admitting"])
             except Exception as error:
                 for admission in batch:
-                    self._fail(admission.execution, error)
+                    self._driver.refuse(admission.execution, not_started(error))
             batch = self._next_batch()
 
     def _admit_together(self, batch: list[Admission]) -> None:
         for admission in batch:
             admission.identify()
+        self._near.notice_crashes()
         recorded = record_together(self._driver, batch)
         for admission in recorded:
             self._start(admission)
         undecided = [admission for admission in batch if admission not in recorded]
         while undecided:
-            repeat = PossibleRepeat(self._driver, self._questions, first := undecided.pop(0))
+            repeat = self._as_repeat(first := undecided.pop(0))
             if runs := repeat.decide():
                 # They were all made before it was found to repeat nothing, so neither do they.
                 twins = record_together(
@@ -170,7 +196,7 @@ class Intake:
 def _is_plain(request: Request) -> bool:
     """Whether its effect and identity take no time to find, and none of the user's code."""
     policy = request.policy
-    if callable(policy.effect) or policy.safe_commands or (policy.key_arg and policy.effect is Effect.READ):
+    if policy.depends_on_arguments or (policy.effect is not WRITE and (policy.key_arg or request.call_id)):
         return False
     values = list((request.work.as_sent or request.work.arguments).values())
     for value in values:  # It grows as we go.

@@ -18,7 +18,7 @@ log = logging.getLogger("unhang")
 _LEVELS: dict[EventKind, int] = {
     "started": logging.DEBUG,
     **dict.fromkeys(("ok", "failed", "joined", "replayed", "resolved"), logging.INFO),
-    **dict.fromkeys(("unknown", "refused", "late"), logging.WARNING),
+    **dict.fromkeys(("unknown", "refused", "late", "would_refuse"), logging.WARNING),
 }
 _Item = tuple[EventKind, Record, float]
 

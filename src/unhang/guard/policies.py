@@ -12,6 +12,7 @@ from unhang.core.policy import Policy, merge, read_policy
 from unhang.core.problems import ConfigError, did_you_mean
 from unhang.core.record import LONGEST_NAME
 from unhang.core.redaction import printable
+from unhang.core.settings import plain_key
 
 MOST_CACHED = 2048
 NOTHING: Mapping[str, Any] = {}
@@ -35,6 +36,10 @@ class Policies:
         hints: Mapping[str, Any] = NOTHING,
     ) -> Policy:
         """Strongest first: keywords at the call, the config's entries, the decorator, annotations, `[defaults]`."""
+        if "call_id" in keywords:  # It is new for each call.
+            others = {name: value for name, value in keywords.items() if name != "call_id"}
+            policy = self.resolve(tool, others, declared=declared, hints=hints)
+            return replace(policy, **checked(tool, {"call_id": keywords["call_id"]}))
         layers = keywords, declared, hints
         try:
             key = _encode((tool, layers)) if keywords or declared or hints else tool  # 1 is not True there.
@@ -70,7 +75,7 @@ def _without_functions(policy: Policy, layers: Sequence[Mapping[str, Any]]) -> t
         field: (i, name)
         for i, name, function in reversed(given)
         for field, value in asdict(policy).items()
-        if value is function and field == name.lower()
+        if value is function and field == plain_key(name)
     }
     return replace(policy, **dict.fromkeys(sources)), [(field, *source) for field, source in sources.items()]
 

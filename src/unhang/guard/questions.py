@@ -1,4 +1,4 @@
-"""Asks the functions in a tool's policy, `effect` and `verify`. They may hang, as a tool does."""
+"""Asks the functions in a tool's policy. They may hang, as a tool does."""
 
 import logging
 import queue
@@ -7,12 +7,17 @@ from contextlib import contextmanager
 from inspect import isawaitable
 from typing import Any
 
+from msgspec.structs import replace
+
 from unhang.core.commands import is_safe
 from unhang.core.limits import Place
+from unhang.core.policy import read_call_id
+from unhang.core.record import Record
 from unhang.core.redaction import describe_error, printable
+from unhang.core.settings import under
 from unhang.core.status import WRITE, Effect
 from unhang.guard.call import Execution
-from unhang.guard.request import Request
+from unhang.guard.request import Request, shown
 from unhang.system.forks import reset_after_fork
 from unhang.system.workers import workers
 
@@ -33,8 +38,29 @@ class Questions:
     def after_fork(self) -> None:
         self._open: dict[object, tuple[str, Place, Execution]] = {}
 
-    def effect(self, execution: Execution) -> Effect:
-        """Raises TooManyHang."""
+    def fill_in(self, execution: Execution) -> Record:
+        """Gives the request its scope and call id. Returns the record with those, and with the true effect.
+
+        Raises TooManyHang, and whatever the scope's or the id's function raises.
+        """
+        request, policy, record = execution.request, execution.policy, execution.record
+        if callable(policy.scope):
+            with self._asking("scope", execution):
+                scope = _ask(policy.scope, request)
+            request.place = (request.tool, "default" if scope is None else str(scope), *request.place[2:])
+            record = replace(record, scope=shown(request.place)[1])
+        if callable(policy.call_id) and request.call_id == request.work.call_id:
+            with self._asking("call_id", execution), under("What call_id returns"):
+                call_id = _ask(policy.call_id, request)
+                request.call_id = request.call_id if call_id is None else read_call_id(call_id)
+        if (effect := self._effect(execution)) is not record.effect:
+            grace = policy.grace_for(effect, execution.default_grace)
+            record = replace(
+                record, effect=effect, stops_by=record.stops_by and record.stops_by + grace - execution.grace
+            )
+        return record
+
+    def _effect(self, execution: Execution) -> Effect:
         policy, effect = execution.policy, execution.policy.effect
         if type(effect) is not Effect:
             with self._asking("effect", execution):

@@ -5,9 +5,10 @@ import time
 from unhang.core.ending import Ending
 from unhang.core.record import Record
 from unhang.core.repeat import RUNS, Action, has_stopped
-from unhang.core.status import Reason, Status
+from unhang.core.status import OK, Reason, Status
 from unhang.guard.admission import Admission
 from unhang.guard.driver import Driver
+from unhang.guard.near import NearRepeats
 from unhang.guard.questions import Questions
 from unhang.system.owner import is_alive
 
@@ -18,8 +19,8 @@ _VERIFY_IS_SLOW = Ending(Status.REFUSED, reason=Reason.UNSAFE_REPEAT, detail="It
 
 
 class PossibleRepeat:
-    def __init__(self, driver: Driver, questions: Questions, admission: Admission) -> None:
-        self._driver, self._questions, self.admission = driver, questions, admission
+    def __init__(self, driver: Driver, questions: Questions, near: NearRepeats, admission: Admission) -> None:
+        self._driver, self._questions, self._near, self.admission = driver, questions, near, admission
         self._execution = admission.execution
         self._verified: dict[str, bool | None] = {}
         self._trusted: frozenset[str] = frozenset()
@@ -29,14 +30,17 @@ class PossibleRepeat:
         """Whether it runs. If not, its caller has been served. None if `find_out` must come first."""
         execution = self._execution
         while execution.state == "admitting":
-            self._ruling, at_hand = self.admission.rule(self._verified, self._trusted)
+            self._ruling, at_hand = self.admission.rule(self._near, self._verified, self._trusted)
             action, earlier = self._ruling.action, self._ruling.earlier
             if action in RUNS:
                 return True
             assert earlier is not None
             if action in (Action.VERIFY, Action.WAIT):
                 return None
-            if action not in (Action.JOIN, Action.HAND_OVER):
+            if action is Action.REPLAY or (action is Action.HAND_OVER and earlier.id not in at_hand):
+                for call in execution.calls:
+                    self._driver.replay(earlier, call)
+            elif action not in (Action.JOIN, Action.HAND_OVER):
                 self._refuse(action, earlier)
             elif at_hand[earlier.id].is_stranded:
                 self._driver.end(at_hand[earlier.id], Ending(Status.UNKNOWN, reason=Reason.CANCELLED))
@@ -67,7 +71,7 @@ class PossibleRepeat:
         self._waiting_since = self._waiting_since or now
         waited = now - self._waiting_since
         self._execution.waiting_for = _OTHER_IS_SLOW
-        if is_alive(other.owner) and waited >= NEWS_TRAVELS_WITHIN:
+        if other.id not in self._trusted and waited >= NEWS_TRAVELS_WITHIN and is_alive(other.owner):
             self._trusted |= {other.id}
         elif waited >= min(3 * self.admission.time_left(), LONGEST_TURN):
             self._driver.refuse(self._execution, _OTHER_IS_SLOW)
@@ -75,13 +79,25 @@ class PossibleRepeat:
             time.sleep(min(0.001 + waited / 4, 0.1))
 
     def _refuse(self, action: Action, earlier: Record) -> None:
-        reason, detail = Reason.UNSAFE_REPEAT, None
         if action is Action.ALREADY_DONE:
-            is_stored = earlier.result and not earlier.opaque and earlier.status is Status.OK
-            reason, detail = Reason.ALREADY_DONE, f"Its result was: {earlier.result}" if is_stored else None
-        elif earlier.run_key != self._execution.record.run_key:
-            detail = "That call belongs to another run"
-        elif action is Action.REFUSE_ONCE:
-            detail = "It is refused only this once: if you have checked that it was not done, the same call will run"
-        unblocks = () if action is Action.REFUSE else (earlier.id,)
-        self._driver.refuse(self._execution, Ending(Status.REFUSED, reason=reason, detail=detail), unblocks)
+            is_ours = earlier.run_key == self._execution.record.run_key and not earlier.opaque
+            detail = (
+                f"Its result was: {earlier.result}" if is_ours and earlier.result and earlier.status is OK else None
+            )
+            refusal = Ending(Status.REFUSED, reason=Reason.ALREADY_DONE, detail=detail)
+            self._driver.refuse(self._execution, refusal, (earlier.id,))
+        else:
+            detail = _why_refused(self._execution.record, earlier)
+            self._driver.refuse(self._execution, Ending(Status.REFUSED, reason=Reason.UNSAFE_REPEAT, detail=detail))
+
+
+def _why_refused(record: Record, earlier: Record) -> str | None:
+    is_equal = (record.identity, record.exact) == (earlier.identity, earlier.exact)
+    if record.call_key and record.call_key == earlier.call_key:
+        return None if is_equal else "It has that call's call_id, and other arguments. Give each call an id of its own"
+    if earlier.run_key != record.run_key:
+        is_done = earlier.resolution == "done"
+        return "That call was done, but for another run" if is_done else "That call belongs to another run"
+    if earlier.status is Status.FAILED:
+        return "That call was said to be done, and then it failed"
+    return None if is_equal else "Its arguments differ only slightly from that call's"

@@ -1,5 +1,6 @@
 """What a caller has asked for, and from where."""
 
+from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
 from functools import lru_cache
 from math import inf
@@ -18,7 +19,7 @@ from unhang.system import owner
 from unhang.system.ids import new_id
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+    from asyncio import AbstractEventLoop, Future
 
 _NO_RUN = Labels()
 
@@ -27,6 +28,8 @@ class Request:
     """Made on the caller's thread. A call and all its executions share it."""
 
     made_key: str | None = None  # The idempotency key that the guard has passed to the tool.
+    tools_variables: Context | None = None  # As the tool left them, if it ended in time.
+    callers_task: "Future[Callable[[], Awaitable[None]]] | None" = None  # Given the work of an observed call.
     enclosing: CallContext | None = None  # The call whose tool is asking, in this process or in a worker's parent.
 
     def __init__(
@@ -41,7 +44,9 @@ class Request:
             self.shown_args, self.secrets = redact_arguments(work.arguments, policy.secret_args)
         else:
             self._nest_in(enclosing)
-        self.place: Place = (tool, policy.scope, work.scope, *self.labels.scopes)
+        # Where these are functions, admission asks them.
+        self.call_id = work.call_id if policy.call_id is None or callable(policy.call_id) else policy.call_id
+        self.place: Place = (tool, "" if callable(policy.scope) else policy.scope, work.scope, *self.labels.scopes)
 
     def _nest_in(self, enclosing: CallContext) -> None:
         inherited = enclosing._secrets
@@ -52,6 +57,14 @@ class Request:
             self.enclosing = enclosing
         if self.run is None and enclosing._origin is not None:
             self.labels, self.step = enclosing._origin
+
+    def adopt_tools_variables(self) -> None:
+        """On the caller's thread or task: what the tool has set is seen there, as it is without the guard."""
+        tools, self.tools_variables = self.tools_variables, None
+        if tools is not None:
+            for variable, value in tools.items():
+                if variable is not current_context and self.variables.get(variable, self) is not value:
+                    variable.set(value)
 
     def start_record(self, deadline: float, cap: float, guard: int, now: Now) -> Record:
         """Admission adds the identity, and the effect if that depends on the arguments."""
@@ -73,6 +86,7 @@ class Request:
             budget=None if policy.budget == inf else policy.budget,
             deadline=None if deadline == inf else deadline + to_date if deadline > now.tick else now.date,
             stops_by=None if stops_by == inf else stops_by + to_date,
+            effect_assumed=policy.effect_assumed,
             guard=guard,
             in_worker=owner.is_worker,
             open=True,

@@ -1,12 +1,22 @@
-"""Resolving a call from inside a program."""
+"""Listing and resolving calls from inside a program."""
+
+from copy import deepcopy
 
 from unhang.agents.run import AgentRun, Labels
 from unhang.core.problems import JournalError, ResolveError
+from unhang.core.record import CallRecord
 from unhang.guard.engine import Engine
-from unhang.journal import review
+from unhang.journal import Query, review
 from unhang.journal.base import TIMEOUT
 
 SHORTEST_ID = 8
+
+
+def calls(engine: Engine, query: Query) -> list[CallRecord]:
+    engine.recorder.flush(TIMEOUT)
+    now = engine.journal.now()
+    summaries = (deepcopy(record.summary(now)) for record in review.read_calls(engine.journal, query))
+    return [CallRecord(**{name: summary[name] for name in CallRecord.__struct_fields__}) for summary in summaries]
 
 
 def resolve(engine: Engine, call_id: str, *, done: bool, force: bool = False) -> None:

@@ -19,7 +19,7 @@ from unhang.guard.request import Request
 from unhang.runners.context import CallContext, current_context
 from unhang.runners.function import StillToAwait
 from unhang.runners.pinned import pinned_threads
-from unhang.system.loops import call_on_loop, running_loop
+from unhang.system.loops import call_on_loop, in_context, running_loop
 from unhang.system.threads import this_thread
 from unhang.system.workers import Job, workers
 
@@ -91,6 +91,7 @@ class Starter:
         """The tool sees its caller's context variables, and `current()`."""
         variables, context = execution.request.variables.copy(), ToolContext(self._driver, execution)
         variables.run(current_context.set, context)
+        execution.variables = variables
         return variables, context
 
     # On a thread
@@ -144,8 +145,11 @@ class Starter:
         loop = execution.request.loop
         assert loop is not None
         variables, context = self._context_for(execution)
-        # The loop holds a waiting task only weakly, but by the time this one waits, its execution holds it.
-        loop.create_task(self._serve(execution, arun, context, loop), context=variables)
+        if (callers_task := execution.request.callers_task) is None:
+            # The loop holds a waiting task only weakly, but by the time this one waits, its execution holds it.
+            loop.create_task(self._serve(execution, arun, context, loop), context=variables)
+        elif not callers_task.done():
+            callers_task.set_result(lambda: in_context(variables, self._serve(execution, arun, context, loop)))
 
     def _send_to_loop(self, execution: Execution, arun: AsyncRun) -> None:
         loop = execution.request.loop
@@ -181,7 +185,9 @@ class Starter:
 
         task = asyncio.current_task(loop)
         assert task is not None
-        target, execution.interrupt = TaskTarget(task, this_thread.target), partial(self._cancel, execution, task)
+        target = TaskTarget(task, this_thread.target)
+        if execution.request.callers_task is None:
+            execution.interrupt = partial(self._cancel, execution, task)
         if execution.is_running:  # It began on a thread.
             execution.target = target
             if execution.was_stopped:

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 TIMEOUT = 5.0
 MOST_OPEN = 1000
+MOST_UNSETTLED, UNSETTLED_FOR = 1000, 86400.0
 
 
 class Document(Struct, frozen=True):
@@ -44,7 +45,9 @@ class Query(Struct, frozen=True):
     tool: str | None = None
     run: str | None = None
     id_prefix: str | None = None
+    scope: str | None = None  # The whole of it, or one of its parts.
     only_open: bool = False
+    only_unresolved: bool = False
     limit: int = 100
 
     def matches(self, record: Record) -> bool:
@@ -53,7 +56,9 @@ class Query(Struct, frozen=True):
             and self.tool in (None, record.tool)
             and self.run in (None, record.run)
             and record.id.startswith(self.id_prefix or "")
+            and (self.scope is None or f"/{self.scope}/" in f"/{record.scope}/")
             and (record.open or not self.only_open)
+            and (record.unresolved or not self.only_unresolved)
         )
 
 
@@ -75,6 +80,13 @@ class Store(ABC):
         """The newest `MOST_OPEN` open calls with this identity."""
 
     @abstractmethod
+    def unsettled(self, tool: str, now: float) -> list[str]:
+        """The ids of the tool's latest open calls that nobody waits for, from the last `UNSETTLED_FOR` seconds."""
+
+    def lock(self, name: str) -> None:  # noqa: B027
+        """In a transaction, takes one more lock. Most journals have only one, for all names."""
+
+    @abstractmethod
     def save(self, record: Record) -> None:
         """Adds the record, or replaces one whose revision is not higher. `resolution` and `lifted` are kept."""
 
@@ -83,7 +95,7 @@ class Store(ABC):
         """Closes a call for good: it blocks no repeat any more."""
 
     @abstractmethod
-    def set_resolution(self, call_id: str, resolution: Resolution) -> None: ...
+    def set_resolution(self, call_id: str, resolution: Resolution | None) -> None: ...
 
     @abstractmethod
     def get(self, kind: str, key: str) -> Document | None: ...
@@ -126,7 +138,7 @@ class Journal(ABC):
 
     @abstractmethod
     def start(self, record: Record, timeout: float = TIMEOUT) -> bool:
-        """Commits the record, unless it has an identity that an open call has too."""
+        """Commits the record, unless it has an identity, and an equal call is open or its tool has unsettled ones."""
 
     def start_all(self, records: Sequence[Record], timeout: float = TIMEOUT) -> set[str]:
         """Commits each as `start` does, together where that is cheaper. Returns the ids of those that it took."""

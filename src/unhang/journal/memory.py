@@ -10,8 +10,8 @@ from itertools import islice
 from msgspec.structs import replace
 
 from unhang.core.record import Record, Resolution
-from unhang.core.status import Status
-from unhang.journal.base import MOST_OPEN, TIMEOUT, Document, Journal, Query, Store
+from unhang.core.status import RUNNING, Status
+from unhang.journal.base import MOST_OPEN, MOST_UNSETTLED, TIMEOUT, UNSETTLED_FOR, Document, Journal, Query, Store
 from unhang.system.clock import Clock
 from unhang.system.forks import reset_after_fork
 
@@ -25,6 +25,7 @@ class MemoryStore(Store):
         self._calls: dict[str, Record] = {}
         self._closed: deque[str] = deque()
         self.open_by_identity: dict[str, dict[str, None]] = {}
+        self.unsettled_by_tool: dict[str, dict[str, None]] = {}
         self._documents: dict[str, dict[str, Document]] = {}
 
     def call(self, call_id: str) -> Record | None:
@@ -40,6 +41,10 @@ class MemoryStore(Store):
         newest_first = reversed(self.open_by_identity.get(identity, {}))
         return [self._calls[call_id] for call_id in islice(newest_first, MOST_OPEN)]
 
+    def unsettled(self, tool: str, now: float) -> list[str]:
+        latest = islice(reversed(self.unsettled_by_tool.get(tool, {})), MOST_UNSETTLED)
+        return [call_id for call_id in latest if self._calls[call_id].started > now - UNSETTLED_FOR]
+
     def save(self, record: Record) -> None:
         old = self._calls.get(record.id)
         if old is not None:
@@ -54,6 +59,8 @@ class MemoryStore(Store):
                 self._close(record)
         elif record.identity:
             self.open_by_identity.setdefault(record.identity, {})[record.id] = None
+            if record.status is not RUNNING:
+                self.unsettled_by_tool.setdefault(record.tool, {})[record.id] = None
             if len(self._calls) > MOST_OPEN_CALLS + MOST_CLOSED_CALLS:
                 self._drop(next(iter(self._calls.values())))
 
@@ -66,11 +73,9 @@ class MemoryStore(Store):
                 del self._calls[oldest.id]
 
     def _unindex(self, record: Record) -> None:
-        equal = self.open_by_identity.get(record.identity)
-        if equal is not None:
-            equal.pop(record.id, None)
-            if not equal:
-                del self.open_by_identity[record.identity]
+        _discard(self.open_by_identity, record.identity, record.id)
+        if self.unsettled_by_tool:
+            _discard(self.unsettled_by_tool, record.tool, record.id)
 
     def _drop(self, record: Record) -> None:
         self._unindex(record)
@@ -82,7 +87,7 @@ class MemoryStore(Store):
             if record.open:
                 self._close(record)
 
-    def set_resolution(self, call_id: str, resolution: Resolution) -> None:
+    def set_resolution(self, call_id: str, resolution: Resolution | None) -> None:
         if (record := self._calls.get(call_id)) is not None:
             self._calls[call_id] = replace(record, resolution=resolution)
 
@@ -119,6 +124,13 @@ class MemoryStore(Store):
         return len(old) + len(expired[:limit])
 
 
+def _discard(index: dict[str, dict[str, None]], key: str, call_id: str) -> None:
+    if (ids := index.get(key)) is not None:
+        ids.pop(call_id, None)
+        if not ids:
+            del index[key]
+
+
 def _is_settled(record: Record) -> bool:
     return record.status is not Status.RUNNING and not record.unresolved
 
@@ -144,9 +156,12 @@ class MemoryJournal(Journal):
 
     def start(self, record: Record, timeout: float = TIMEOUT) -> bool:
         with self._lock:
-            if record.identity in self._store.open_by_identity:
+            store = self._store
+            if record.identity and (
+                record.identity in store.open_by_identity or record.tool in store.unsettled_by_tool
+            ):
                 return False
-            self._store.save(record)
+            store.save(record)
             return True
 
     def save(self, records: Sequence[Record], timeout: float = TIMEOUT) -> None:

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from itertools import islice
 
@@ -27,7 +28,7 @@ log = logging.getLogger("unhang")
 class Recorder:
     def __init__(self, journal: Journal, keep: float) -> None:
         self.journal = journal
-        self._keep = keep
+        self.keep = keep
         self._warned_at = -WARN_EVERY
         self._prune_at = 0.0
         self.after_fork()
@@ -38,7 +39,7 @@ class Recorder:
         self._held_up = False  # Since a `save` gave up, nothing has been written.
         self._lock = threading.RLock()
         self._records: dict[str, Record] = {}
-        self._by_identity: dict[str, dict[str, Record]] = {}  # The same, for those that have one.
+        self._open_writes: Counter[str] = Counter()  # How many of those each tool has.
         self._lifts: dict[str, None] = {}
         self._writing = False
         self._closed = False
@@ -66,8 +67,9 @@ class Recorder:
             has_room = len(self._records) < MOST_UNSAVED * (2 if record.identity else 1)
             if known.revision <= record.revision if known else has_room:
                 self._records[record.id] = record
-                if record.identity:
-                    self._by_identity.setdefault(record.identity, {})[record.id] = record
+                self._count(record, +1)
+                if known:
+                    self._count(known, -1)
         self._write_soon()
 
     def lift_later(self, call_id: str) -> None:
@@ -79,14 +81,14 @@ class Recorder:
                 self._lifts[call_id] = None
         self._write_soon()
 
-    def may_lack(self, identity: str) -> bool:
-        """Whether the journal alone cannot say if a call with this identity is a repeat."""
-        return self.down or (identity in self._by_identity and any(record.open for record in self.unsaved(identity)[0]))
+    def may_lack(self, record: Record) -> bool:
+        """Whether the journal alone cannot say if this call is a repeat."""
+        return self.down or (record.tool in self._open_writes and record.identity != "")
 
-    def unsaved(self, identity: str) -> tuple[list[Record], set[str]]:
+    def unsaved(self) -> tuple[dict[str, Record], set[str]]:
         """Records and lifts that the journal lacks. Ask before reading it, or one may slip between the two."""
         with self._lock:
-            return list(self._by_identity.get(identity, {}).values()), set(self._lifts)
+            return dict(self._records), set(self._lifts)
 
     def went_down(self, error: JournalError) -> None:
         was_down, self.down = self.down, True
@@ -106,6 +108,12 @@ class Recorder:
     def close(self) -> None:
         self._closed = True
         self.journal.close()
+
+    def _count(self, record: Record, change: int) -> None:
+        if record.open and record.identity:
+            self._open_writes[record.tool] += change
+            if not self._open_writes[record.tool]:
+                del self._open_writes[record.tool]
 
     def _write_soon(self) -> None:
         with self._lock:
@@ -148,9 +156,7 @@ class Recorder:
             for record in records:
                 if self._records.get(record.id) is record:
                     del self._records[record.id]
-                    equal = self._by_identity.get(record.identity, {})
-                    if equal.pop(record.id, None) and not equal:
-                        del self._by_identity[record.identity]
+                    self._count(record, -1)
             for call_id in lifts:
                 self._lifts.pop(call_id, None)
 
@@ -173,5 +179,5 @@ class Recorder:
         with suppress(JournalError):
             while deleted >= BATCH and not self._closed:
                 with self.journal.writing(PRUNE_PATIENCE) as store:
-                    deleted = store.prune(now=now, started_before=now - self._keep, limit=BATCH)
+                    deleted = store.prune(now=now, started_before=now - self.keep, limit=BATCH)
                 time.sleep(0.01)  # Calls go first.

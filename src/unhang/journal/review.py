@@ -9,8 +9,9 @@ from unhang.core.problems import JournalError, ResolveError
 from unhang.core.record import Record, Resolution
 from unhang.core.redaction import printable
 from unhang.core.repeat import as_seen, has_stopped
-from unhang.core.status import Status
-from unhang.journal.base import Journal, Query, Store
+from unhang.core.status import Reason, Status
+from unhang.journal import notes
+from unhang.journal.base import TIMEOUT, Journal, Query, Store
 from unhang.system.owner import is_alive
 
 MOST_RUNNING = 10_000
@@ -27,10 +28,10 @@ def read_calls(journal: Journal, query: Query) -> list[Record]:
     return sorted(matching, key=lambda record: -record.started)[: query.limit]
 
 
-def record_crashes(journal: Journal) -> list[Record]:
+def record_crashes(journal: Journal, limit: int = MOST_RUNNING, timeout: float = TIMEOUT) -> list[Record]:
     """Finds the running calls whose owners are dead, and says so in the journal if it can be written."""
-    with journal.reading() as store:
-        running = store.calls(Query(status=Status.RUNNING, limit=MOST_RUNNING))
+    with journal.reading(timeout) as store:
+        running = store.calls(Query(status=Status.RUNNING, limit=limit))
     alive = {owner: is_alive(owner) for owner in {record.owner for record in running}}
     seen = (as_seen(record, journal.now(), alive[record.owner]) for record in running)
     crashed = [record for record in seen if record.status is not Status.RUNNING]
@@ -38,7 +39,7 @@ def record_crashes(journal: Journal) -> list[Record]:
         return []
     with suppress(JournalError):
         journal.save(crashed, _BRIEFLY)  # At the old revision, so a last word of the owner's still wins.
-    with journal.reading() as store:
+    with journal.reading(timeout) as store:
         return [record for record in crashed if (now := store.call(record.id)) and now.revision == record.revision]
 
 
@@ -71,12 +72,37 @@ def resolve(journal: Journal, call_id: str, *, done: bool, force: bool = False) 
         stored = store.call(found.id) or found
         if (record := as_seen(stored, journal.now(), is_alive(stored.owner))) is not stored:
             store.save(record)
+        if record.lifted and record.status is not Status.OK and record.resolution != resolution:
+            acted = (
+                "its repeat was already told that it was done"
+                if record.resolution == "done"
+                else "it was already repeated"
+            )
+            raise ResolveError(f"Call {record.id} can no longer be resolved: {acted}. See: unhang calls")
         if done:
             _check_done(record)
         else:
             _check_not_done(store, record, journal.now(), force=force)
-        store.set_resolution(record.id, resolution)
+        notes.put_resolution(store, record.id, resolution, journal.now())
     return replace(record, resolution=resolution)
+
+
+def contradiction(journal: Journal, late: Record) -> str | None:
+    """Words for a person, if the call has ended against what was said of it. One that failed is unresolved again."""
+    with journal.reading() as store:
+        said = store.call(late.id)
+    if said and said.resolution == "not_done" and said.lifted and late.status is Status.OK:
+        return f"Call {late.id} was resolved as not done and repeated. It has now succeeded, so it may be done twice."
+    if not (said and said.resolution == "done" and late.status is Status.FAILED):
+        return None
+    problem = f"It was resolved as done while it ran, and has now failed: {late.error}"
+    with journal.transaction(late.identity) as store:
+        if (store.call(late.id) or said).lifted:
+            return f"Call {late.id}: {problem}\nIts repeat was already told that it was done."
+        changes = {"status": Status.UNKNOWN, "reason": said.reason or Reason.DEADLINE, "late": False, "error": problem}
+        store.save(replace(late, revision=late.revision + 1, stops_by=late.ended, left=late.ended, **changes))
+        store.set_resolution(late.id, None)
+    return f"Call {late.id}: {problem}\nCheck again, then run: unhang resolve {late.id} --done | --not-done"
 
 
 def _check_done(record: Record) -> None:
@@ -94,7 +120,8 @@ def _check_not_done(store: Store, record: Record, now: float, *, force: bool) ->
             )
         store.lift(record.id)
     elif record.open and not force and not has_stopped(record, now, is_alive(record.owner)):
-        wait = "until it ends" if record.stops_by is None else format_duration(record.stops_by - now)
+        has_ended = record.ended is not None or record.runs_unseen
+        wait = format_duration(record.stops_by - now) if has_ended and record.stops_by else "until it ends"
         raise ResolveError(
             f"Call {record.id} may still be running, so its work may yet be done. "
             f"Wait {wait} and check again, or use --force (force=True in Python)."

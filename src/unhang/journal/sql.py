@@ -13,7 +13,7 @@ from msgspec.structs import astuple, replace
 from unhang.core.problems import JournalError
 from unhang.core.record import Record, Resolution
 from unhang.core.status import Status
-from unhang.journal.base import MOST_OPEN, Document, Query, Store
+from unhang.journal.base import MOST_OPEN, MOST_UNSETTLED, UNSETTLED_FOR, Document, Query, Store
 
 COLUMNS = "id, tool, status, run, identity, open, started, revision, body"
 ROW = "(?, ?, ?, ?, ?, ?, ?, ?, ?)"
@@ -39,6 +39,10 @@ _TOOLS = """
     SELECT name FROM names WHERE name IS NOT NULL LIMIT ?
 """
 RARE_STATUS = "status IN ('failed', 'unknown', 'refused')"
+# Few calls are ever so, and the index costs the others nothing. It is no part of the format: older releases keep it up
+# to date unawares, and we can do without it.
+UNSETTLED = "open AND status <> 'running'"
+UNSETTLED_INDEX = f"calls_unsettled ON calls (tool, started) WHERE {UNSETTLED}"
 _SELECT_CALLS = "SELECT body, open, lifted, resolution FROM calls"
 _SELECT_DOCUMENTS = "SELECT kind, key, body, updated, expires, due FROM documents"
 
@@ -81,13 +85,19 @@ class SqlStore(Store):
         tests = {"status = ?": status, "tool = ?": query.tool, "run = ?": query.run}
         if query.id_prefix:  # A range, unlike LIKE, uses the index and gives no character a meaning.
             tests |= {"id >= ?": query.id_prefix, "id < ?": query.id_prefix + "z"}
+        if query.scope not in (None, "default"):  # It has no column. This finds a few too many, to be left out below.
+            tests["replace(body, ?, '') <> body"] = _encode(query.scope).decode()[1:-1]
+        if query.only_unresolved:
+            tests["resolution IS NULL AND status = ?"] = "unknown"
         given = {test: value for test, value in tests.items() if value is not None}
-        only_open = query.only_open or query.status is Status.RUNNING
+        only_open = query.only_open or query.only_unresolved or query.status is Status.RUNNING
         rare = query.status not in (None, Status.OK)  # These have an index, which a query must name to use.
         condition = " AND ".join(["open" if only_open else RARE_STATUS if rare else "TRUE", *given])
         # Open calls are few. The `+` makes the planner sort them, where it might walk all calls in order instead.
         order = "seq + 0" if only_open or query.id_prefix else "seq"
-        return self._records(f"{condition} ORDER BY {order} DESC LIMIT ?", [*given.values(), query.limit])
+        limit = query.limit if query.scope is None else query.limit + MOST_OPEN
+        records = self._records(f"{condition} ORDER BY {order} DESC LIMIT ?", [*given.values(), limit])
+        return records if query.scope is None else list(filter(query.matches, records))[: query.limit]
 
     def tools(self, limit: int) -> list[str]:
         return [name for (name,) in self.execute(_TOOLS, [limit])]
@@ -95,13 +105,17 @@ class SqlStore(Store):
     def open_calls(self, identity: str) -> list[Record]:
         return self._records("open AND identity = ? ORDER BY seq + 0 DESC LIMIT ?", [identity, MOST_OPEN])
 
+    def unsettled(self, tool: str, now: float) -> list[str]:
+        statement = f"SELECT id FROM calls WHERE {UNSETTLED} AND tool = ? AND started > ? ORDER BY started DESC LIMIT ?"
+        return [call_id for (call_id,) in self.execute(statement, [tool, now - UNSETTLED_FOR, MOST_UNSETTLED])]
+
     def save(self, record: Record) -> None:
         self.change(SAVE, to_row(record))
 
     def lift(self, call_id: str) -> None:
         self.change("UPDATE calls SET lifted = TRUE, open = FALSE WHERE id = ?", [call_id])
 
-    def set_resolution(self, call_id: str, resolution: Resolution) -> None:
+    def set_resolution(self, call_id: str, resolution: Resolution | None) -> None:
         self.change("UPDATE calls SET resolution = ? WHERE id = ?", [resolution, call_id])
 
     def _documents(self, condition: str, values: Sequence[Any]) -> list[Document]:

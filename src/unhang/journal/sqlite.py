@@ -12,7 +12,7 @@ from weakref import WeakSet
 from unhang.core.problems import JournalError
 from unhang.core.record import Record
 from unhang.journal import sql
-from unhang.journal.base import TIMEOUT, Journal, Store
+from unhang.journal.base import TIMEOUT, UNSETTLED_FOR, Journal, Store
 from unhang.journal.migrations import SQLITE, newer_version
 from unhang.system.clock import Clock
 
@@ -21,11 +21,15 @@ _FIRST_NAP, _LONGEST_NAP = 0.0002, 0.005
 # A commit writes whole pages, and a checkpoint waits for the disk. Small pages make the first cheap, the second rare.
 _PAGE = 1024
 _LARGEST_LOG = 16 * 1024 * 1024
-# An equal call that is open makes the id NULL, and so the row is ignored. INSERT … SELECT would build a table first.
+# A call that stands in its way makes the id NULL, and so the row is ignored. INSERT … SELECT would build a table first.
 # No placeholder has a number, since Python 3.12.0 to 3.12.3 warn of those.
-_NEW_ROW = "(CASE WHEN NOT EXISTS (SELECT 1 FROM calls WHERE open AND identity = ?) THEN ? END, ?, ?, ?, ?, ?, ?, ?, ?)"
+_NEW_ROW = f"""(
+    CASE WHEN NOT EXISTS (SELECT 1 FROM calls WHERE open AND identity = ?)
+    AND NOT EXISTS (SELECT 1 FROM calls WHERE {sql.UNSETTLED} AND tool = ? AND started > ?) THEN ? END,
+    ?, ?, ?, ?, ?, ?, ?, ?
+)"""
 _START = f"INSERT OR IGNORE INTO calls ({sql.COLUMNS}) VALUES {_NEW_ROW}"
-_MOST_ROWS = 90  # In one statement, since SQLite before 3.32 takes only 999 values.
+_MOST_ROWS = 80  # In one statement, since SQLite before 3.32 takes only 999 values.
 # What `sql.SAVE` does to a row that is there, without first building a new one.
 _UPDATE = "UPDATE calls SET status = ?, open = ? AND NOT lifted, revision = ?, body = ? WHERE id = ? AND revision <= ?"
 _DAMAGED = "is damaged or is not a journal, and was left as it is. Move it away to start a new one."
@@ -200,6 +204,8 @@ class SqliteJournal(Journal):
                     self._run("UPDATE meta SET value = ? WHERE name = 'salt'", [self.known_salt.decode()])
                 self._run(f"PRAGMA application_id = {APPLICATION_ID}")
                 self._run(f"PRAGMA user_version = {len(SQLITE)}")
+        with suppress(sqlite3.OperationalError):  # It is read-only or locked, and the next process tries again.
+            self._connected().execute(f"CREATE INDEX IF NOT EXISTS {sql.UNSETTLED_INDEX}")
         row = self._run("SELECT value FROM meta WHERE name = 'salt'").fetchone()
         if row is None:
             raise JournalError(f"The journal {self.name} {_DAMAGED}")
@@ -232,7 +238,8 @@ def _chunks(records: Sequence[Record]) -> list[Sequence[Record]]:
 
 
 def _start_values(record: Record) -> Sequence[Any]:
-    return record.identity or None, *sql.to_row(record)
+    identity, tool = (record.identity, record.tool) if record.identity else (None, None)
+    return identity, tool, record.started - UNSETTLED_FOR, *sql.to_row(record)
 
 
 def _update_values(record: Record) -> Sequence[Any]:

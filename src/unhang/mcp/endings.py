@@ -31,7 +31,7 @@ def ending_of_result(result: Json, value: object, credentials: Credentials, *, a
 def ending_of_error(text: str, doubt: Reason | None, value: object = None) -> Ending:
     if doubt is None:
         return Ending(Status.FAILED, value, detail=text, text=text)
-    return Ending(Status.UNKNOWN, value, doubt, detail=f"The server said: {text}", text=text, blocks_once=True)
+    return Ending(Status.UNKNOWN, value, doubt, detail=f"The server said: {text}", text=text)
 
 
 def ending_of_failure(failure: Failure, *, server_is_down: bool) -> Ending:

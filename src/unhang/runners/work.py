@@ -36,6 +36,8 @@ class Work:
     covers: Any = None
     # A person has allowed it, whatever it repeats, so the repeat rule does not hold it back.
     continues = False
+    # Names this delivery of the call, where a framework may deliver it again. The policy's `call_id` comes first.
+    call_id: str | None = None
     # Its outcome may be lost on the way to its caller. No block is then lifted until `Submitted.heard` is called.
     may_go_unheard = False
     # The grace where the policy sets none. None leaves it to the effect.
@@ -46,6 +48,8 @@ class Work:
     is_sampled = True
     # Whether it really ends when told to stop, so that an exiting program should wait a moment for that.
     killable = False
+    # Whether its `Ending` shows when it has stopped. Not so for a request that a server may drop without a word.
+    is_seen_to_run = True
     # Where above 0, progress after the deadline restarts the grace, until this many seconds after the start.
     grace_follows_progress = 0.0
 

@@ -1,9 +1,12 @@
-"""Gets a callback onto an event loop from another thread."""
+"""Event loops: finding one, and getting work onto one."""
 
 import sys
 from collections import deque
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine, Generator
+from contextlib import suppress
+from contextvars import Context
+from types import coroutine
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from unhang.system.workers import run_safely
@@ -52,3 +55,17 @@ def call_on_loop(loop: "AbstractEventLoop", callback: Callable[[], object]) -> b
         inbox.callbacks.clear()
         return False
     return True
+
+
+@coroutine
+def in_context(variables: Context, steps: Coroutine[Any, Any, None]) -> Generator[Any, Any, None]:
+    """Runs a coroutine on the task that awaits this, but with other context variables."""
+    go_on: Callable[[Any], Any] = steps.send
+    given: object = None
+    with suppress(StopIteration):
+        while True:
+            awaited = variables.run(go_on, given)
+            try:
+                go_on, given = steps.send, (yield awaited)
+            except BaseException as error:
+                go_on, given = steps.throw, error

@@ -17,7 +17,7 @@ from unhang.journal.postgres.clock import DatabaseClock
 from unhang.journal.postgres.connection import Connection, Lost, Rejected, Statement, Unanswered, rows_of
 from unhang.journal.postgres.pool import Pool
 from unhang.journal.postgres.schema import Schema
-from unhang.journal.postgres.statements import BEGIN, COMMIT, SAVE_CALL, START_CALL, translated
+from unhang.journal.postgres.statements import BEGIN, COMMIT, LIMIT_WAIT, SAVE_CALL, START_CALL, translated
 from unhang.journal.postgres.url import parse_url, public_name
 from unhang.system.clock import Clock
 
@@ -43,6 +43,9 @@ class _Store(sql.SqlStore):
 
     def change(self, statement: str, values: Sequence[Any] = ()) -> int:
         return self._run((translated(statement), values)).command_tuples or 0
+
+    def lock(self, name: str) -> None:
+        self._run(statements.lock(name))
 
     def save(self, record: Record) -> None:
         super().save(self._journal.corrected(record))
@@ -83,7 +86,7 @@ class PostgresJournal(Journal):
             (START_CALL, (*self._row(r), *how, statements.lock_number(r.identity) if r.identity else None))
             for r in records
         ]
-        results = self._call_functions(starts, give_up) if starts else []
+        results = self._call_functions([(LIMIT_WAIT, how[:1]), *starts], give_up)[1:]
         return {r.id for r, result in zip(records, results, strict=True) if result.get_value(0, 0) is not None}
 
     def save(self, records: Sequence[Record], timeout: float = TIMEOUT) -> None:
@@ -196,7 +199,10 @@ class PostgresJournal(Journal):
             salt = Schema(self.name, connection, give_up).prepare(self.known_salt)
             [(_, isolation, waits, pid)] = rows_of(self._send(connection, [statements.SESSION], give_up)[0])
             if connection.leads_to(pid):
-                connection.prepare([START_CALL, SAVE_CALL], give_up)
+                # Parsing waits for a table that is locked.
+                connection.exchange([BEGIN, statements.settings(time.monotonic() + TIMEOUT)], give_up)
+                connection.prepare([LIMIT_WAIT, START_CALL, SAVE_CALL], give_up)
+                connection.exchange([COMMIT], give_up)
         except BaseException:
             connection.close()
             raise

@@ -11,6 +11,9 @@ from unhang.journal.postgres.connection import Connection, Statement, rows_of
 _SURVEY = b"""SELECT current_setting('server_encoding'),
     EXISTS (SELECT FROM pg_namespace WHERE nspname = 'unhang'),
     ARRAY (SELECT tablename::text FROM pg_tables WHERE schemaname = 'unhang')"""
+_LACKS_INDEX = b"""SELECT to_regclass('unhang.calls_unsettled') IS NULL AND pg_has_role(relowner, 'USAGE')
+    AND has_schema_privilege('unhang', 'CREATE') AND current_setting('transaction_read_only') = 'off'
+    FROM pg_class WHERE oid = to_regclass('unhang.calls')"""
 _ENCODINGS = ("UTF8", "SQL_ASCII")  # These take any text.
 
 
@@ -30,6 +33,8 @@ class Schema:
             if known_salt and "salt" not in meta:  # The schema was dropped, and our calls are hashed with its salt.
                 self._run((b"UPDATE unhang.meta SET value = $1 WHERE name = 'salt'", [known_salt.decode()]))
             meta = self._meta()
+        if self._run((_LACKS_INDEX, ())) == [(True,)]:
+            self._run(statements.lock("migration"), (statements.ADD_INDEX, ()))
         self._run(statements.COMMIT)
         return meta["salt"].encode()
 

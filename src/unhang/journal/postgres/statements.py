@@ -6,7 +6,9 @@ import re
 import time
 from functools import lru_cache
 
+from unhang.journal.base import UNSETTLED_FOR
 from unhang.journal.postgres.connection import Statement
+from unhang.journal.sql import UNSETTLED, UNSETTLED_INDEX
 
 # Whatever the database's default: each statement must see what the last holder of its lock wrote.
 BEGIN: Statement = (b"BEGIN ISOLATION LEVEL READ COMMITTED", ())
@@ -17,7 +19,12 @@ SESSION: Statement = (
     b" pg_backend_pid()",
     (),
 )
-START_CALL = b"SELECT unhang.start_call($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)"
+START_CALL = f"""SELECT CASE WHEN $5::text IS NULL OR NOT EXISTS (
+    SELECT FROM unhang.calls WHERE {UNSETTLED} AND tool = $2::text AND started > $7::float8 - {UNSETTLED_FOR}
+) THEN unhang.start_call($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) END""".encode()
+# That statement asks for its table before its function can set a limit on the wait, so this goes first.
+LIMIT_WAIT = TIME[0] + b", set_config('lock_timeout', $1, true)"
+ADD_INDEX = f"CREATE INDEX IF NOT EXISTS {UNSETTLED_INDEX}".replace("ON calls", "ON unhang.calls").encode()
 SAVE_CALL = b"SELECT unhang.save_call($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"
 
 _SETTINGS = b"""SELECT date_part('epoch', clock_timestamp()),
