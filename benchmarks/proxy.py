@@ -3,6 +3,7 @@
 Install the peers first, with benchmarks/install-proxy-peers.sh. The server answers at once, the tool is a write and the
 SQLite journal is on. mcp-proxy and supergateway have no stdio-to-stdio mode, so for calls each runs as two copies
 joined over loopback. Start-up and memory are compared with one mcp-proxy: the copy that starts the server.
+The time to the tool list is also compared with that of a server alone, which computes for 0.6 s as it starts.
 """
 
 import contextlib
@@ -23,13 +24,16 @@ from pathlib import Path
 import psutil
 
 ROUNDS, CALLS, WARM_UP, STARTS = 10, 50, 30, 5
+SLOW_START = 0.6
 PEERS = Path(__file__).resolve().parents[1] / ".tools" / "peers"
 MCP_PROXY = str(PEERS / "mcp-proxy/bin/mcp-proxy")
 SUPERGATEWAY = str(PEERS / "supergateway/node_modules/.bin/supergateway")
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "benchmark", "version": "1"}}
 
 SERVER = """
-import json, sys
+import json, sys, time
+while time.process_time() < float(sys.argv[1]):
+    pass
 for line in sys.stdin:
     request = json.loads(line)
     if "id" not in request:
@@ -179,6 +183,13 @@ def start_ours(command: list[str]) -> tuple[float, int]:
         return elapsed, psutil.Process(process.pid).memory_info().rss + max(helpers, default=0)
 
 
+def time_to_list(command: list[str]) -> float:
+    start = time.perf_counter()
+    with running(command) as process:
+        Host(process)
+        return time.perf_counter() - start
+
+
 def _journal_of(process: psutil.Process) -> str | None:
     with contextlib.suppress(psutil.Error):
         return process.environ().get("UNHANG_JOURNAL")
@@ -193,7 +204,12 @@ def start_mcp_proxy(server: list[str]) -> tuple[float, int]:
         return time.perf_counter() - start, psutil.Process(process.pid).memory_info().rss
 
 
-def report(calls: dict[str, float], ours: list[tuple[float, int]], theirs: list[tuple[float, int]]) -> None:
+def report(
+    calls: dict[str, float],
+    listed: list[tuple[float, float]],
+    ours: list[tuple[float, int]],
+    theirs: list[tuple[float, int]],
+) -> None:
     added = {name: seconds - calls["direct"] for name, seconds in calls.items() if name != "direct"}
     print("| way | median call, ms | added, ms |\n|---|---|---|")
     for name, seconds in calls.items():
@@ -202,9 +218,11 @@ def report(calls: dict[str, float], ours: list[tuple[float, int]], theirs: list[
     (our_start, our_memory), (their_start, their_memory) = (
         map(statistics.median, zip(*samples, strict=True)) for samples in (ours, theirs)
     )
+    through, alone = map(statistics.median, zip(*listed, strict=True))
     print("\n| measure | unhang | peer | ratio | target |\n|---|---|---|---|---|")
     for measure, us, peer, them, target in (
-        ("added to a call, ms", added["unhang"] * 1e3, best, added[best] * 1e3, 0.15),
+        ("added to a call, ms", added["unhang"] * 1e3, best, added[best] * 1e3, 0.1),
+        ("to a slow server's tool list, s", through, "the server alone", alone, 1.15),
         ("start-up, s", our_start, "mcp-proxy", their_start, 0.25),
         ("resident memory, MiB", our_memory / 2**20, "mcp-proxy", their_memory / 2**20, 0.6),
     ):
@@ -226,11 +244,12 @@ def main() -> None:
             FASTMCP_CHECK_FOR_UPDATES="off",
             OTEL_SDK_DISABLED="true",
         )
-        server = [sys.executable, "-S", str(directory / "server.py")]
+        server = [sys.executable, "-S", str(directory / "server.py"), "0"]
         ours = [str(Path(sys.executable).with_name("unhang")), "proxy", "--", *server]
         calls = time_calls(directory, server, ours)
         starts = [(start_ours(ours), start_mcp_proxy(server)) for _ in range(STARTS)]
-    report(calls, *zip(*starts, strict=True))
+        listed = [tuple(time_to_list([*way[:-1], str(SLOW_START)]) for way in (ours, server)) for _ in range(STARTS)]
+    report(calls, listed, *zip(*starts, strict=True))
 
 
 if __name__ == "__main__":

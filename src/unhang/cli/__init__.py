@@ -8,7 +8,6 @@ from importlib import import_module
 import click
 
 from unhang.core.problems import UnhangError
-from unhang.core.redaction import printable, redact_text
 
 # Each command, and the module that defines it under the same name.
 COMMANDS = {
@@ -56,6 +55,8 @@ def main() -> None:
     try:
         unhang(prog_name="unhang")
     except UnhangError as error:
+        from unhang.core.redaction import printable, redact_text
+
         click.echo(printable(redact_text(str(error))), err=True)
         sys.exit(2)
     except OSError as error:

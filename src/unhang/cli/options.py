@@ -1,16 +1,16 @@
-"""Options and output that commands share."""
+"""Options and output that commands share. It imports little, as `unhang proxy` needs it before it starts its server."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
-from unhang.config import load_config
 from unhang.core.durations import parse_duration
 from unhang.core.problems import ConfigError
-from unhang.journal import Journal, open_journal
+
+if TYPE_CHECKING:
+    from unhang.journal import Journal
 
 
 class DurationType(click.ParamType):  # type: ignore[type-arg]  # Older versions of click take no argument here.
@@ -46,14 +46,19 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 
 @contextmanager
-def users_journal(location: str | None) -> Iterator[Journal]:
+def users_journal(location: str | None) -> Iterator["Journal"]:
     """The journal that `--journal`, the environment or the config names."""
+    from unhang.config import load_config
+    from unhang.journal import open_journal
+
     with closing(open_journal(location or load_config().journal.location)) as journal:
         yield journal
 
 
 def echo_json(value: object) -> None:
     import json
+
+    import msgspec
 
     # All ASCII, so that a control character in a tool's output cannot reach a terminal.
     click.echo(json.dumps(msgspec.to_builtins(value)).replace("\x7f", "\\u007f"))

@@ -1,31 +1,13 @@
-"""`unhang proxy`."""
+"""`unhang proxy`. Hosts wait only a second or two for a server, so it is started before most of unhang is imported."""
 
-import logging
 import os
-from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
 
 import click
-from msgspec.structs import replace
 
 from unhang.cli.options import DurationType, config_option, header_option
-from unhang.config import load_config
 from unhang.core.problems import UnhangError
-from unhang.guard import Guard
-from unhang.mcp.credentials import Credentials
-from unhang.mcp.pipes import Outlet
-from unhang.mcp.proxy import naming
-from unhang.mcp.proxy.session import Session
-from unhang.mcp.proxy.settings import Settings, with_proxy_defaults
-from unhang.mcp.proxy.stdio_host import StdioHost
-from unhang.mcp.stdio import StdioUpstream
-from unhang.mcp.transport import Connect
-from unhang.telemetry.otlp import sending_spans
-
-# What the server and we log waits for a slow reader up to this size. More is dropped, so that neither is held up.
-MAX_UNREAD_LOG = 8 * 1024 * 1024
-LOG_PATIENCE = 0.5
+from unhang.mcp.stdio import spawn
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -69,25 +51,24 @@ def proxy(
         raise UnhangError("The proxy needs one server. Give its command after --, or its address with --url.")
     if headers and url is None:
         raise UnhangError("--header is only for --url. A command gets its credentials from the environment.")
-    # Hosts start us inside other people's repositories, whose config must not steer us.
-    config = with_proxy_defaults(load_config(config_file, search_cwd=False), _budgets(budget, max_budget))
-    stderr = _log_without_blocking()
+    flags = _budgets(budget, max_budget)
     env = {key: value for key, value in os.environ.items() if key != "UNHANG_TOKEN"}  # That is the listener's secret.
-    server = _child(name, command, env, stderr.put) if url is None else _remote(name, url, headers)
-    name, scope, connect, credentials = server
-    run_key = naming.run_key(scope, env if command else None) if listen is None else None
-    guard = Guard(config)
-    settings = Settings.of(config, name, scope, resolve_tool=resolve_tool, run_key=run_key)
-    open_session = partial(Session, guard, replace(settings, credentials=credentials), connect)
+    started = [spawn(command, env)] if command and listen is None else []
     try:
-        with sending_spans(guard) if otel else nullcontext():
-            if listen is None:
-                StdioHost(open_session).serve()
-            else:
-                _listen(listen, command, open_session)
+        from unhang.config import load_config
+        from unhang.mcp.proxy import program
+        from unhang.mcp.proxy.settings import with_proxy_defaults
+        from unhang.telemetry.otlp import sending_spans
+
+        # Hosts start us inside other people's repositories, whose config must not steer us.
+        config = with_proxy_defaults(load_config(config_file, search_cwd=False), flags)
+        if command and listen is not None:
+            _check_found(command[0])
+        server = program.child(name, command, env, started) if url is None else program.remote(name, url, headers)
+        program.run(config, server, listen, resolve_tool, sending_spans if otel else nullcontext)
     finally:
-        guard.close(wait=0)
-        stderr.flush(LOG_PATIENCE)
+        for unused in started:
+            unused.stop()
 
 
 def _budgets(budget: float | str | None, max_budget: float | str | None) -> dict[str, float]:
@@ -98,40 +79,9 @@ def _budgets(budget: float | str | None, max_budget: float | str | None) -> dict
     return flags
 
 
-def _child(
-    name: str | None, command: tuple[str, ...], env: dict[str, str], stderr: Callable[[bytes], object]
-) -> tuple[str, str, Connect, Credentials]:
-    name = name or naming.command_name(command)
-    connect = partial(StdioUpstream, command, env=env, stderr=stderr)
-    return name, naming.command_scope(name, command, env), connect, Credentials(command=command, env=env)
-
-
-def _remote(name: str | None, url: str, headers: tuple[str, ...]) -> tuple[str, str, Connect, Credentials]:
-    from unhang.mcp.http.endpoint import Endpoint
-    from unhang.mcp.http.upstream import HttpUpstream
-
-    endpoint = Endpoint.parse(url, headers)
-    name = name or endpoint.host
-    credentials = Credentials(url=endpoint.url, headers=endpoint.headers)
-    return name, naming.scope(name, endpoint.url, endpoint.headers), partial(HttpUpstream, endpoint), credentials
-
-
-def _listen(address: str, command: tuple[str, ...], open_session: "partial[Session]") -> None:
+def _check_found(program: str) -> None:
+    """Otherwise only the listener's first client would find out."""
     import shutil
 
-    from unhang.mcp.http.listener import serve
-
-    if command and not shutil.which(command[0]):  # Otherwise only the first client would find out.
-        raise UnhangError(f"Cannot find the server {command[0]!r}. Check the command, or give its full path.")
-    serve(address, open_session)
-
-
-def _log_without_blocking() -> Outlet:
-    stderr = Outlet(2, limit=MAX_UNREAD_LOG)
-
-    class Handler(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            stderr.put(f"unhang: {record.getMessage()}\n".encode(errors="backslashreplace"))
-
-    logging.getLogger("unhang").addHandler(Handler())
-    return stderr
+    if not shutil.which(program):
+        raise UnhangError(f"Cannot find the server {program!r}. Check the command, or give its full path.")

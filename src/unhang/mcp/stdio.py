@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -19,8 +18,22 @@ EXIT_PATIENCE = 1.0
 SETTLE_PATIENCE = 0.5
 
 
+def spawn(command: Sequence[str], env: Mapping[str, str], cwd: str | None = None) -> Tree:
+    pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    try:
+        return Tree(list(command), env=env, cwd=cwd, bufsize=0, **pipes)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UnhangError(
+            f"Cannot start the server {command[0]!r}: {cause}. Check the command, or give its full path."
+        ) from None
+
+
 class StdioUpstream:
-    """An `Upstream`. The server's stderr goes to `stderr`, which must not block."""
+    """An `Upstream`. The server's stderr goes to `stderr`, which must not block.
+
+    If `started` holds a process of this command, that is taken out and used.
+    """
 
     def __init__(
         self,
@@ -29,7 +42,9 @@ class StdioUpstream:
         env: Mapping[str, str],
         stderr: Callable[[bytes], object],
         cwd: str | None = None,
+        started: list[Tree] | None = None,
     ) -> None:
+        self._started = started
         self._command = list(command)
         self._events = events
         self._env = env
@@ -47,7 +62,7 @@ class StdioUpstream:
         return self._tree.process.pid if self._tree else None
 
     def start(self) -> None:
-        tree = self._spawn()
+        tree = self._started.pop() if self._started else spawn(self._command, self._env, self._cwd)
         process = tree.process
         self._stdin = Outlet(_detach(process.stdin), self._lose_stdin, owned=True)
         self._tree = tree
@@ -74,21 +89,6 @@ class StdioUpstream:
             if self._exited.wait(EXIT_PATIENCE):
                 self._output_ended.wait(SETTLE_PATIENCE)  # Its last answers may still be in the pipe.
             self._tree.stop(EXIT_PATIENCE)
-
-    def _spawn(self) -> Tree:
-        program = self._command[0]
-        if sys.platform == "win32":
-            import shutil
-
-            program = shutil.which(program) or program  # `npx` is npx.cmd there.
-        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        try:
-            return Tree([program, *self._command[1:]], env=self._env, cwd=self._cwd, bufsize=0, **pipes)
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise UnhangError(
-                f"Cannot start the server {program!r}: {cause}. Check the command, or give its full path."
-            ) from None
 
     def _read_stdout(self, descriptor: int) -> None:
         try:

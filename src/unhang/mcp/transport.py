@@ -4,19 +4,18 @@ Callbacks come on any thread, so they must not block, and whoever makes them hol
 """
 
 from collections.abc import Callable
-from typing import Any, Literal, Protocol
-
-import msgspec
+from typing import Any, Literal, NamedTuple, Protocol
 
 from unhang.mcp.wire import Invalid, Message
 
 
-class Failure(msgspec.Struct, frozen=True):
+class Failure(NamedTuple):
     """One request will get no reply."""
 
     id: Any
-    # "server_down" promises that the request was never sent. After the other two it may have been carried out.
-    reason: Literal["server_down", "connection_lost", "tool_timeout"]
+    # "server_down" promises that the request was never sent, and "turned_away" that a server which is up did not take
+    # it. After the other two it may have been carried out.
+    reason: Literal["server_down", "turned_away", "connection_lost", "tool_timeout"]
     # A clause for a person, with no secret in it: "the server exited with status 1".
     detail: str
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.support.cli import UNHANG, unhang
+from tests.support.cli import UNHANG, python, unhang
 from unhang.mcp.proxy import naming
 
 
@@ -33,6 +33,18 @@ def test_the_working_directorys_config_is_never_read_and_nothing_heavy_is_import
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "unhang.mcp.proxy.relay" in imported
     assert imported.isdisjoint({"httpx", "rich", "starlette", "uvicorn", "asyncio", "mcp", "psutil"})
+
+
+def test_the_server_is_started_before_the_guard_or_the_config_is_imported():
+    watched = """
+        import sys, unhang.cli
+        heavy = {"msgspec", "unhang.config", "unhang.guard", "unhang.journal"}
+        sys.addaudithook(lambda event, _: event == "subprocess.Popen" and print(heavy & set(sys.modules), flush=True))
+        unhang.cli.main()
+    """
+    command = [*python(watched), "proxy", "--", "cat"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60)
+    assert set(done.stdout.splitlines()) == {"set()"}
 
 
 @pytest.mark.parametrize(

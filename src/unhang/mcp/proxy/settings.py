@@ -1,6 +1,7 @@
 """How one proxy is set up."""
 
 import math
+from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -28,16 +29,18 @@ class Settings(Struct, frozen=True):
     # Which earlier proxies' results this one may be given.
     run_key: str | None = None
     credentials: Credentials = field(default_factory=Credentials)
+    # The host in the server's URL, if it has one.
+    address: str | None = None
 
     @classmethod
-    def of(cls, config: Config, name: str, scope: str, *, resolve_tool: bool, run_key: str | None) -> "Settings":
+    def of(cls, config: Config, name: str, scope: str, **more: Any) -> "Settings":
         """`config` has been through `with_proxy_defaults`."""
         budget = config.defaults["budget"]
         max_budget = max(config.defaults.get("max_budget", DEFAULT_MAX_BUDGET), budget)
-        return cls(name, scope, budget, max_budget, config.alerts.cooldown, resolve_tool, run_key)
+        return cls(name, scope, budget, max_budget, config.alerts.cooldown, **more)
 
 
-def with_proxy_defaults(config: Config, flags: dict[str, float]) -> Config:
+def with_proxy_defaults(config: Config, flags: dict[str, Any]) -> Config:
     """Flags win over `[defaults]`, and those over our own. A tool's entry wins over them all."""
     defaults = {"budget": DEFAULT_BUDGET, "hold": DEFAULT_HOLD} | config.defaults | flags
     if "budget" not in flags:  # A cap that was asked for must hold, even if it is below a budget that was not.

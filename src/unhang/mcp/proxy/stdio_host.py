@@ -36,13 +36,13 @@ class StdioHost:
         self._open: Counter[Hashable] = Counter()
         self._batches: dict[Hashable, _Batch] = {}
         self._ended = threading.Event()
+        for name in ("SIGTERM", "SIGINT", "SIGHUP"):
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), lambda *_: threading.Thread(target=self._end).start())
         self._session = open_session(self._deliver)
 
     def serve(self) -> None:
         """Returns when the host has gone or we are told to stop, and the server has ended."""
-        for name in ("SIGTERM", "SIGINT", "SIGHUP"):
-            if hasattr(signal, name):
-                signal.signal(getattr(signal, name), lambda *_: threading.Thread(target=self._end).start())
         threading.Thread(target=self._read, name="unhang-host", daemon=True).start()
         try:
             # In slices: a signal that lands on another thread, or on Windows, does not break a wait.
