@@ -20,7 +20,7 @@ def ending_of_result(result: Json, value: object, credentials: Credentials, *, a
     if results.asks_for_input(result):
         # Nothing is done until the host comes back with the input. If it has left, its repeat must start afresh.
         return Ending(Status.OK if awaited else Status.FAILED, value, text="It asked for input.", interim=True)
-    if result.get("resultType") == "task" or ("task" in result and "content" not in result):
+    if results.task_in(result):
         return Ending(Status.OK, value, text=f"Accepted as a task: {_json(result)}", interim=True)
     text = results.text_of(result) if results.is_all_text(result) else _json(result)
     if result.get("isError") is not True:
@@ -37,6 +37,8 @@ def ending_of_error(text: str, doubt: Reason | None, value: object = None) -> En
 def ending_of_failure(failure: Failure, *, server_is_down: bool) -> Ending:
     if failure.reason == "server_down":
         return never_sent(failure.detail)
+    if failure.reason == "turned_away":
+        return Ending(Status.FAILED, detail=f"{_sentence(failure.detail)} Nothing was done.")
     detail = _sentence(failure.detail) + (f" {results.Health.GONE}" if server_is_down else "")
     return Ending(Status.UNKNOWN, reason=Reason(failure.reason), detail=detail)
 

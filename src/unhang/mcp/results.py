@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import TYPE_CHECKING, Literal
 
-from unhang.core.outcome import late_notice
 from unhang.core.signs import doubt_in
 from unhang.core.status import Reason
 from unhang.mcp.wire import Json, member
@@ -62,6 +61,12 @@ def asks_for_input(result: Json) -> bool:
     return result.get("resultType") == "input_required"
 
 
+def task_in(result: Json) -> str | None:
+    """The task's id, if this is only a handle."""
+    task = result if result.get("resultType") == "task" else {} if "content" in result else member(result, "task")
+    return task["taskId"] if isinstance(task.get("taskId"), str) else None
+
+
 def text_of(result: Json) -> str:
     blocks = (block for block in _content(result) if isinstance(block, dict))
     return "\n".join(block["text"] for block in blocks if isinstance(block.get("text"), str))
@@ -74,23 +79,22 @@ def is_all_text(result: Json) -> bool:
 
 def made_up(outcome: "Outcome", notes: Iterable[str] = ()) -> Json:
     """The answer to a call that has none. It has no `structuredContent`, which some clients would check and reject."""
-    text = " ".join([outcome.for_model(), *notes])
+    text = "\n\n".join([outcome.for_model(), *notes])
     return with_outcome({"content": [_text(text)], "isError": True, "resultType": "complete"}, outcome)
 
 
-def with_outcome(result: Json, outcome: "Outcome", **more: object) -> Json:
-    details = {
+def details_of(outcome: "Outcome") -> Json:
+    details: Json = {
         "id": outcome.id,
         "status": str(outcome.status),
         "reason": outcome.reason and str(outcome.reason),
         "safe_to_retry": outcome.safe_to_retry,
     }
-    return {**result, "_meta": {**member(result, "_meta"), OUTCOME_KEY: details | more}}
+    return details | ({"late": True, "age": round(outcome.age or 0.0, 3)} if outcome.late else {})
 
 
-def marked_late(result: Json, outcome: "Outcome", age: float) -> Json:
-    """An earlier call's result, whole, with a note that it came `age` seconds ago."""
-    return with_outcome(with_note(result, late_notice(outcome) or ""), outcome, late=True, age=round(age, 3))
+def with_outcome(result: Json, outcome: "Outcome") -> Json:
+    return {**result, "_meta": {**member(result, "_meta"), OUTCOME_KEY: details_of(outcome)}}
 
 
 def with_note(result: Json, note: str) -> Json:

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, Unpack, cast
 
 from msgspec.structs import replace
 
-from unhang.core.outcome import Outcome
+from unhang.core.outcome import Outcome, late_notice
 from unhang.core.policy import Policy, PolicyKeywords
 from unhang.core.status import Status
 from unhang.guard import Guard
@@ -119,5 +119,5 @@ def _result_of(outcome: Outcome) -> Any:
         advice = replace(outcome, value=None, detail=None, note=None).for_model()
         wire = results.with_outcome(results.with_note(wire, advice), outcome)
     elif outcome.late:
-        wire = results.marked_late(wire, outcome, outcome.age or 0.0)
+        wire = results.with_outcome(results.with_note(wire, late_notice(outcome) or ""), outcome)
     return tool_result(results.with_note(wire, outcome.note) if outcome.note else wire)

@@ -13,6 +13,8 @@ from typing import Any, Literal, NamedTuple
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 256
 MAX_BATCH = 4096
+# An array or object counts twice. Read, `{}` takes thirty times its bytes, so a limit on size alone is not enough.
+MAX_VALUES = 2_000_000
 # How much of each end of a refused message is searched for its id.
 EDGE_BYTES = 4096
 
@@ -101,6 +103,15 @@ def id_key(value: Any) -> Hashable:
     return None if value is None else (json.dumps(value, sort_keys=True),)
 
 
+def spellings(id: Any) -> Iterator[Hashable]:
+    """The keys that an id from a server may stand for, its own first. Some servers give 0 back as "0"."""
+    yield id_key(id)
+    if type(id) is int:
+        yield str(id)
+    elif type(id) is str and re.fullmatch(r"-?[0-9]{1,20}", id):
+        yield int(id)
+
+
 def encode(value: Any) -> bytes:
     # Half a surrogate pair, where JavaScript has cut a string, becomes the escape that it came as.
     return _encode(value).encode(errors="backslashreplace")
@@ -115,8 +126,8 @@ def parse(data: bytes) -> Parsed:
     if len(data) > MAX_MESSAGE_BYTES:
         return _too_large(data)
     raw = data.removeprefix(b"\xef\xbb\xbf").strip()
-    if _too_deep(raw):
-        return _salvage(TOO_LARGE, f"is nested more than {MAX_DEPTH} deep", raw)
+    if excess := _excess(raw):
+        return _salvage(TOO_LARGE, excess, raw)
     try:
         body = json.loads(raw.decode(errors="replace"))  # Real peers send stray bytes, and NaN.
     except ValueError:
@@ -261,17 +272,21 @@ def _classify(raw: bytes, body: Any) -> Message | Invalid:
     return Invalid(INVALID_REQUEST, "is not a JSON-RPC message", raw[:EDGE_BYTES], id=body.get("id"))
 
 
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
-def _too_deep(raw: bytes) -> bool:
+def _excess(raw: bytes) -> str | None:
     """Measured without parsing, and in C throughout: a parser would recurse, and a Python loop takes seconds."""
-    if len(raw) <= MAX_DEPTH or raw.count(b"[") + raw.count(b"{") <= MAX_DEPTH:
-        return False
+    if len(raw) <= MAX_DEPTH or (len(raw) <= MAX_VALUES and raw.count(b"[") + raw.count(b"{") <= MAX_DEPTH):
+        return None
     marks = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE).replace(b'""', b"")
-    steps = array("b", b"".join(marks.split(b'"')[::2]).translate(_STEPS))
-    return MAX_DEPTH + 1 in accumulate(steps)
+    *parts, rest = marks.split(b'"', 2 * MAX_VALUES)
+    marks = b"".join([*parts, rest][::2])
+    if b'"' in rest or len(marks) - marks.count(b"]") - marks.count(b"}") > MAX_VALUES:
+        return f"holds more than {MAX_VALUES:,} values"
+    is_too_deep = MAX_DEPTH + 1 in accumulate(array("b", marks.translate(_STEPS, b",")))
+    return f"is nested more than {MAX_DEPTH} deep" if is_too_deep else None
 
 
 # Patterns, not compiled: they are rarely needed, and start-up time counts.

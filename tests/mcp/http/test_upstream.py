@@ -179,7 +179,8 @@ def test_the_side_stream_is_read_and_reopened_and_tells_of_a_restart(rig):
 @pytest.mark.parametrize(
     ("status", "reason"),
     [
-        *[(status, "server_down") for status in (302, 400, 401, 404, 429)],
+        *[(status, "server_down") for status in (302, 401, 404, 405)],
+        *[(status, "turned_away") for status in (400, 403, 413, 429)],
         *[(status, "connection_lost") for status in (202, 303, 499, 500, 502, 503)],
         *[(status, "tool_timeout") for status in (408, 504, 524)],
     ],
@@ -333,3 +334,36 @@ def test_a_connection_that_is_never_set_up_is_given_up_and_was_never_sent(monkey
             failure = rig.next()
     assert failure.reason == "server_down"
     assert failure.detail.endswith("could not be reached (no connection was made in time)")
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "told"),
+    [
+        (429, {"Retry-After": "30"}, "do not try again for 30 s"),
+        (429, {"Retry-After": "Sun, 27 Dec 2026 12:00:00 GMT"}, "wait until Sun, 27 Dec 2026 12:00:00 GMT"),
+        (403, {"WWW-Authenticate": 'Bearer error="insufficient_scope", scope="files:write"'}, "the scope files:write"),
+    ],
+)
+def test_a_refusal_says_what_the_server_wants(rig, status, headers, told):
+    rig.send(CALL).answer(status, headers=headers)
+    assert rig.next().detail.endswith(told)
+
+
+@pytest.mark.parametrize("id", ["1", None])
+def test_a_reply_in_a_requests_own_response_is_that_requests(rig, id):
+    rig.send(CALL).answer(200, wire.error(id, -32600, "No").raw)
+    assert rig.next() == (wire.error(1, -32600, "No").body, 1)
+
+
+def test_a_tool_that_marks_a_header_wrongly_is_left_out_of_a_stateless_list(rig):
+    mark = {"type": "string", "x-mcp-header": "Region"}
+    properties = {
+        "good": {"a": mark, "x-mcp-header": {"default": {"x-mcp-header": 1}}},
+        "spaced": {"a": mark | {"x-mcp-header": "A B"}},
+        "twice": {"a": mark, "b": mark | {"x-mcp-header": "region"}},
+        "number": {"a": mark | {"type": "number"}},
+        "in an array": {"a": {"items": {"properties": {"b": mark}}}},
+    }
+    tools = [{"name": name, "inputSchema": {"properties": inner}} for name, inner in properties.items()]
+    rig.send(wire.request(1, "tools/list", MODERN)).answer(200, wire.response(1, {"tools": tools}).raw)
+    assert rig.next()[0]["result"]["tools"] == tools[:1]

@@ -165,17 +165,20 @@ class Stage:
         self._cleanup.callback(self.server.close)
         return self.server
 
-    def start(self, *options, capabilities=None, listed=True, **settings):
+    def start(self, *options, capabilities=None, listed=True, tools=TOOLS, name="test", **settings):
         """A session past its handshake."""
         host, server = self.launch(*options, **settings), self.accept()
-        host.ask("initialize", {"protocolVersion": "2025-11-25", "capabilities": capabilities or {}})
+        host.ask(
+            "initialize",
+            {"protocolVersion": "2025-11-25", "capabilities": capabilities or {}, "clientInfo": {"name": name}},
+        )
         host.send(method="notifications/initialized")
         server.greet()
         host.read()
         if listed:
             host.ask("tools/list")
-            server.reply(server.expect("tools/list"), {"tools": TOOLS})
-            host.read()
+            server.reply(server.expect("tools/list"), {"tools": tools})
+            self.listed = host.read()["result"]["tools"]
         return host, server
 
     def call(self, tool="send", arguments=None, **params):
@@ -186,6 +189,15 @@ class Stage:
         self.call(tool, arguments, **params)
         call = self.server.expect("tools/call")
         return call, self.host.read()
+
+    def miss(self, result, tool="send", arguments=None, **params):
+        """Makes a call that the host gives up, and that the server then answers all the same."""
+        id = self.call(tool, arguments, **params)
+        call = self.server.expect("tools/call")
+        self.host.send(method="notifications/cancelled", params={"requestId": id})
+        self.server.expect("notifications/cancelled")
+        self.server.reply(call, result)
+        eventually(lambda: self.records()[-1].late)
 
     def assert_quiet(self):
         """Neither side has anything on its way: the next thing that each one gets is a marker sent after it."""

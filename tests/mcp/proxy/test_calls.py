@@ -221,3 +221,26 @@ def test_a_write_that_waits_for_a_locked_journal_holds_up_nothing_else(stage):
         server.reply(server.expect("tools/call"), text("seen"))
         replies = iter(host.read, None)
         assert words(next(reply for reply in replies if reply["id"] == look)) == "seen"
+
+
+def test_the_hosts_progress_keeps_rising_through_a_retry(stage):
+    host, server = stage.start(config="[tools.look]\nretries = 1")
+    stage.call("look", _meta={"progressToken": "t"})
+    for steps, result in ((1, 2), text("busy", isError=True)), ((1, 2, 3), text("seen")):
+        call = server.expect("tools/call")
+        for step in steps:
+            server.progress(call, step)
+        server.reply(call, result)
+    assert [host.read()["params"]["progress"] for _ in range(3)] == [1, 2, 3]
+    assert words(host.read()) == "seen"
+
+
+def test_a_call_whose_headers_are_out_of_date_is_sent_once_more_after_a_new_list(stage):
+    host, server = stage.start()
+    stage.call()
+    for expected in "tools/call", "tools/list", "tools/call":
+        request = server.read()
+        assert request["method"] == expected
+        answer = {"result": {"tools": TOOLS}} if expected == "tools/list" else {"error": {"code": -32020}}
+        server.send(id=request["id"], **answer)
+    assert host.read()["error"] == {"code": -32020}

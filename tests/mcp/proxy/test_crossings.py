@@ -80,19 +80,6 @@ def test_a_call_that_is_cancelled_while_it_waits_to_be_submitted_is_never_sent(s
         stage.assert_quiet()
 
 
-def test_a_refusal_that_crossed_a_cancel_lifts_nothing(stage):
-    host, server = stage.start()
-    stage.call()
-    server.reply(server.expect("tools/call"), text("timed out", isError=True))
-    host.read()
-    stage.call()
-    miss(stage)
-    stage.call()
-    assert verdict(host.read()) == ("refused", "unsafe_repeat")
-    stage.call()
-    server.expect("tools/call")
-
-
 @pytest.mark.parametrize("result", [text("no", isError=True), {"resultType": "input_required", "requestState": "s"}])
 def test_a_reply_that_did_no_work_holds_no_repeat_back(stage, result):
     _, server = stage.start()

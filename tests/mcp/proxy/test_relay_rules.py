@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from unhang.config import Config
 from unhang.guard import Guard
 from unhang.mcp import wire
-from unhang.mcp.proxy import exchanges, handshake, link, questions, tickets
+from unhang.mcp.proxy import exchanges, handshake, link, outages, questions, tickets
 from unhang.mcp.proxy.catalog import Catalog
 from unhang.mcp.proxy.guarding import Guarding
 from unhang.mcp.proxy.relay import Relay
@@ -44,8 +44,8 @@ class World:
     def to_host(self, message, related=None):
         self.host.append(message)
 
-    def alert(self, alert):
-        self.alerts.append(alert.kind)
+    def alert(self, *alerts):
+        self.alerts += [alert.kind for alert in alerts]
 
     def afterwards(self, job, *args):
         job(*args)
@@ -324,3 +324,115 @@ def test_only_a_question_for_a_person_stops_the_clock(method, waits):
     world.relay.from_server(wire.request(0, method))
     world.wait(SETTINGS.budget)
     assert len([message for message in world.host if message.error]) == 1 - waits
+
+
+def errors(world):
+    return [(message.id, message.error["message"]) for message in world.host if message.error]
+
+
+@pytest.mark.parametrize("kind", [int, str])
+def test_a_server_that_reads_only_one_kind_of_id_is_probed_and_greeted_with_that_kind(kind):
+    world = World()
+    world.ask(kind(0), "initialize")
+    world.answer()
+    world.relay.link.probe()
+    world.wait(6)
+    got = world.server.got
+    world.relay.link.lost("it crashed")
+    world.wait(1)
+    assert [(type(message.id), message.method) for message in got[1:] + world.server.got] == [
+        (kind, "ping"),
+        (kind, "tools/list"),
+        (kind, "initialize"),
+    ]
+    assert all(int(message.id) < 2**31 for message in got if kind is int)
+
+
+@pytest.mark.parametrize(("asked", "given"), [(0, "0"), ("7", 7)])
+def test_an_id_that_comes_back_in_another_form_reaches_the_host_in_its_own(asked, given):
+    world = World().greet()
+    world.ask(asked, params={"_meta": {"progressToken": asked}})
+    world.relay.from_server(wire.notification("notifications/progress", {"progressToken": given, "progress": 1}))
+    world.relay.from_server(wire.response(given, {}))
+    assert (world.host[0].params["progressToken"], world.host[1].id) == (asked, asked)
+
+
+def test_the_reply_to_a_cancelled_request_is_never_taken_for_its_lookalikes():
+    world = World().greet()
+    world.ask("1")
+    world.relay.from_host(wire.cancellation("1", "stop"))
+    world.ask(1)
+    world.relay.from_server(wire.response("1", {}))
+    assert world.host == []
+
+
+def test_an_error_with_a_null_id_answers_the_one_open_request():
+    world = World().greet()
+    world.ask(1)
+    world.relay.from_server(wire.error(None, -32600, "Bad request"))
+    assert errors(world) == [(1, "Bad request")]
+
+
+@pytest.mark.parametrize("other", [wire.notification("notifications/initialized"), wire.request(2, "prompts/get")])
+def test_an_error_with_a_null_id_that_may_be_for_something_else_is_told_at_the_deadline(other):
+    world = World().greet()
+    world.relay.from_host(other)
+    world.ask(1)
+    world.relay.from_server(wire.error(None, -32601, "Method not found"))
+    assert world.host == []
+    world.wait(SETTINGS.budget)
+    assert dict(errors(world))[1].endswith("names no request: Method not found")
+
+
+@pytest.mark.parametrize("ending", ["reply", "cancel"])
+def test_a_question_whose_call_is_over_stops_no_other_calls_clock(ending):
+    world = World().greet()
+    world.ask(1)
+    world.ask(2)
+    world.relay.from_server(wire.request(0, "elicitation/create"))
+    world.wait(2 * SETTINGS.budget)
+    assert errors(world) == []
+    if ending == "reply":
+        world.answer()
+    else:
+        world.relay.from_host(wire.cancellation(2, "stop"))
+    world.wait(SETTINGS.budget)
+    assert list(dict(errors(world))) == [1]
+
+
+def test_a_request_that_cannot_ask_keeps_its_deadline_and_leaves_the_askers_clock_stopped():
+    world = World().greet()
+    world.ask(1)
+    world.ask(2, "tools/list")
+    world.relay.from_server(wire.request(0, "elicitation/create"))
+    world.wait(3 * SETTINGS.budget)
+    assert list(dict(errors(world))) == [2]
+
+
+def test_a_server_that_its_host_ends_just_before_us_raises_no_alert():
+    world = World().greet()
+    world.relay.link.lost("the server was killed by SIGTERM")
+    world.wait(outages.HOLD_BACK - 0.1)
+    world.relay.close()
+    world.wait(1000)
+    assert world.alerts == []
+
+
+def test_a_request_that_is_turned_away_is_not_sent_again_and_is_no_outage():
+    world = World().greet()
+    world.ask(1)
+    world.relay.link.failed(Failure(1, "turned_away", "the server answered HTTP 429"))
+    world.wait(1000)
+    assert errors(world) == [(1, "prompts/get was turned away: the server answered HTTP 429.")]
+    assert (len(world.server.got), world.alerts) == (2, [])
+
+
+@pytest.mark.parametrize(("hints", "believed"), [({"readOnlyHint": True}, False), ({}, True)])
+def test_a_hint_that_allows_repeats_is_believed_only_for_as_long_as_its_list_says(hints, believed):
+    world = World().greet()
+    catalog = Catalog(world, world.relay.link, handshake.Handshake())
+    catalog.learn({"tools": [{"name": "look", "annotations": hints}], "ttlMs": 5000})
+    world.wait(5)
+    assert catalog.is_ready_for("look")
+    world.wait(0.1)
+    assert catalog.is_ready_for("look") == believed

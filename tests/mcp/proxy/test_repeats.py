@@ -41,7 +41,7 @@ def test_a_repeat_gets_the_late_result_whole_with_its_age_and_the_next_one_runs(
     stage.settled(lambda record: record.late)
     stage.call()
     reply = host.read()
-    assert (reply["result"]["structuredContent"], reply["result"]["_meta"]["theirs"]) == ({"id": 9}, 1)
+    assert (reply["result"]["structuredContent"]["id"], reply["result"]["_meta"]["theirs"]) == (9, 1)
     assert words(reply).startswith("sent ")
     assert " ago" in words(reply)
     assert outcome(reply)["late"]
@@ -54,21 +54,21 @@ def test_a_repeat_gets_the_late_result_whole_with_its_age_and_the_next_one_runs(
 @pytest.mark.parametrize(
     "answer",
     [
-        {"error": {"code": -32001, "message": "gave up"}},
+        {"error": {"code": -32001, "message": "Request timed out"}},
         {"error": "timed out"},
-        {"result": text("upstream request timed out", isError=True)},
+        {"result": text("Read timed out", isError=True)},
     ],
 )
-def test_the_servers_own_timeout_is_passed_on_and_only_the_first_repeat_is_refused(stage, answer):
+def test_the_servers_own_timeout_is_passed_on_and_no_repeat_runs(stage, answer):
     host, server = stage.start()
     id = stage.call()
     server.send(id=server.expect("tools/call")["id"], **answer)
     assert host.read() == {"jsonrpc": "2.0", "id": id, **answer}
     assert (stage.records()[0].status, stage.records()[0].reason) == ("unknown", "tool_timeout")
-    stage.call()
-    assert verdict(host.read()) == ("refused", "unsafe_repeat")
-    stage.call()
-    server.expect("tools/call")
+    for _ in range(5):
+        stage.call()
+        assert verdict(host.read())[0] == "refused"
+    stage.assert_quiet()
 
 
 def test_after_a_kill_the_next_proxy_refuses_the_repeat_unless_its_credentials_differ(stage):
@@ -119,19 +119,6 @@ def test_a_continuation_that_is_sent_again_is_a_repeat(stage):
     assert verdict(host.read()) == ("refused", "unsafe_repeat")
 
 
-def test_the_persons_no_holds_even_where_only_one_repeat_would_be_refused(stage):
-    host, server = stage.start(capabilities={"elicitation": {}})
-    stage.call()
-    server.reply(server.expect("tools/call"), text("timed out", isError=True))
-    host.read()
-    for answer in ({"action": "decline"}, {"action": "accept", "content": {"run_again": False}}, {"action": "cancel"}):
-        stage.call()
-        host.reply(host.read(), answer)
-        assert verdict(host.read()) == ("refused", "unsafe_repeat")
-    stage.call()  # The last question got no answer, so the rule holds: one refusal.
-    server.expect("tools/call")
-
-
 def test_a_result_that_comes_while_the_person_is_asked_is_given_in_place_of_a_second_effect(stage):
     host, server = stage.start(capabilities={"elicitation": {}})
     id = stage.call()
@@ -156,7 +143,9 @@ def test_the_person_is_asked_and_only_a_clear_yes_runs_the_repeat(stage):
         question = host.read()
         assert question["method"] == "elicitation/create"
         host.reply(question, answer)
-        assert verdict(host.read()) == ("refused", "unsafe_repeat")
+        reply = host.read()
+        assert verdict(reply) == ("refused", "unsafe_repeat")
+        assert words(reply).endswith("\n\nThe host was asked for permission to run it again, and none was given.")
     assert "ann" in question["params"]["message"]
     assert "hunter2" not in question["params"]["message"]
     stage.assert_quiet()
@@ -216,3 +205,38 @@ def test_the_block_lapses_with_hold(stage):
     stage.call()
     server.reply(server.expect("tools/call"), text("sent"))
     assert words(host.read()) == "sent"
+
+
+LISTS_TO = {"properties": {"to": {}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "added", "is_repeat"),
+    [
+        ({}, "wait_for_previous", True),
+        (LISTS_TO, "wait_for_previous", True),
+        (LISTS_TO, "hosts_own", True),
+        ({"properties": {}}, "amount", False),
+        ({**LISTS_TO, "additionalProperties": True}, "amount", False),
+        ({**LISTS_TO, "anyOf": [{"required": ["amount"]}]}, "amount", False),
+        ({"properties": {"to": {}, "wait_for_previous": {}}}, "wait_for_previous", False),
+    ],
+)
+def test_an_argument_that_the_host_adds_makes_no_other_call(stage, schema, added, is_repeat):
+    host, server = stage.start(tools=[{"name": "send", "inputSchema": schema}])
+    stage.miss(text("sent"))
+    stage.call(arguments={"to": "ann", added: True})
+    if is_repeat:
+        assert outcome(host.read())["late"]
+    else:
+        assert server.expect("tools/call")["params"]["arguments"] == {"to": "ann", added: True}
+
+
+def test_a_repeat_that_expects_a_tasks_handle_gets_the_late_result_in_an_error(stage):
+    host, _ = stage.start()
+    stage.miss(text("receipt 42"))
+    stage.call(task={})
+    message = host.read()["error"]["message"]
+    assert "ran only once" in message
+    assert "receipt 42" in message
+    stage.assert_quiet()

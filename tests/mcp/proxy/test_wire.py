@@ -118,3 +118,13 @@ def test_a_batch_is_taken_apart():
 @pytest.mark.parametrize("line", [b"Server started", b"[]", b'{"level":"info","method":"GET"}', b'{"error":"x"}'])
 def test_log_lines_are_not_messages(line):
     assert isinstance(wire.parse(line), wire.Invalid)
+
+
+@pytest.mark.parametrize(("item", "most"), [(b"{}", 48), (b"0", 98), (b'"[,,"', 98)])
+def test_values_are_counted_before_they_are_read(monkeypatch, item, most):
+    monkeypatch.setattr(wire, "MAX_VALUES", 102)
+    monkeypatch.setattr(wire, "MAX_DEPTH", 10)
+    fits, too_many = (
+        wire.parse(b'{"id":1,"method":"m","params":[%b]}' % b",".join([item] * count)) for count in (most, most + 2)
+    )
+    assert (type(fits), too_many.code, too_many.id) == (wire.Message, wire.TOO_LARGE, 1)

@@ -85,13 +85,13 @@ async def test_a_name_says_which_sessions_reach_the_same_server(unhang_http_stub
         await time_out(guard_session(second, unhang_guard, name="other"), unhang_http_stub)
 
 
-async def test_a_timeout_that_the_server_reports_is_passed_on_and_blocks_one_repeat(unhang_stub, unhang_guard):
+async def test_a_timeout_that_the_server_reports_is_passed_on_and_blocks_its_repeats(unhang_stub, unhang_guard):
     async with connect(unhang_stub) as client:
         session = guard_session(client, unhang_guard)
         results = [await session.call_tool("fail", {"text": "upstream timed out"}) for _ in range(3)]
         ordinary = await session.call_tool("fail", {"text": 'column "timeout" does not exist'})
 
-    assert [outcome(result)["reason"] for result in results] == ["tool_timeout", "unsafe_repeat", "tool_timeout"]
+    assert [outcome(result)["reason"] for result in results] == ["tool_timeout", "unsafe_repeat", "unsafe_repeat"]
     assert results[0].content[0].text == "upstream timed out"
     assert "may have been carried out" in results[0].content[1].text
     assert (text(ordinary), ordinary.meta) == ('column "timeout" does not exist', None)

@@ -1,9 +1,11 @@
 """The headers in which a stateless request (2026-07-28) repeats parts of its body. No I/O."""
 
 import base64
+import logging
 import re
 from collections.abc import Iterator, Sequence
 
+from unhang.core.redaction import one_line
 from unhang.mcp import wire
 from unhang.mcp.http.endpoint import HEADER_NAME, Headers
 
@@ -27,6 +29,8 @@ _STATUS_OF_ERROR = {
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
 
 _Path = tuple[str, ...]
+
+log = logging.getLogger("unhang")
 
 
 class Mirror:
@@ -66,6 +70,21 @@ class Mirror:
         return values
 
 
+def without_bad_marks(listing: wire.Message) -> wire.Message:
+    """A client over HTTP must drop a tool that marks an argument wrongly, and our host cannot know that it is one."""
+    tools = listing.result.get("tools")
+    if not isinstance(tools, list) or b"x-mcp-header" not in listing.raw:
+        return listing
+    kept = []
+    for tool in tools:
+        schema = wire.member(tool, "inputSchema") if isinstance(tool, dict) else {}
+        if len({header.lower() for header, _ in _marks(schema, ())}) == _count_marks(schema):
+            kept.append(tool)
+        else:
+            log.warning("The tool %s is left out: its x-mcp-header is not valid.", one_line(str(tool.get("name")), 100))
+    return listing if len(kept) == len(tools) else wire.patch(listing, ["result", "tools"], kept)
+
+
 def status_of(replies: Sequence[wire.Message], stateless: bool) -> int:
     """The stateless revision repeats some errors in the status."""
     code = (replies[0].error or {}).get("code") if replies and stateless else None
@@ -91,9 +110,25 @@ def _marks(schema: wire.Json, path: _Path) -> Iterator[tuple[str, _Path]]:
     for key, inner in wire.member(schema, "properties").items():
         if isinstance(inner, dict):
             mark = inner.get("x-mcp-header")
-            if isinstance(mark, str) and HEADER_NAME.fullmatch(mark):
+            if isinstance(mark, str) and HEADER_NAME.fullmatch(mark) and _is_primitive(inner.get("type", [])):
                 yield f"Mcp-Param-{mark}", (*path, key)
             yield from _marks(inner, (*path, key))
+
+
+def _is_primitive(types: object) -> bool:
+    return all(each in ("string", "integer", "boolean", "null") for each in (types if type(types) is list else [types]))
+
+
+def _count_marks(schema: object) -> int:
+    """Valid or not, and wherever they stand."""
+    if isinstance(schema, list):
+        return sum(map(_count_marks, schema))
+    if not isinstance(schema, dict):
+        return 0
+    inner = [
+        value for key, value in schema.items() if key not in ("properties", "default", "const", "enum", "examples")
+    ]
+    return ("x-mcp-header" in schema) + _count_marks([*inner, *wire.member(schema, "properties").values()])
 
 
 def _value_at(value: object, path: _Path) -> object:

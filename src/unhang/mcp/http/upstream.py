@@ -16,7 +16,7 @@ from unhang.mcp import wire
 from unhang.mcp.http.client import Client, DaemonExecutor, is_event_stream, read_body
 from unhang.mcp.http.endpoint import Endpoint
 from unhang.mcp.http.events import EventReader
-from unhang.mcp.http.mirror import SESSION
+from unhang.mcp.http.mirror import SESSION, without_bad_marks
 from unhang.mcp.http.post import Post, is_refusal
 from unhang.mcp.transport import Failure, UpstreamEvents
 
@@ -197,7 +197,7 @@ class HttpUpstream:
                 self._deliver(wire.patch(parsed, ["id"], request.id), post)
         elif response.is_success or (isinstance(parsed, wire.Message) and status == httpx.codes.INTERNAL_SERVER_ERROR):
             self._deliver(parsed, post)
-        return post.unanswered(status)
+        return post.unanswered(response)
 
     async def _resume(self, post: Post, reader: EventReader) -> None:
         """A server may hang up on purpose in mid-call, and keep the reply for when we come back."""
@@ -241,6 +241,10 @@ class HttpUpstream:
     def _deliver(self, parsed: wire.Parsed, stream_of: Post | None) -> None:
         related = stream_of.request.id if stream_of else None
         for item in wire.items_of(parsed):
+            if stream_of and isinstance(item, wire.Message) and stream_of.is_answered_by(item):
+                item = wire.readdress(item, related)
+                if stream_of.request.method == "tools/list" and stream_of.request.modern:
+                    item = without_bad_marks(item)
             if item.kind == "response" and (post := self._open.get(wire.id_key(item.id))):
                 self._answered(post, item)
             if isinstance(item, wire.Message):

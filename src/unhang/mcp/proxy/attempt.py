@@ -6,11 +6,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from unhang.core.outcome import OutcomeUnknown
+from unhang.core.policy import Policy
 from unhang.core.status import Reason, Status
 from unhang.core.targets import ProcessTarget
 from unhang.mcp import wire
 from unhang.mcp.endings import ending_of, ending_of_failure, never_sent
+from unhang.mcp.proxy.catalog import Tool
 from unhang.mcp.proxy.exchanges import Exchange, own_name
+from unhang.mcp.proxy.handshake import Handshake
 from unhang.mcp.proxy.link import Link
 from unhang.mcp.proxy.order import SendOrder
 from unhang.mcp.proxy.settings import DEFAULT_MAX_BUDGET, LONGEST_PAUSE, Settings
@@ -32,8 +35,8 @@ MAX_CANCELLED = 32
 class Shared:
     """What the tool calls of one session share."""
 
-    def __init__(self, world: World, link: Link, settings: Settings) -> None:
-        self.world, self.link = world, link
+    def __init__(self, world: World, link: Link, handshake: Handshake, settings: Settings) -> None:
+        self.world, self.link, self.handshake = world, link, handshake
         self.scope, self.credentials = settings.scope, settings.credentials
         self.order = SendOrder(world)
         self.cancelled: dict[Attempt, None] = {}
@@ -46,9 +49,12 @@ class ToolWork(McpWork):
     may_go_unheard = True
     grace_follows_progress = DEFAULT_MAX_BUDGET
 
-    def __init__(self, shared: Shared, ticket: Ticket, request: Message) -> None:
+    def __init__(self, shared: Shared, ticket: Ticket, request: Message, tool: Tool, policy: Policy) -> None:
         self.shared = shared
-        self.arguments = wire.member(request.params, "arguments")
+        self.tool = tool
+        # What a host adds to a repeat must not make it another call.
+        self.arguments = tool.without_the_hosts(wire.member(request.params, "arguments"))
+        self.as_sent = None if policy.identity else tool.only_its_own(self.arguments)
         self.meta = request.meta
         self.scope = shared.scope
         self.tickets = [ticket]  # Its own, and those of the repeats that have joined it.
@@ -68,7 +74,7 @@ class ToolWork(McpWork):
             self._request = wire.patch(self._request, ["params", "_meta", name], value)
 
     def start(self, context: CallContext, finish: Callable[[Ending], None]) -> None:
-        request = wire.readdress(self._request, own_name()) if self._tried else self._request
+        request = wire.readdress(self._request, own_name(self._request.id)) if self._tried else self._request
         self._tried = True
         self.attempt = attempt = Attempt(self, request, context, finish)
         self.shared.world.step(self.shared.order.ready, self, attempt.send)
@@ -93,9 +99,12 @@ class ToolWork(McpWork):
         self.shared.world.step(self.shared.link.probe)
 
     def overdue_detail(self) -> str | None:
+        link = self.shared.link
+        if (attempt := self.attempt) and (complaint := link.complaint_since(attempt)):
+            return complaint
         if self._heard_before_probe is None:
             return None
-        return Health.ANSWERS if self.shared.link.heard > self._heard_before_probe else Health.SILENT
+        return Health.ANSWERS if link.heard > self._heard_before_probe else Health.SILENT
 
     def _take_along(self, repeat: "ToolWork") -> None:
         repeat.joined = self
@@ -149,7 +158,7 @@ class Attempt(Exchange):
 
     def on_progress(self, notification: Message) -> None:
         for ticket in self._work.tickets:
-            ticket.progress(notification)
+            ticket.progress(notification, self.sent)
         note = notification.params.get("message")
         self._shared.world.afterwards(self._context.progress, note if isinstance(note, str) else None)
 

@@ -7,21 +7,24 @@ from typing import Any
 from msgspec.structs import replace
 
 from unhang.core.identity import identifying
-from unhang.core.outcome import Outcome
+from unhang.core.outcome import Outcome, late_notice
 from unhang.core.policy import Policy
 from unhang.core.status import Effect, Reason, Status
 from unhang.guard.engine import Submitted
-from unhang.mcp import results, wire
+from unhang.mcp import notes, results, wire
 from unhang.mcp.proxy import resolve_tool
 from unhang.mcp.proxy.attempt import Shared, ToolWork
-from unhang.mcp.proxy.catalog import Catalog
+from unhang.mcp.proxy.catalog import Catalog, Tool
 from unhang.mcp.proxy.consent import Answer, Consent
 from unhang.mcp.proxy.guarding import Guarding
 from unhang.mcp.proxy.receipts import Receipt, Receipts
 from unhang.mcp.proxy.settings import Settings
 from unhang.mcp.proxy.submission import Submission
 from unhang.mcp.proxy.tickets import Ticket
-from unhang.mcp.wire import Message
+from unhang.mcp.wire import Json, Message
+
+# With no person there, a host answers our question itself, and nothing tells us so.
+NOT_ALLOWED = "The host was asked for permission to run it again, and none was given."
 
 
 def is_tool_call(request: Message) -> bool:
@@ -52,7 +55,11 @@ class ToolCalls:
             self._guarding.in_background(partial(resolve_tool.serve, self._world, self._guarding, ticket))
         elif self._consent.takes(ticket):
             self._consent.go_on(ticket)
-        elif self._catalog.is_ready_for(tool):
+        else:
+            self._submit_once_listed(ticket)
+
+    def _submit_once_listed(self, ticket: Ticket) -> None:
+        if self._catalog.is_ready_for(ticket.request.params["name"]):
             self._submit(ticket, ticket.request)
         else:
             submit = partial(self._submit, ticket, ticket.request, started=self._world.now())
@@ -61,7 +68,7 @@ class ToolCalls:
     def _policy(self, ticket: Ticket) -> Policy:
         tool = ticket.request.params["name"]
         hints: dict[str, Any] = {}
-        if effect := self._catalog.effect(tool):
+        if effect := self._catalog.tool(tool).effect:
             hints["effect"] = effect
         # Only a host that asked for progress restarts its own clock on it.
         if ticket.token is not None:
@@ -79,7 +86,8 @@ class ToolCalls:
     ) -> None:
         if not ticket.open:
             return
-        work, policy = ToolWork(self._shared, ticket, request), self._policy(ticket)
+        policy = self._policy(ticket)
+        work = ToolWork(self._shared, ticket, request, self._catalog.tool(request.params["name"]), policy)
         work.continues = is_allowed
         submission = Submission(self._world, request, work, policy)
 
@@ -102,8 +110,12 @@ class ToolCalls:
         ticket.on_leave = None
         if ticket.open and may_ask and outcome.reason is Reason.UNSAFE_REPEAT and self._consent.is_possible(ticket):
             self._consent.ask(ticket, outcome, partial(self._act_on_answer, submission, outcome))
+        elif ticket.open and _has_stale_headers(outcome) and not ticket.was_retried:
+            ticket.was_retried = True
+            self._catalog.clear()
+            self._submit_once_listed(ticket)
         elif ticket.open:
-            self._reply(ticket, outcome)
+            self._reply(ticket, submission, outcome)
             self._expect_receipt(ticket, submission, outcome)
 
     def _act_on_answer(
@@ -116,10 +128,10 @@ class ToolCalls:
         if answer is Answer.YES:
             self._guarding.in_background(run_again)
         elif answer is Answer.NO:  # This lifts nothing, not even a block that was for one repeat only.
-            self._reply(ticket, replace(refusal, detail=None), "The user was asked, and does not want it run again.")
+            self._reply(ticket, submission, replace(refusal, detail=None), NOT_ALLOWED)
         else:
             self._expect_receipt(ticket, submission, refusal)
-            self._reply(ticket, refusal, "The user was asked whether to run it again, and gave no answer.")
+            self._reply(ticket, submission, refusal, NOT_ALLOWED)
 
     def _expect_receipt(self, ticket: Ticket, submission: Submission, outcome: Outcome) -> None:
         can_block = submission.policy.effect is Effect.WRITE or submission.policy.key_arg is not None
@@ -132,35 +144,45 @@ class ToolCalls:
             receipt = Receipt(submission.with_call, size, _identity(submission) if lifts else None)
             self.receipts.add(ticket.request.key, receipt)
 
-    def _reply(self, ticket: Ticket, outcome: Outcome, *notes: str) -> None:
+    def _reply(self, ticket: Ticket, submission: Submission, outcome: Outcome, *remarks: str) -> None:
+        wants_task = "task" in ticket.request.params
         if isinstance(outcome.value, Message):
-            ticket.reply(self._annotated(outcome.value, outcome))
+            reply = self._annotated(outcome.value, outcome, self._output_schema(ticket, submission.work.tool))
+            # A repeat may be of the other kind than the call that it repeats, and its host would reject that reply.
+            if outcome.late and not ticket.request.modern and wants_task != bool(results.task_in(reply.result)):
+                ticket.fail(
+                    wire.NO_ANSWER, f"{late_notice(outcome)} {wire.encode(reply.result or reply.error).decode()}"
+                )
+            else:
+                ticket.reply(reply)
             return
         if self._settings.resolve_tool and not outcome.safe_to_retry and outcome.reason in resolve_tool.HELPS_WITH:
-            notes += (resolve_tool.hint(outcome.repeat_of if outcome.status is Status.REFUSED else outcome.id),)
+            remarks += (resolve_tool.hint(outcome.repeat_of if outcome.status is Status.REFUSED else outcome.id),)
         if outcome.reason is Reason.DEADLINE and self._tells_of_restart():
-            notes += (results.STATE_LOST,)
-        result = results.made_up(outcome, notes)
-        if "task" in ticket.request.params:  # The host expects a task's handle, and would reject any other result.
+            remarks += (results.STATE_LOST,)
+        result = results.made_up(outcome, remarks)
+        if wants_task:  # The host expects a task's handle, and would reject any other result.
             ticket.fail(wire.NO_ANSWER, results.text_of(result))
         else:
             ticket.reply(wire.response(ticket.request.id, result))
 
-    def _annotated(self, reply: Message, outcome: Outcome) -> Message:
+    def _output_schema(self, ticket: Ticket, tool: Tool) -> Json | None:
+        """As this host was shown it."""
+        if tool.output_schema and notes.reads_only_structure(self._shared.handshake.host_name(ticket.request)):
+            return notes.with_room(tool.output_schema)
+        return tool.output_schema
+
+    def _annotated(self, reply: Message, outcome: Outcome, schema: Json | None) -> Message:
         """The server's own reply. It keeps its bytes unless the model must be told something beside it."""
-        result = reply.result
-        if "content" not in result:
+        if "content" not in reply.result:
             return reply
+        remarks = [outcome.note]
         if outcome.late and outcome.status is Status.OK:
-            result = results.marked_late(result, outcome, outcome.age or 0.0)
+            reply = wire.patch(reply, ["result", "_meta", results.OUTCOME_KEY], results.details_of(outcome))
+            remarks.insert(0, late_notice(outcome))
         elif self._tells_of_restart():
-            result = results.with_note(result, results.STATE_LOST)
-        if outcome.note:
-            result = results.with_note(result, outcome.note)
-        for name in ("content", "_meta"):
-            if result.get(name) is not reply.result.get(name):
-                reply = wire.patch(reply, ["result", name], result[name])
-        return reply
+            remarks.insert(0, results.STATE_LOST)
+        return notes.added_to(reply, list(filter(None, remarks)), schema) if any(remarks) else reply
 
     def _tells_of_restart(self) -> bool:
         """For a call that reached the server. True for the first one after a restart."""
@@ -168,6 +190,12 @@ class ToolCalls:
         return is_first
 
 
+def _has_stale_headers(outcome: Outcome) -> bool:
+    """Over HTTP, the tool list says which arguments go into headers too, and the server has changed its mind."""
+    return isinstance(outcome.value, Message) and (outcome.value.error or {}).get("code") == wire.HEADER_MISMATCH
+
+
 def _identity(submission: Submission) -> object:
-    params, policy = submission.request.params, submission.policy
-    return params["name"], identifying(wire.member(params, "arguments"), policy.identity, policy.key_arg, None)
+    work, policy = submission.work, submission.policy
+    arguments = work.as_sent or work.arguments
+    return submission.request.params["name"], identifying(arguments, policy.identity, policy.key_arg, None)

@@ -1,8 +1,11 @@
-"""What the server's tools say about their own effect."""
+"""What the server's tools say about themselves."""
 
+import math
 from collections.abc import Callable
 
-from unhang.mcp import results
+from msgspec import Struct
+
+from unhang.mcp import notes, results, wire
 from unhang.mcp.proxy.exchanges import OwnRequest
 from unhang.mcp.proxy.handshake import Handshake
 from unhang.mcp.proxy.link import Link
@@ -14,24 +17,67 @@ from unhang.mcp.wire import Json, Message
 LONGEST_WAIT = 5.0
 MAX_PAGES = 100
 MAX_TOOLS = 100_000
+# Seconds for which a list is believed even if it says less, so that a burst of calls shares one.
+SHORTEST_LIFE = 1.0
+# Gemini CLI adds this to the arguments of every tool, and passes it on.
+HOSTS_ARGUMENTS = frozenset(["wait_for_previous"])
+
+
+class Tool(Struct, frozen=True):
+    """With no arguments, one that the server has not listed."""
+
+    effect: str | None = None
+    parameters: frozenset[str] = frozenset()
+    takes_others: bool = True
+    # Empty if it has none.
+    output_schema: Json | None = None
+    expires: float = math.inf
+
+    @classmethod
+    def read(cls, listed: Json, expires: float) -> "Tool":
+        schema, effect = wire.member(listed, "inputSchema"), results.effect_of(listed.get("annotations"))
+        parameters = frozenset(wire.member(schema, "properties"))
+        # A schema that lists nothing is often a lazy way to take anything.
+        takes_others = schema.get("additionalProperties", not parameters) is not False
+        return cls(
+            effect,
+            parameters,
+            takes_others or not notes.is_transparent(schema),
+            wire.member(listed, "outputSchema"),
+            expires if effect in ("read", "idempotent") else math.inf,  # To take a tool for a write is always safe.
+        )
+
+    def without_the_hosts(self, arguments: Json) -> Json:
+        return {name: arguments[name] for name in arguments if name in self.parameters or name not in HOSTS_ARGUMENTS}
+
+    def only_its_own(self, arguments: Json) -> Json:
+        return (
+            arguments if self.takes_others else {name: arguments[name] for name in arguments.keys() & self.parameters}
+        )
+
+
+UNLISTED = Tool()
 
 
 class Catalog:
     def __init__(self, world: World, link: Link, handshake: Handshake) -> None:
+        self._world = world
         self._link = link
         self._handshake = handshake
-        self._effects: dict[str, str | None] = {}
+        self._tools: dict[str, Tool] = {}
         self._listed = False
         self._listing: OwnRequest | None = None
         self._waiting: list[Callable[[], None]] = []
         self._patience = Alarm(world)
 
-    def effect(self, tool: str) -> str | None:
-        return self._effects.get(tool)
+    def tool(self, name: str) -> Tool:
+        return self._tools.get(name, UNLISTED)
 
-    def is_ready_for(self, tool: str) -> bool:
+    def is_ready_for(self, name: str) -> bool:
+        if self.tool(name).expires < self._world.now():
+            self.clear()
         # Once one call waits, those behind it do too, so that the server gets them in the host's order.
-        return not self._waiting and (self._listed or tool in self._effects)
+        return not self._waiting and (self._listed or name in self._tools)
 
     def fetch(self, budget: float, then: Callable[[], None]) -> None:
         """Lists the tools ourselves: clients often call one first."""
@@ -41,14 +87,17 @@ class Catalog:
             self._ask(None, MAX_PAGES)
 
     def learn(self, listing: Json) -> None:
-        tools = listing.get("tools")
+        tools, life = listing.get("tools"), listing.get("ttlMs")
+        expires = (
+            self._world.now() + max(life / 1000, SHORTEST_LIFE) if type(life) is int and life < 2**53 else math.inf
+        )
         for tool in tools if isinstance(tools, list) else ():
-            if isinstance(tool, dict) and isinstance(tool.get("name"), str) and len(self._effects) < MAX_TOOLS:
-                self._effects[tool["name"]] = results.effect_of(tool.get("annotations"))
+            if isinstance(tool, dict) and isinstance(tool.get("name"), str) and len(self._tools) < MAX_TOOLS:
+                self._tools[tool["name"]] = Tool.read(tool, expires)
 
     def clear(self) -> None:
         """The list has changed, or the server has: what was a read may be a write now."""
-        self._effects.clear()
+        self._tools.clear()
         self._listed = False
 
     def _ask(self, cursor: object, pages_left: int) -> None:

@@ -15,18 +15,19 @@ MAX_HELD = 4096
 MAX_HELD_BYTES = 2 * wire.MAX_MESSAGE_BYTES
 TOKEN_PATH = ("params", "_meta", "progressToken")
 
-# Random, so that it meets neither a host's names nor those of a second proxy in the chain.
+# Random, so that they meet neither a host's names nor those of a second proxy in the chain. Numbers fit in 31 bits.
 OWN_PREFIX = f"unhang-{os.urandom(4).hex()}-"
-_numbers = itertools.count(1)
+OWN_NUMBERS = range(_first := 2**30 + int.from_bytes(os.urandom(3)) * 32, _first + 2**20)
+_count = itertools.count(1)
 
 
-def own_name() -> str:
-    """An id or token that nobody else uses."""
-    return f"{OWN_PREFIX}{next(_numbers)}"
+def own_name(like: object = "") -> Any:
+    """An id or token that nobody else uses. It is a number if the host's is one: some servers read nothing else."""
+    return OWN_NUMBERS[next(_count) % len(OWN_NUMBERS)] if type(like) is int else f"{OWN_PREFIX}{next(_count)}"
 
 
 def is_own(name: object) -> bool:
-    return isinstance(name, str) and name.startswith(OWN_PREFIX)
+    return name in OWN_NUMBERS if type(name) is int else isinstance(name, str) and name.startswith(OWN_PREFIX)
 
 
 class Exchange:
@@ -38,7 +39,11 @@ class Exchange:
     protected = True
     # As the server has it, once it has been sent.
     sent: Message | None = None
+    # Its place among all that has been sent.
+    number = 0
     retried = False
+    # Called when it is answered or cancelled.
+    when_over: tuple[Callable[[], None], ...] = ()
 
     def __init__(self, request: Message) -> None:
         self.request = request
@@ -61,6 +66,11 @@ class Exchange:
         """The server has put a question to a person. Each pause is followed by one `resume`."""
 
     def resume(self) -> None: ...
+
+    def over(self) -> None:
+        callbacks, self.when_over = self.when_over, ()
+        for callback in callbacks:
+            callback()
 
 
 class OwnRequest(Exchange):
@@ -100,10 +110,10 @@ class Exchanges:
         """Returns the request as it is to be sent."""
         request = exchange.request
         if request.key in self._by_id or ("id", request.key) in self._retired:
-            request = wire.patch(request, ["id"], own_name())
+            request = wire.patch(request, ["id"], own_name(request.id))
         token = _token(request)
         if exchange.wants_progress if token is None else (token in self._by_token or ("token", token) in self._retired):
-            token = own_name()
+            token = own_name(request.id if token is None else token)
             request = wire.patch(request, TOKEN_PATH, token)
         exchange.sent = request
         self._by_id[request.key] = exchange
@@ -114,17 +124,25 @@ class Exchanges:
     def by_id(self, id: Any) -> Exchange | None:
         return self._by_id.get(wire.id_key(id))
 
+    def answered_by(self, id: Any) -> Exchange | None:
+        return self._find(self._by_id, "id", id)
+
     def by_token(self, token: Any) -> Exchange | None:
-        return self._by_token.get(wire.id_key(token))
+        return self._find(self._by_token, "token", token)
+
+    def only_one(self) -> Exchange | None:
+        """The one request that the server has left to answer, if there is no other."""
+        return next(iter(self._by_id.values())) if len(self._by_id) == 1 and not self._retired else None
 
     def is_spent(self, token: Any) -> bool:
         """Whether progress under this token, which no open request has, is nothing that the host expects."""
-        return is_own(token) or ("token", wire.id_key(token)) in self._retired
+        return any(is_own(key) or ("token", key) in self._retired for key in wire.spellings(token))
 
     def remove(self, exchange: Exchange) -> None:
         assert exchange.sent is not None
         del self._by_id[exchange.sent.key]
         self._by_token.pop(_token(exchange.sent), None)
+        exchange.over()
 
     def retire(self, exchange: Exchange) -> None:
         """Removes a request that the server has not answered, and may yet."""
@@ -135,6 +153,12 @@ class Exchanges:
             self._retired["token", token] = None
         while len(self._retired) > MAX_RETIRED:
             del self._retired[next(iter(self._retired))]
+
+    def _find(self, table: dict[Hashable, Exchange], kind: str, name: Any) -> Exchange | None:
+        for key in wire.spellings(name):
+            if key in table or (kind, key) in self._retired:
+                return table.get(key)
+        return None
 
 
 class Backlog:

@@ -14,20 +14,21 @@ class Handshake:
         self._initialized: Message | None = None
         # Requests whose effect lasts as long as the session: the log level, and subscriptions by address.
         self._standing: dict[str, Message] = {}
-        self._latest_modern: Message | None = None
+        self._latest = wire.request("", "")
+        self.version: object = None
 
     def asked(self, request: Message) -> None:
-        self._latest_modern = request if request.modern else None
+        self._latest = request
 
     def sent(self, notification: Message) -> None:
         if notification.method == "notifications/initialized":
             self._initialized = notification
 
-    def succeeded(self, request: Message) -> None:
+    def succeeded(self, request: Message, reply: Message) -> None:
         address = f"uri {request.params.get('uri')}"
         match request.method:
             case "initialize":
-                self._initialize = request
+                self._initialize, self.version = request, reply.result.get("protocolVersion")
             case "logging/setLevel":
                 self._standing["level"] = request
             case "resources/subscribe" if len(self._standing) < MAX_STANDING:
@@ -45,21 +46,26 @@ class Handshake:
 
     def request(self, method: str, params: Json | None = None) -> Message:
         """A request of our own, in the host's era: a server keeps to the era that it was opened in."""
-        if self._latest_modern is None:
-            return wire.request(own_name(), method, params)
-        meta = {key: value for key, value in self._latest_modern.meta.items() if key in _ENVELOPE}
+        id = own_name(self._latest.id)
+        if not self._latest.modern:
+            return wire.request(id, method, params)
+        meta = {key: value for key, value in self._latest.meta.items() if key in _ENVELOPE}
         method = "server/discover" if method == "ping" else method
-        return wire.request(own_name(), method, {**(params or {}), "_meta": meta})
+        return wire.request(id, method, {**(params or {}), "_meta": meta})
+
+    def host_name(self, request: Message) -> str:
+        return str(self._declared(request, wire.CLIENT_KEY, "clientInfo").get("name"))
 
     def can_elicit(self, request: Message) -> bool:
         """Whether the host that made `request` can put a form to a person."""
-        if request.modern:
-            capabilities = wire.member(request.meta, wire.CAPABILITIES_KEY)
-        else:
-            capabilities = wire.member(self._initialize.params, "capabilities") if self._initialize else {}
-        modes = capabilities.get("elicitation")
+        modes = self._declared(request, wire.CAPABILITIES_KEY, "capabilities").get("elicitation")
         return isinstance(modes, dict) and ("form" in modes or "url" not in modes)
+
+    def _declared(self, request: Message, in_meta: str, in_handshake: str) -> Json:
+        if request.modern:
+            return wire.member(request.meta, in_meta)
+        return wire.member(self._initialize.params, in_handshake) if self._initialize else {}
 
 
 def _afresh(request: Message) -> Message:
-    return wire.patch(request, ["id"], own_name())
+    return wire.patch(request, ["id"], own_name(request.id))

@@ -1,8 +1,10 @@
 """The server as the relay sees it: one place to send to, through crashes, restarts and hangs."""
 
+import logging
 from collections.abc import Callable
 from enum import Enum, auto
 
+from unhang.core.redaction import one_line
 from unhang.mcp import wire
 from unhang.mcp.proxy.exchanges import Backlog, Exchange, Exchanges, OwnRequest
 from unhang.mcp.proxy.handshake import Handshake
@@ -24,6 +26,9 @@ LONGEST_HOLD = 5.0
 STUCK_AFTER = (3.0, 10.0)
 # A request that could not be sent is tried once more after this long: the connection may just have been lost.
 RESEND_AFTER = 0.05
+SHOWN_CHARACTERS = 300
+
+log = logging.getLogger("unhang")
 
 
 class State(Enum):
@@ -53,6 +58,11 @@ class Link:
         self._silence = Alarm(world)
         self._probes: list[Exchange] = []
         self._has_worked = False
+        self._credentials = settings.credentials
+        # Messages to the server are numbered. These are the last of all, of those that expect no reply, and of the
+        # requests that have had theirs.
+        self._last_sent = self._last_notice = self._last_answered = 0
+        self._complaint = 0, ""
         self._outages = Outages(world, settings)
         self.exchanges = Exchanges()
         # Counts the messages from the server, so that anyone can tell whether it has spoken since.
@@ -89,6 +99,7 @@ class Link:
 
     def respond(self, response: Message) -> None:
         if self._upstream:
+            self._count_notice()
             self._upstream.send(response)
 
     def withdraw(self, exchange: Exchange) -> bool:
@@ -111,8 +122,10 @@ class Link:
         if self._upstream and exchange.sent and exchange in self.exchanges:
             if wire.id_key(notification.params.get("requestId")) != exchange.sent.key:
                 notification = wire.patch(notification, ["params", "requestId"], exchange.sent.id)
+            self._count_notice()
             self._upstream.cancel(notification)
         exchange.protected = False
+        exchange.over()
         self._restart_if_free()
 
     def forget(self, exchange: Exchange) -> None:
@@ -142,6 +155,11 @@ class Link:
         self._send_probe("ping")
         self._silence.set(patience, ask_again)
 
+    def complaint_since(self, exchange: Exchange) -> str | None:
+        """An error without an id that came after this request was sent, and so may have been meant for it."""
+        number, text = self._complaint
+        return f"The server sent an error that names no request: {text}" if 0 < exchange.number <= number else None
+
     def close(self) -> None:
         self._state = State.CLOSED
         self._outages.close()
@@ -168,18 +186,21 @@ class Link:
         if self._state is State.STUCK:
             self._go_up()
 
-    def replied(self, reply: Message) -> bool:
-        """False if nobody listens for it any more: the host has then had its one reply."""
-        if not (exchange := self.exchanges.by_id(reply.id)):
-            return False
+    def replied(self, reply: Message) -> None:
+        """One that nobody listens for any more is dropped: the host has then had its one reply."""
+        exchange = self.exchanges.answered_by(reply.id)
+        if not exchange and reply.id is None and reply.error is not None:
+            exchange = self._blame(str(reply.error.get("message")))
+        if not exchange:
+            return
+        self._last_answered = max(self._last_answered, exchange.number)
         self.exchanges.remove(exchange)
         exchange.on_reply(reply)
         if self._state is State.UP:
             self._note_working()
-        return True
 
     def failed(self, failure: Failure) -> None:
-        if not (exchange := self.exchanges.by_id(failure.id)):
+        if not (exchange := self.exchanges.answered_by(failure.id)):
             return
         self.exchanges.remove(exchange)
         if failure.reason == "server_down" and exchange.protected and not exchange.retried:
@@ -190,6 +211,8 @@ class Link:
                 return
         if failure.reason == "server_down":
             self._outages.down(failure.detail)
+        elif failure.reason == "turned_away":
+            self._outages.up()
         exchange.on_failure(failure)
         self._restart_if_free()
 
@@ -214,10 +237,24 @@ class Link:
     def _transmit(self, item: Exchange | Message) -> None:
         assert self._upstream is not None
         if isinstance(item, Exchange):
+            item.number = self._last_sent = self._last_sent + 1
             self._upstream.send(self.exchanges.add(item))
         else:
+            self._count_notice()
             self._handshake.sent(item)
             self._upstream.send(item)
+
+    def _count_notice(self) -> None:
+        self._last_notice = self._last_sent = self._last_sent + 1
+
+    def _blame(self, text: str) -> Exchange | None:
+        """Finds the request that an error with a null id answers. Many servers also answer a notification so."""
+        may_be_for_a_notice, self._last_notice = self._last_notice > self._last_answered, 0
+        if not may_be_for_a_notice and (exchange := self.exchanges.only_one()):
+            return exchange
+        self._complaint = self._last_sent, one_line(self._credentials.hide_in(text), SHOWN_CHARACTERS)
+        self._world.afterwards(log.warning, "The server sent an error that names no request: %s", self._complaint[1])
+        return None
 
     def _hold(self, item: Exchange | Message) -> bool:
         hopeless = self._state is State.CLOSED or (self._state is State.DOWN and self._backoff > LONGEST_HOLD)

@@ -56,11 +56,11 @@ class PlainRequest(Exchange):
 
     def on_failure(self, failure: Failure) -> None:
         self._stop_clock()
-        fate = "was not sent" if failure.reason == "server_down" else "got no reply"
+        fate = {"server_down": "was not sent", "turned_away": "was turned away"}.get(failure.reason, "got no reply")
         self._ticket.fail(wire.UPSTREAM_FAILED, f"{self.request.method} {fate}: {failure.detail}.")
 
     def on_progress(self, notification: Message) -> None:
-        self._ticket.progress(notification)
+        self._ticket.progress(notification, self.sent)
         if self._deadline.pending and not self._pauses:
             self._deadline.set(self._budget, self._expire)
 
@@ -105,7 +105,7 @@ class PlainRequest(Exchange):
             text = (
                 f"The server gave no reply to {self.request.method} within its budget, {format_duration(self._budget)}."
             )
-            self._ticket.fail(wire.NO_ANSWER, text)
+            self._ticket.fail(wire.NO_ANSWER, f"{text} {self._link.complaint_since(self) or ''}".rstrip())
             self._link.give_up(self)
         self._link.probe()
 

@@ -14,13 +14,20 @@ from unhang.mcp.wire import Json, Message
 MAX_QUESTIONS = 1024
 # A person answers these, or approves them first.
 _FOR_A_PERSON = ("elicitation/create", "sampling/createMessage")
+_MAY_ASK = ("tools/call", "prompts/get", "resources/read")
 
 
-class _Question(Struct):
+class _Question(Struct, eq=False):
     host_id: Any
     server_id: Any
     paused: list[Exchange]
     stale: bool = False  # The server that asked is gone.
+
+    def resume(self) -> None:
+        paused, self.paused = self.paused, []
+        for exchange in paused:
+            exchange.when_over = tuple(other for other in exchange.when_over if other != self.resume)
+            exchange.resume()
 
 
 class Questions:
@@ -37,17 +44,18 @@ class Questions:
         server_id = request.id
         if request.key in self._servers:  # A restarted server counts from the start again.
             request = wire.patch(request, ["id"], own_name())
-        paused = []
+        question = self._servers[request.key] = _Question(request.id, server_id, [])
         if request.method in _FOR_A_PERSON:
-            paused = [source] if source else list(self._link.exchanges)  # On stdio it could be for any of them.
-        for exchange in paused:
+            # On stdio nothing says which request asked. Once one of them is over, the question may be nobody's.
+            question.paused = [source] if source else [each for each in self._link.exchanges if _may_ask(each)]
+        for exchange in question.paused:
             exchange.pause()
-        self._servers[request.key] = _Question(request.id, server_id, paused)
+            exchange.when_over += (question.resume,)
         self._world.to_host(request, source and source.related)
 
     def ask(self, method: str, params: Json, related: Any, then: Callable[[Json], None]) -> str:
         """A question of our own. `then` gets the result, which is empty if the host answers with an error."""
-        id = own_name()
+        id: str = own_name()
         self._ours[id] = then
         self._world.to_host(wire.request(id, method, params), related)
         return id
@@ -92,5 +100,8 @@ class Questions:
 
     def _close(self, question: _Question) -> None:
         del self._servers[wire.id_key(question.host_id)]
-        for exchange in question.paused:
-            exchange.resume()
+        question.resume()
+
+
+def _may_ask(exchange: Exchange) -> bool:
+    return exchange.protected and exchange.request.method in _MAY_ASK

@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from unhang.core.redaction import one_line
-from unhang.mcp import wire
+from unhang.mcp import notes, wire
 from unhang.mcp.proxy import resolve_tool
 from unhang.mcp.proxy.attempt import Shared
 from unhang.mcp.proxy.calls import ToolCalls, is_tool_call
@@ -13,7 +13,7 @@ from unhang.mcp.proxy.consent import Consent
 from unhang.mcp.proxy.exchanges import Exchange
 from unhang.mcp.proxy.guarding import Guarding
 from unhang.mcp.proxy.handshake import Handshake
-from unhang.mcp.proxy.link import Link
+from unhang.mcp.proxy.link import SHOWN_CHARACTERS, Link
 from unhang.mcp.proxy.plain import PlainRequest
 from unhang.mcp.proxy.questions import Questions
 from unhang.mcp.proxy.settings import Settings
@@ -22,9 +22,8 @@ from unhang.mcp.proxy.world import World
 from unhang.mcp.transport import Failure
 from unhang.mcp.wire import Invalid, Message
 
-# Lines of a server's stdout that are not protocol, such as a banner, are logged: so many, and so long.
+# Lines of a server's stdout that are not protocol, such as a banner, are logged: so many.
 MAX_STRAY_LINES = 100
-SHOWN_CHARACTERS = 300
 
 log = logging.getLogger("unhang")
 
@@ -39,7 +38,9 @@ class Relay:
         self._questions = Questions(world, self.link)
         self._catalog = Catalog(world, self.link, self._handshake)
         consent = Consent(world, self._handshake, self._questions, guarding, settings)
-        self._calls = ToolCalls(Shared(world, self.link, settings), guarding, self._catalog, consent, settings)
+        self._calls = ToolCalls(
+            Shared(world, self.link, self._handshake, settings), guarding, self._catalog, consent, settings
+        )
         self._stray_lines = 0
 
     # From the host.
@@ -78,10 +79,12 @@ class Relay:
             PlainRequest(self._world, self.link, self._settings, ticket, self._review).begin()
 
     def _review(self, request: Message, reply: Message) -> Message:
-        self._handshake.succeeded(request)
+        self._handshake.succeeded(request, reply)
         if request.method != "tools/list":
             return reply
         self._catalog.learn(reply.result)
+        if notes.reads_only_structure(self._handshake.host_name(request)):
+            reply = notes.with_room_in_listing(reply)
         return resolve_tool.listed(reply) if self._settings.resolve_tool else reply
 
     # From the server.
@@ -89,8 +92,7 @@ class Relay:
     def from_server(self, message: Message, related: Any = None) -> None:
         self.link.hear()
         if message.kind == "response":
-            if not self.link.replied(message) and message.id is None:  # It could not read something.
-                self._world.to_host(message)
+            self.link.replied(message)
             return
         source = None if related is None else self.link.exchanges.by_id(related)
         if message.kind == "request":

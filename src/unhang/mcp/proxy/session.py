@@ -95,8 +95,12 @@ class Session:
     def now(self) -> float:
         return time.monotonic()
 
-    def alert(self, alert: "Alert") -> None:
-        self.afterwards(self._engine.in_background, lambda: self._engine.alerter.send(alert))
+    def alert(self, *alerts: "Alert") -> None:
+        def send() -> None:
+            for alert in alerts:
+                self._engine.alerter.send(alert)
+
+        self.afterwards(self._engine.in_background, send)
 
     def afterwards(self, job: Callable[..., object], *args: Any) -> None:
         self._jobs.append((job, args))

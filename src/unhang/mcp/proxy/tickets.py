@@ -1,5 +1,6 @@
 """The host's open requests. This is the one place that replies to them, so none is answered twice."""
 
+import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -18,6 +19,8 @@ class Ticket:
         self.request = request
         self.token = request.meta.get("progressToken")
         self.open = True
+        self.was_retried = False
+        self._furthest: tuple[float, object] = -math.inf, None
         # Takes the host's cancellation, or None if the host just went away. Set by whoever is working on the request.
         self.on_leave: Callable[[Message | None], None] | None = None
 
@@ -28,8 +31,14 @@ class Ticket:
     def fail(self, code: int, text: str) -> None:
         self.reply(wire.error(self.request.id, code, text))
 
-    def progress(self, notification: Message) -> None:
+    def progress(self, notification: Message, about: Message | None) -> None:
+        """`about` is the request that the server reports on. A retry counts anew, but the host's count must rise."""
         if self.open and self.token is not None:
+            done, key = notification.params.get("progress"), about and about.key
+            if isinstance(done, int | float):
+                if key != self._furthest[1] and done <= self._furthest[0]:
+                    return
+                self._furthest = done, key
             given = notification.params.get("progressToken")
             if wire.id_key(given) != wire.id_key(self.token):
                 notification = wire.patch(notification, ["params", "progressToken"], self.token)

@@ -35,7 +35,8 @@ class World(Protocol):
     def afterwards(self, job: Callable[..., object], *args: Any) -> None:
         """Runs `job` once this step is over. Everything that reaches the guard goes this way: it may wait."""
 
-    def alert(self, alert: "Alert") -> None: ...
+    def alert(self, *alerts: "Alert") -> None:
+        """Sends them in this order."""
 
 
 class Alarm:
