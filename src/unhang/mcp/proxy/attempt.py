@@ -17,9 +17,10 @@ from unhang.mcp.proxy.handshake import Handshake
 from unhang.mcp.proxy.link import Link
 from unhang.mcp.proxy.order import SendOrder
 from unhang.mcp.proxy.settings import DEFAULT_MAX_BUDGET, LONGEST_PAUSE, Settings
+from unhang.mcp.proxy.tasks import DEFAULT_LIMIT, Tasks
 from unhang.mcp.proxy.tickets import Ticket
 from unhang.mcp.proxy.world import Alarm, World
-from unhang.mcp.results import Health
+from unhang.mcp.results import Health, task_in
 from unhang.mcp.transport import Failure
 from unhang.mcp.wire import Message
 from unhang.runners.context import CallContext
@@ -39,6 +40,7 @@ class Shared:
         self.world, self.link, self.handshake = world, link, handshake
         self.scope, self.credentials = settings.scope, settings.credentials
         self.order = SendOrder(world)
+        self.tasks = Tasks(world, link, handshake, settings.credentials)
         self.cancelled: dict[Attempt, None] = {}
 
 
@@ -52,6 +54,8 @@ class ToolWork(McpWork):
     def __init__(self, shared: Shared, ticket: Ticket, request: Message, tool: Tool, policy: Policy) -> None:
         self.shared = shared
         self.tool = tool
+        self.task: str | None = None  # The id of the task that the server has made of it.
+        self.task_limit = DEFAULT_LIMIT
         # What a host adds to a repeat must not make it another call.
         self.arguments = tool.without_the_hosts(wire.member(request.params, "arguments"))
         self.as_sent = None if policy.identity else tool.only_its_own(self.arguments)
@@ -75,7 +79,7 @@ class ToolWork(McpWork):
 
     def start(self, context: CallContext, finish: Callable[[Ending], None]) -> None:
         request = wire.readdress(self._request, own_name(self._request.id)) if self._tried else self._request
-        self._tried = True
+        self._tried, self.task = True, None
         self.attempt = attempt = Attempt(self, request, context, finish)
         self.shared.world.step(self.shared.order.ready, self, attempt.send)
         context.on_cancel(lambda: self.shared.world.step(attempt.cancel))
@@ -123,6 +127,7 @@ class Attempt(Exchange):
         self._opened = self._ended = False
         self._listening = Alarm(work.shared.world)
         self._pause: Pause | None = None
+        self._task_pause: Pause | None = None
 
     @property
     def related(self) -> Any:
@@ -145,13 +150,20 @@ class Attempt(Exchange):
         elif not self._ended:
             self._shared.cancelled[self] = None
             self._listening.set(LISTEN_AFTER_CANCEL, self._stop_listening)
-            notification = self._work.cancellation or wire.cancellation(self.request.id, "Its time is up.")
-            self._shared.link.cancel(self, notification)
+            if self._work.task:
+                self._shared.tasks.cancel(self._work.task)
+            else:
+                notification = self._work.cancellation or wire.cancellation(self.request.id, "Its time is up.")
+                self._shared.link.cancel(self, notification)
             if len(self._shared.cancelled) > MAX_CANCELLED:
                 next(iter(self._shared.cancelled))._stop_listening()
 
     def on_reply(self, reply: Message) -> None:
-        self._end(ending_of(reply, self._shared.credentials, awaited=any(ticket.open for ticket in self._work.tickets)))
+        awaited, task = any(ticket.open for ticket in self._work.tickets), task_in(reply.result)
+        if task and (awaited or not self.protected) and self._shared.tasks.can_follow(task):
+            self._follow(task, reply)
+        else:
+            self._end(ending_of(reply, self._shared.credentials, awaited=awaited))
 
     def on_failure(self, failure: Failure) -> None:
         self._end(ending_of_failure(failure, server_is_down=self._shared.link.is_down))
@@ -168,9 +180,22 @@ class Attempt(Exchange):
     def resume(self) -> None:
         self._count_question(-1)
 
+    def _follow(self, task: str, handle: Message) -> None:
+        work, tasks = self._work, self._shared.tasks
+        work.task = task
+        tasks.follow(task, work.task_limit, self._end)
+        if not self.protected:  # It was cancelled before it had this id, and only the id can cancel a task.
+            tasks.cancel(task)
+            return
+        # The host no longer waits on a request, so the task's limit takes the budget's place.
+        self._task_pause = Pause(self._context, work.task_limit, reasons=1)
+        self._shared.world.afterwards(self._task_pause.apply)
+        for ticket in work.tickets:
+            ticket.reply_for_now(handle)
+
     def _count_question(self, change: int) -> None:
-        self._pause = self._pause or Pause(self._context)
-        self._pause.questions += change
+        self._pause = self._pause or Pause(self._context, LONGEST_PAUSE)
+        self._pause.reasons += change
         self._shared.world.afterwards(self._pause.apply)
 
     def _stop_listening(self) -> None:
@@ -188,20 +213,23 @@ class Attempt(Exchange):
         self._listening.clear()
         self._shared.cancelled.pop(self, None)
         self._shared.world.afterwards(self._finish, ending)
-        if self._pause:
-            self._pause.over = True
-            self._shared.world.afterwards(self._pause.apply)
+        if self._work.task:
+            self._shared.tasks.forget(self._work.task)
+        for pause in filter(None, (self._pause, self._task_pause)):
+            pause.over = True
+            self._shared.world.afterwards(pause.apply)
 
 
 class Pause:
-    """Keeps a call's clock stopped while a question is open.
+    """Keeps a call's clock stopped while it has a reason to, such as an open question, for up to `limit` seconds.
 
     The server's reader brings a question, and the host's reader its answer. Either one's job may overtake the other's,
     so a job does not pause or resume: it makes the clock agree with the count.
     """
 
-    def __init__(self, context: CallContext) -> None:
-        self.questions = 0
+    def __init__(self, context: CallContext, limit: float, reasons: int = 0) -> None:
+        self.reasons = reasons
+        self._limit = limit
         self.over = False
         self._context = context
         self._lock = threading.Lock()
@@ -209,10 +237,10 @@ class Pause:
 
     def apply(self) -> None:
         with self._lock, contextlib.suppress(OutcomeUnknown):  # The host has been told of that.
-            wanted = self.questions > 0 and not self.over
+            wanted = self.reasons > 0 and not self.over
             if wanted and self._block is None:
                 self._block = contextlib.ExitStack()
-                self._block.enter_context(self._context.paused(LONGEST_PAUSE))
+                self._block.enter_context(self._context.paused(self._limit))
             elif not wanted and self._block is not None:
                 block, self._block = self._block, None
                 block.close()

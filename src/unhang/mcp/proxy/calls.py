@@ -89,6 +89,8 @@ class ToolCalls:
         policy = self._policy(ticket)
         work = ToolWork(self._shared, ticket, request, self._catalog.tool(request.params["name"]), policy)
         work.continues = is_allowed
+        if "task" in request.params:  # The host would not know the handle of a second try.
+            policy = replace(policy, retries=0)
         submission = Submission(self._world, request, work, policy)
 
         def submit() -> Submitted:
@@ -107,8 +109,12 @@ class ToolCalls:
 
     def _answer(self, ticket: Ticket, submission: Submission, may_ask: bool, outcome: Outcome) -> None:
         self._shared.order.leave(submission.work)
-        ticket.on_leave = None
-        if ticket.open and may_ask and outcome.reason is Reason.UNSAFE_REPEAT and self._consent.is_possible(ticket):
+        ticket.end_work()
+        if not ticket.open and (task := (submission.work.joined or submission.work).task):
+            submission.with_call(lambda call: call.heard())
+            if outcome.reason is Reason.DEADLINE:
+                self._shared.tasks.answer_for(task, results.made_up(outcome))
+        elif ticket.open and may_ask and outcome.reason is Reason.UNSAFE_REPEAT and self._consent.is_possible(ticket):
             self._consent.ask(ticket, outcome, partial(self._act_on_answer, submission, outcome))
         elif ticket.open and _has_stale_headers(outcome) and not ticket.was_retried:
             ticket.was_retried = True

@@ -20,7 +20,7 @@ STREAMS = ("subscriptions/listen", "tasks/result")
 
 
 class PlainRequest(Exchange):
-    """`review` sees a successful reply, and returns it as the host is to get it."""
+    """`review` sees the reply, and returns it as the host is to get it."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class PlainRequest(Exchange):
 
     def on_reply(self, reply: Message) -> None:
         self._stop_clock()
-        self._ticket.reply(self._review(self.request, reply) if reply.error is None else reply)
+        self._ticket.reply(self._review(self.request, reply))
 
     def on_failure(self, failure: Failure) -> None:
         self._stop_clock()
@@ -78,6 +78,10 @@ class PlainRequest(Exchange):
     def end_without_reply(self) -> None:
         self._ticket.close()
         self._link.forget(self)
+
+    def end_with(self, reply: Message) -> None:
+        self._ticket.reply(reply)
+        self._link.give_up(self)
 
     def _budget_for(self, settings: Settings) -> float:
         if self.request.method in STREAMS:

@@ -38,9 +38,9 @@ class Relay:
         self._questions = Questions(world, self.link)
         self._catalog = Catalog(world, self.link, self._handshake)
         consent = Consent(world, self._handshake, self._questions, guarding, settings)
-        self._calls = ToolCalls(
-            Shared(world, self.link, self._handshake, settings), guarding, self._catalog, consent, settings
-        )
+        shared = Shared(world, self.link, self._handshake, settings)
+        self._tasks = shared.tasks
+        self._calls = ToolCalls(shared, guarding, self._catalog, consent, settings)
         self._stray_lines = 0
 
     # From the host.
@@ -66,6 +66,7 @@ class Relay:
 
     def close(self) -> None:
         self._calls.receipts.close()
+        self._tasks.server_lost()
         self.link.close()
 
     def _begin(self, ticket: Ticket) -> None:
@@ -75,10 +76,16 @@ class Relay:
             ticket.fail(wire.OVERLOADED, f"{MAX_OPEN} requests are open already. Wait for some, or cancel them.")
         elif is_tool_call(ticket.request):
             self._calls.begin(ticket)
+        elif answer := self._tasks.answer_to(ticket.request):
+            ticket.reply(answer)
         else:
             PlainRequest(self._world, self.link, self._settings, ticket, self._review).begin()
 
     def _review(self, request: Message, reply: Message) -> Message:
+        if request.method.startswith("tasks/"):
+            return self._tasks.review(request, reply)
+        if reply.error is not None:
+            return reply
         self._handshake.succeeded(request, reply)
         if request.method != "tools/list":
             return reply
@@ -122,6 +129,8 @@ class Relay:
     def _notification(self, notification: Message, source: Exchange | None) -> None:
         if notification.method == "notifications/tools/list_changed":
             self._catalog.clear()
+        elif notification.method.startswith("notifications/tasks"):
+            self._tasks.learn(notification.params)
         elif notification.method == "notifications/cancelled":
             notification = self._questions.withdrawn(notification)
             stream = self.link.exchanges.by_id(notification.params.get("requestId"))
@@ -133,4 +142,5 @@ class Relay:
 
     def _server_lost(self) -> None:
         self._questions.server_lost()
+        self._tasks.server_lost()
         self._catalog.clear()

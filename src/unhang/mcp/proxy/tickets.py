@@ -28,6 +28,14 @@ class Ticket:
         if self.close():
             self._tickets.world.to_host(wire.readdress(reply, self.request.id), self.request.id)
 
+    def reply_for_now(self, handle: Message) -> None:
+        """The work goes on. A cancel that crosses this reply, or follows it, still reaches that work."""
+        on_leave = self.on_leave
+        if self.open and on_leave:
+            self.reply(handle)
+            self.on_leave = on_leave
+            self._tickets.going_on[self.request.key] = self
+
     def fail(self, code: int, text: str) -> None:
         self.reply(wire.error(self.request.id, code, text))
 
@@ -46,8 +54,15 @@ class Ticket:
 
     def leave(self, cancellation: Message | None) -> None:
         on_leave = self.on_leave
-        if self.close() and on_leave:
+        self.close()
+        self.end_work()
+        if on_leave:
             on_leave(cancellation)
+
+    def end_work(self) -> None:
+        self.on_leave = None
+        if self._tickets.going_on.get(self.request.key) is self:
+            del self._tickets.going_on[self.request.key]
 
     def close(self) -> bool:
         """Whether it was still open."""
@@ -64,16 +79,18 @@ class Tickets:
         # A host should not use one id twice at once. If it does, it still gets a reply to each.
         self._by_id: dict[Hashable, list[Ticket]] = {}
         self.count = 0
+        self.going_on: dict[Hashable, Ticket] = {}
 
     def issue(self, request: Message) -> Ticket:
         ticket = Ticket(self, request)
+        self.going_on.pop(request.key, None)
         self._by_id.setdefault(request.key, []).append(ticket)
         self.count += 1
         return ticket
 
     def find(self, id: Any) -> Ticket | None:
         same = self._by_id.get(wire.id_key(id))
-        return same[-1] if same else None
+        return same[-1] if same else self.going_on.get(wire.id_key(id))
 
     def remove(self, ticket: Ticket) -> None:
         key = ticket.request.key
