@@ -1,5 +1,6 @@
 """Tracing for the proxy, whose user has no code in which to set up an exporter."""
 
+import logging
 import os
 import threading
 from collections.abc import Iterator
@@ -15,6 +16,16 @@ LAST_EXPORT_SECONDS = 2.0
 @contextmanager
 def sending_spans(guard: Guard) -> Iterator[None]:
     """Sends spans by OTLP over HTTP, as the standard OTEL_* variables say."""
+    exporters = os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() or "otlp"
+    protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
+    if exporters == "none":
+        yield
+        return
+    if exporters != "otlp" or protocol not in (None, "", "http/protobuf"):
+        logging.getLogger("unhang").warning(
+            "--otel sends only OTLP as http/protobuf, and the OTEL_* variables ask for something else. "
+            "Point OTEL_EXPORTER_OTLP_ENDPOINT at the collector's HTTP port, usually 4318."
+        )
     try:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from opentelemetry.sdk.resources import Resource

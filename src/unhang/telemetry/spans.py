@@ -7,13 +7,16 @@ from importlib.metadata import version
 import msgspec
 from opentelemetry import context, propagate, trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Span, StatusCode, TracerProvider
+from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
 from unhang.core.outcome import Outcome
-from unhang.core.redaction import printable
+from unhang.core.redaction import one_line, printable
 from unhang.core.status import Status
 from unhang.guard.call import Call
 from unhang.runners.mcp_work import McpWork
+from unhang.runners.work import Work
+
+LONGEST_FACT = 200
 
 Value = str | float | bool
 Attributes = dict[str, Value]
@@ -31,8 +34,11 @@ class Spans:
 
     def __call__(self, call: Call) -> Callable[[Outcome], None]:
         parent = _parent(call)
-        name = f"execute_tool {printable(call.execution.record.tool)}"
-        span = self._tracer.start_span(name, parent, attributes=self._at_start(call))
+        is_mcp = isinstance(call.work, McpWork)
+        name = f"{'tools/call' if is_mcp else 'execute_tool'} {printable(call.execution.record.tool)}"
+        span = self._tracer.start_span(
+            name, parent, SpanKind.CLIENT if is_mcp else SpanKind.INTERNAL, self._at_start(call)
+        )
         inside = trace.set_span_in_context(span, parent)
         # The tool runs in copies of this context, and its caller never does, so there is nothing to detach.
         call.request.variables.run(context.attach, inside)
@@ -41,10 +47,11 @@ class Spans:
             propagate.inject(fields, inside)
             if added := {key: value for key, value in fields.items() if key not in call.work.meta}:
                 call.work.add_meta(added)
-        return partial(_end, span)
+        return partial(_end, span, call.work)
 
     def _at_start(self, call: Call) -> Attributes:
         record, is_mcp = call.execution.record, isinstance(call.work, McpWork)
+        facts = call.work.facts() if isinstance(call.work, McpWork) else {}
         return _known(
             {
                 "gen_ai.operation.name": "execute_tool",
@@ -53,6 +60,7 @@ class Spans:
                 "gen_ai.tool.call.arguments": msgspec.json.encode(record.args).decode() if self._arguments else None,
                 "gen_ai.agent.name": record.agent,
                 "mcp.method.name": "tools/call" if is_mcp else None,
+                **{name: fact and one_line(fact, LONGEST_FACT) for name, fact in facts.items()},
                 "unhang.run": record.run,
                 "unhang.step": record.step,
                 "unhang.budget": record.budget,
@@ -68,8 +76,10 @@ def _parent(call: Call) -> Context:
     return propagate.extract({key: value for key, value in meta.items() if isinstance(value, str)})
 
 
-def _end(span: Span, outcome: Outcome) -> None:
-    diagnosis, error_type = outcome.diagnosis, _error_type(outcome)
+def _end(span: Span, work: Work, outcome: Outcome) -> None:
+    code = work.error_code(outcome) if isinstance(work, McpWork) else None
+    status_code = str(code) if type(code) is int else None
+    diagnosis, error_type = outcome.diagnosis, status_code or _error_type(outcome)
     attributes: dict[str, Value | None] = {
         "unhang.call.id": outcome.id,
         "unhang.status": outcome.status.value,
@@ -79,6 +89,7 @@ def _end(span: Span, outcome: Outcome) -> None:
         "unhang.late": outcome.late or None,
         "unhang.repeat_of": outcome.repeat_of,
         "error.type": error_type,
+        "rpc.response.status_code": status_code,
     }
     span.set_attributes(_known(attributes))
     if error_type:

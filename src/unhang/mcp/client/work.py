@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, cast
 
 from unhang.core.errors import Kind, classify
+from unhang.core.outcome import Outcome
 from unhang.core.status import Reason, Status
 from unhang.mcp.client.connection import Connection
 from unhang.mcp.client.sdk import lost_in_transit, rejected_result, rpc_error, to_wire
@@ -44,6 +45,9 @@ class SessionCall(McpWork):
 
     def add_meta(self, fields: Mapping[str, str]) -> None:
         self._options = {**self._options, "meta": {**self.meta, **fields}}
+
+    def error_code(self, outcome: Outcome) -> object:
+        return answer[0] if outcome.error and (answer := rpc_error(outcome.error)) else None
 
     async def arun(self, context: CallContext) -> Ending:
         sdk = self._connection.sdk

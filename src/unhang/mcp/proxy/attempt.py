@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from unhang.core.outcome import OutcomeUnknown
+from unhang.core.outcome import Outcome, OutcomeUnknown
 from unhang.core.policy import Policy
 from unhang.core.status import Reason, Status
 from unhang.core.targets import ProcessTarget
@@ -38,7 +38,7 @@ class Shared:
 
     def __init__(self, world: World, link: Link, handshake: Handshake, settings: Settings) -> None:
         self.world, self.link, self.handshake = world, link, handshake
-        self.scope, self.credentials = settings.scope, settings.credentials
+        self.settings = settings
         self.order = SendOrder(world)
         self.tasks = Tasks(world, link, handshake, settings.credentials)
         self.cancelled: dict[Attempt, None] = {}
@@ -60,7 +60,7 @@ class ToolWork(McpWork):
         self.arguments = tool.without_the_hosts(wire.member(request.params, "arguments"))
         self.as_sent = None if policy.identity else tool.only_its_own(self.arguments)
         self.meta = request.meta
-        self.scope = shared.scope
+        self.scope = shared.settings.scope
         self.tickets = [ticket]  # Its own, and those of the repeats that have joined it.
         self.joined: ToolWork | None = None  # The earlier work that runs in its place.
         self.cancellation: Message | None = None  # The host's own, to be passed on.
@@ -76,6 +76,20 @@ class ToolWork(McpWork):
     def add_meta(self, fields: Mapping[str, str]) -> None:
         for name, value in fields.items():
             self._request = wire.patch(self._request, ["params", "_meta", name], value)
+
+    def facts(self) -> Mapping[str, str | None]:
+        settings, id = self.shared.settings, self._request.id
+        version = self.meta.get(wire.VERSION_KEY, self.shared.handshake.version)
+        return {
+            "jsonrpc.request.id": None if id is None else str(id),
+            "mcp.protocol.version": version if isinstance(version, str) else None,
+            "network.transport": "tcp" if settings.address else "pipe",
+            "server.address": settings.address,
+            "unhang.server": settings.name,
+        }
+
+    def error_code(self, outcome: Outcome) -> object:
+        return (outcome.value.error or {}).get("code") if isinstance(outcome.value, Message) else None
 
     def start(self, context: CallContext, finish: Callable[[Ending], None]) -> None:
         request = wire.readdress(self._request, own_name(self._request.id)) if self._tried else self._request
@@ -163,7 +177,7 @@ class Attempt(Exchange):
         if task and (awaited or not self.protected) and self._shared.tasks.can_follow(task):
             self._follow(task, reply)
         else:
-            self._end(ending_of(reply, self._shared.credentials, awaited=awaited))
+            self._end(ending_of(reply, self._shared.settings.credentials, awaited=awaited))
 
     def on_failure(self, failure: Failure) -> None:
         self._end(ending_of_failure(failure, server_is_down=self._shared.link.is_down))

@@ -116,7 +116,8 @@ class ToolCalls:
                 self._shared.tasks.answer_for(task, results.made_up(outcome))
         elif ticket.open and may_ask and outcome.reason is Reason.UNSAFE_REPEAT and self._consent.is_possible(ticket):
             self._consent.ask(ticket, outcome, partial(self._act_on_answer, submission, outcome))
-        elif ticket.open and _has_stale_headers(outcome) and not ticket.was_retried:
+        elif ticket.open and submission.work.error_code(outcome) == wire.HEADER_MISMATCH and not ticket.was_retried:
+            # Over HTTP the tool list says which arguments go into headers too, and ours is out of date.
             ticket.was_retried = True
             self._catalog.clear()
             self._submit_once_listed(ticket)
@@ -194,11 +195,6 @@ class ToolCalls:
         """For a call that reached the server. True for the first one after a restart."""
         is_first, self._shared.link.state_lost = self._shared.link.state_lost, False
         return is_first
-
-
-def _has_stale_headers(outcome: Outcome) -> bool:
-    """Over HTTP, the tool list says which arguments go into headers too, and the server has changed its mind."""
-    return isinstance(outcome.value, Message) and (outcome.value.error or {}).get("code") == wire.HEADER_MISMATCH
 
 
 def _identity(submission: Submission) -> object:
