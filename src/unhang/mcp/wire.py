@@ -41,7 +41,7 @@ Json = dict[str, Any]
 Kind = Literal["request", "notification", "response"]
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-_decode_at = json.JSONDecoder().raw_decode
+_decoder = json.JSONDecoder()
 _NEXT_ITEM = re.compile(r"[\s:,]*+(?![\]}])")
 
 
@@ -129,7 +129,7 @@ def parse(data: bytes) -> Parsed:
     if excess := _excess(raw):
         return _salvage(TOO_LARGE, excess, raw)
     try:
-        body = json.loads(raw.decode(errors="replace"))  # Real peers send stray bytes, and NaN.
+        body = _decoder.decode(raw.decode(errors="replace"))  # Real peers send stray bytes, and NaN.
     except ValueError:
         return _salvage(PARSE_ERROR, "is not JSON", raw)
     if b"\n" in raw or b"\r" in raw:
@@ -139,7 +139,7 @@ def parse(data: bytes) -> Parsed:
         return Invalid(TOO_LARGE, f"is a batch of more than {MAX_BATCH} messages", raw[:EDGE_BYTES])
     if isinstance(body, list) and body:
         text = _as_text(raw)
-        return [_classify(_as_bytes(text[span]), item) for span, item in zip(_spans(text), body, strict=True)]
+        return [_classify(_as_bytes(text[span]), item) for (_, span), item in zip(_spans(text), body, strict=True)]
     return _classify(raw, body)
 
 
@@ -233,16 +233,16 @@ def _splice(text: str, parent: object, path: Sequence[str], value: Any) -> str:
     if path[0] not in parent:
         return f"{text[:-1]}{',' if parent else ''}{_splice('', None, path, value)[1:]}"
     spans = _spans(text)
-    span = {json.loads(text[name]): span for name, span in zip(spans, spans, strict=True)}[path[0]]
+    span = {name: span for (name, _), (_, span) in zip(spans, spans, strict=True)}[path[0]]
     return f"{text[: span.start]}{_splice(text[span], parent[path[0]], path[1:], value)}{text[span.stop :]}"
 
 
-def _spans(text: str) -> Iterator[slice]:
-    """Where each item of an array lies, or each name and each value of an object."""
+def _spans(text: str) -> Iterator[tuple[Any, slice]]:
+    """Each item of an array, or each name and each value of an object, and where it lies."""
     at = 1
     while start := _NEXT_ITEM.match(text, at):
-        at = _decode_at(text, start.end())[1]
-        yield slice(start.end(), at)
+        value, at = _decoder.raw_decode(text, start.end())
+        yield value, slice(start.end(), at)
 
 
 def _as_text(raw: bytes) -> str:
