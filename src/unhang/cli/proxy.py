@@ -26,6 +26,7 @@ from unhang.mcp.stdio import spawn
     metavar="[HOST:]PORT",
     help="Serve Streamable HTTP at /mcp instead of stdio. Off loopback, a bearer token in UNHANG_TOKEN is required.",
 )
+@click.option("--similar", is_flag=True, help="Also hold back a reworded repeat of a write that gave no result.")
 @click.option("--resolve-tool", is_flag=True, help="Add a tool with which the model can settle an unknown call.")
 @click.option("--otel", is_flag=True, help="Send a span for each call by OTLP, as the OTEL_* variables say.")
 @click.option("--was", hidden=True, multiple=True, expose_value=False)  # A note from `wrap` to `unwrap`.
@@ -38,6 +39,7 @@ def proxy(
     url: str | None,
     headers: tuple[str, ...],
     listen: str | None,
+    similar: bool,
     resolve_tool: bool,
     otel: bool,
     command: tuple[str, ...],
@@ -51,7 +53,7 @@ def proxy(
         raise UnhangError("The proxy needs one server. Give its command after --, or its address with --url.")
     if headers and url is None:
         raise UnhangError("--header is only for --url. A command gets its credentials from the environment.")
-    flags = _budgets(budget, max_budget)
+    flags = _budgets(budget, max_budget) | ({"similar": True} if similar else {})
     env = {key: value for key, value in os.environ.items() if key != "UNHANG_TOKEN"}  # That is the listener's secret.
     started = [spawn(command, env)] if command and listen is None else []
     try:

@@ -15,6 +15,7 @@ from unhang.mcp import wire
 from unhang.mcp.proxy import exchanges, handshake, link, outages, questions, tickets
 from unhang.mcp.proxy.catalog import Catalog
 from unhang.mcp.proxy.guarding import Guarding
+from unhang.mcp.proxy.host_clock import HostClock
 from unhang.mcp.proxy.relay import Relay
 from unhang.mcp.proxy.settings import LONGEST_PAUSE, Settings, with_proxy_defaults
 from unhang.mcp.transport import Failure
@@ -436,3 +437,30 @@ def test_a_hint_that_allows_repeats_is_believed_only_for_as_long_as_its_list_say
     assert catalog.is_ready_for("look")
     world.wait(0.1)
     assert catalog.is_ready_for("look") == believed
+
+
+def test_a_proxy_that_only_observes_gives_up_neither_a_request_nor_a_silent_server():
+    world = World(Settings.of(with_proxy_defaults(Config(), {"mode": "observe"}), "mail", "mail:1")).greet()
+    world.relay.link.probe()
+    world.wait(1000)
+    world.ask(1)
+    world.wait(1000)
+    world.answer()
+    assert ([message.body for message in world.host], world.starts) == ([wire.response(1, {}).body], [])
+
+
+@pytest.mark.parametrize(
+    ("reason", "spans", "is_timeout"),
+    [
+        ("SdkError: Request timed out", [(0, 6)], True),
+        ("McpError: MCP error -32001: Request timed out", [(0, 6)], True),
+        ("AbortError: The operation was aborted.", [(0, 6)], False),
+        ("MCP request cancelled by caller", [(0, 6), (10, 16.05)], True),
+        ("MCP request cancelled by caller", [(0, 6), (10, 17)], False),
+        ("MCP request cancelled by caller", [(0, 6), (0.01, 6)], False),
+        (None, [(0, 0.1), (1, 1.1)], False),
+    ],
+)
+def test_a_cancel_is_the_hosts_timeout_by_its_reason_or_by_its_rhythm(reason, spans, is_timeout):
+    clock = HostClock()
+    assert [clock.has_run_out(wire.cancellation(1, reason), *span) for span in spans][-1] == is_timeout

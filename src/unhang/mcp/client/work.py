@@ -24,6 +24,7 @@ ProgressCallback = Callable[[float, float | None, str | None], Awaitable[None]]
 class SessionCall(McpWork):
     style = "async"
     is_sampled = False
+    is_seen_to_run = False
 
     def __init__(
         self,

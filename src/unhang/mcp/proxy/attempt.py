@@ -49,6 +49,7 @@ class ToolWork(McpWork):
 
     style = "callback"
     may_go_unheard = True
+    is_seen_to_run = False
     grace_follows_progress = DEFAULT_MAX_BUDGET
 
     def __init__(self, shared: Shared, ticket: Ticket, request: Message, tool: Tool, policy: Policy) -> None:
@@ -64,6 +65,7 @@ class ToolWork(McpWork):
         self.tickets = [ticket]  # Its own, and those of the repeats that have joined it.
         self.joined: ToolWork | None = None  # The earlier work that runs in its place.
         self.cancellation: Message | None = None  # The host's own, to be passed on.
+        self.why_overdue: str | None = None  # If it is not that its budget ran out.
         self._request = request
         self.attempt: Attempt | None = None  # The latest, until it ends.
         self._tried = False
@@ -93,7 +95,7 @@ class ToolWork(McpWork):
 
     def start(self, context: CallContext, finish: Callable[[Ending], None]) -> None:
         request = wire.readdress(self._request, own_name(self._request.id)) if self._tried else self._request
-        self._tried, self.task = True, None
+        self._tried, self.task, self.why_overdue = True, None, None
         self.attempt = attempt = Attempt(self, request, context, finish)
         self.shared.world.step(self.shared.order.ready, self, attempt.send)
         context.on_cancel(lambda: self.shared.world.step(attempt.cancel))
@@ -118,6 +120,8 @@ class ToolWork(McpWork):
 
     def overdue_detail(self) -> str | None:
         link = self.shared.link
+        if self.why_overdue:
+            return self.why_overdue
         if (attempt := self.attempt) and (complaint := link.complaint_since(attempt)):
             return complaint
         if self._heard_before_probe is None:
@@ -126,6 +130,7 @@ class ToolWork(McpWork):
 
     def _take_along(self, repeat: "ToolWork") -> None:
         repeat.joined = self
+        self.why_overdue = self.why_overdue if self.task else None
         self.shared.order.leave(repeat)
         self.tickets = [ticket for ticket in (*self.tickets, *repeat.tickets) if ticket.open]
 
@@ -196,7 +201,7 @@ class Attempt(Exchange):
 
     def _follow(self, task: str, handle: Message) -> None:
         work, tasks = self._work, self._shared.tasks
-        work.task = task
+        work.task, work.why_overdue = task, "The server had made a task of it, which did not end in time."
         tasks.follow(task, work.task_limit, self._end)
         if not self.protected:  # It was cancelled before it had this id, and only the id can cancel a task.
             tasks.cancel(task)

@@ -12,7 +12,7 @@ from unhang.core.policy import Policy
 from unhang.core.status import Effect, Reason, Status
 from unhang.guard.engine import Submitted
 from unhang.mcp import notes, results, wire
-from unhang.mcp.proxy import resolve_tool
+from unhang.mcp.proxy import host_clock, resolve_tool
 from unhang.mcp.proxy.attempt import Shared, ToolWork
 from unhang.mcp.proxy.catalog import Catalog, Tool
 from unhang.mcp.proxy.consent import Answer, Consent
@@ -47,6 +47,7 @@ class ToolCalls:
         self._catalog = catalog
         self._consent = consent
         self._settings = settings
+        self._host_clock = host_clock.HostClock()
         self.receipts = Receipts(shared.world)
 
     def begin(self, ticket: Ticket) -> None:
@@ -86,7 +87,7 @@ class ToolCalls:
     ) -> None:
         if not ticket.open:
             return
-        policy = self._policy(ticket)
+        policy, began = self._policy(ticket), started or self._world.now()
         work = ToolWork(self._shared, ticket, request, self._catalog.tool(request.params["name"]), policy)
         work.continues = is_allowed
         if "task" in request.params:  # The host would not know the handle of a second try.
@@ -98,9 +99,14 @@ class ToolCalls:
             return self._guarding.submit(request.params["name"], work, policy, answer, started)
 
         def leave(cancellation: Message | None) -> None:
-            work.cancellation = (work.joined or work).cancellation = cancellation
+            running, now = work.joined or work, self._world.now()
             self._shared.order.leave(work)
-            submission.with_call(lambda call: call.walk_away() if cancellation else call.detach())
+            if cancellation and not running.task and self._host_clock.has_run_out(cancellation, began, now):
+                running.why_overdue = host_clock.advice(now - began)
+                submission.with_call(lambda call: call.time_out())
+            else:
+                work.cancellation = running.cancellation = cancellation
+                submission.with_call(lambda call: call.walk_away() if cancellation else call.detach())
 
         ticket.on_leave = leave
         self.receipts.asked_again(partial(_identity, submission))

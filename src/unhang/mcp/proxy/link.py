@@ -49,6 +49,7 @@ class Link:
         self._handshake = handshake
         self._on_lost = on_lost
         self._stuck_after = min(max(settings.budget, STUCK_AFTER[0]), STUCK_AFTER[1])
+        self._observes = settings.observes
         self._state = State.STARTING
         self._upstream: Upstream | None = None
         self._held = Backlog()
@@ -327,6 +328,8 @@ class Link:
         self._transmit(self._probes[-1])
 
     def _declare_stuck(self) -> None:
+        if self._observes:
+            return
         self._state = State.STUCK
         self.trouble = "the server answers nothing, not even a probe"
         self._restart_if_free()

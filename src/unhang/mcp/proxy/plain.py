@@ -84,7 +84,7 @@ class PlainRequest(Exchange):
         self._link.give_up(self)
 
     def _budget_for(self, settings: Settings) -> float:
-        if self.request.method in STREAMS:
+        if self.request.method in STREAMS or settings.observes:
             return math.inf
         # In the stateless era any request may be the one that waits for the server to start.
         if self.request.method in HANDSHAKES or (self.request.modern and not self._link.warm):
@@ -117,5 +117,5 @@ class PlainRequest(Exchange):
         if cancellation is not None:
             self._stop_clock()
             self._link.give_up(self, cancellation)
-        elif self.request.method in STREAMS:  # It has no deadline that would end it.
+        elif self._budget == math.inf:  # It has no deadline that would end it.
             self._link.give_up(self)

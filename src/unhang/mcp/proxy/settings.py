@@ -25,6 +25,8 @@ class Settings(Struct, frozen=True):
     # How far progress can stretch a request whose host asked for progress.
     max_budget: float = DEFAULT_MAX_BUDGET
     cooldown: float = 0.0
+    # With `mode = "observe"` in `[defaults]`, no request is given up, and no server that still runs is restarted.
+    observes: bool = False
     resolve_tool: bool = False
     # Which earlier proxies' results this one may be given.
     run_key: str | None = None
@@ -37,7 +39,8 @@ class Settings(Struct, frozen=True):
         """`config` has been through `with_proxy_defaults`."""
         budget = config.defaults["budget"]
         max_budget = max(config.defaults.get("max_budget", DEFAULT_MAX_BUDGET), budget)
-        return cls(name, scope, budget, max_budget, config.alerts.cooldown, **more)
+        observes = config.defaults.get("mode") == "observe"
+        return cls(name, scope, budget, max_budget, config.alerts.cooldown, observes, **more)
 
 
 def with_proxy_defaults(config: Config, flags: dict[str, Any]) -> Config:
