@@ -1,9 +1,11 @@
 import asyncio
+import contextvars
+import threading
 
 import pytest
 
 import unhang
-from unhang.agents import loop_actions, loops, runs
+from unhang.agents import loops, runs
 from unhang.agents.run import AgentRun
 
 LOOPING = "Agent bot is in a loop"
@@ -146,7 +148,7 @@ def test_a_session_that_loops_again_much_later_alerts_again(bench):
     with AgentRun(guard.engine, "bot"):
         notes(guard, 3)
         assert bench.titles() == [LOOPING]
-        bench.clock.advance(loop_actions.ONE_ALERT_FOR + 1)
+        bench.clock.advance(loops.ONE_ALERT_FOR + 1)
         notes(guard, 3)
     assert bench.titles() == [LOOPING] * 2
 
@@ -210,3 +212,41 @@ def test_alerts_come_again_once_a_flood_of_them_has_left_the_window(bench, monke
             notes(guard, 3)
         counts.append(len(bench.titles()))
     assert counts == [1, 1, 2]
+
+
+@pytest.mark.parametrize("harness", ["threads", "steps", "an adapter"])
+def test_one_turns_calls_that_fail_at_once_are_one_try_and_seven_such_turns_are_a_loop(bench, monkeypatch, harness):
+    monkeypatch.setattr("unhang.agents.loop_actions.MODEL_TAKES", 60)
+    guard, noted = bench.guard(), []
+
+    def call(turn, page, called):
+        noted.append((turn, guard.call("fetch", broken, {"page": f"{turn}.{page}"}, effect="read").note))
+        called.set()
+        if harness == "threads":
+            bench.release.wait()  # Or the next thread might get this one's id.
+
+    with guard.agent("bot") as agent:
+        agent.step("plan")
+        for turn in range(7):
+            bench.clock.advance(61)
+            {"threads": lambda: None, "steps": lambda: agent.step("turn"), "an adapter": agent.begin_turn}[harness]()
+            for page in range(8):
+                called = threading.Event()
+                if harness == "threads":
+                    threading.Thread(target=contextvars.copy_context().run, args=(call, turn, page, called)).start()
+                else:
+                    call(turn, page, called)
+                assert called.wait(60)
+    assert [turn for turn, note in noted if note] == [6]
+
+
+def test_a_script_that_fails_with_ever_new_arguments_is_a_loop(bench):
+    guard = bench.guard()
+    with guard.agent("bot"):
+        assert [guard.call("query", broken, {"sql": n}).note for n in range(7)][-1]
+
+
+def test_naming_a_tool_that_is_not_there_again_and_again_is_a_loop(bench):
+    with bench.guard().agent("bot") as agent:
+        assert [bool(agent.missing_tool("serach", {"q": "a"})) for _ in range(3)] == [False, False, True]
+    assert bench.titles() == [LOOPING]

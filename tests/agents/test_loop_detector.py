@@ -108,6 +108,64 @@ def test_a_few_slow_polls_pass_but_not_endless_ones():
     assert flags([PENDING, ("sleep", {"seconds": 30}, None)] * 6, seconds_apart=15) == []
 
 
+@pytest.mark.parametrize(
+    "one_round",
+    [
+        [("shell", {"command": "sleep 30"}, ""), ("shell", {"command": "ci status"}, "running")],
+        [("sleep", {"seconds": 30}, None), ("shell", {"command": "gh pr checks"}, "pending", True)],
+        [("shell", {"command": "sleep 30 && gh pr checks"}, "pending", True)],
+    ],
+)
+def test_sleeping_and_asking_again_is_waiting_for_half_an_hour(one_round):
+    apart = 30 / len(one_round)
+    first = flags(one_round * 90, seconds_apart=apart)[0]
+    assert loops.LONGEST_WAIT < first * apart < loops.LONGEST_WAIT + 600
+    assert flags(one_round * 6, seconds_apart=0.1)  # That is no wait.
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["refused (attempt {})", "gave up after {}s", "retry {}/999: no route", "failed {} attempts", "down for {}m 3s"],
+)
+def test_a_counter_in_an_error_is_not_news(text):
+    assert flags([("deploy", {}, text.format(n), True) for n in range(7, 10)]) == [3]
+
+
+def test_a_counter_is_not_news_where_a_failure_looks_like_a_success():
+    assert flags([("deploy", {}, f"refused after {n}s, attempt {n}") for n in range(6)]) == [6]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [lambda n: [], lambda n: "", lambda n: f"No results for 'fix {n}'", lambda n: f"top hit {n % 3}: " + "text " * 50],
+)
+def test_calls_that_differ_a_little_and_bring_nothing_new_are_a_loop_in_the_end(answer):
+    assert 60 <= flags([("search", {"query": f"fix {n}"}, answer(n)) for n in range(70)])[0] <= 63
+    with_a_find = [("search", {"query": f"fix {n}"}, answer(n) if n % 50 else f"page {n}") for n in range(300)]
+    assert flags(with_a_find) == []
+
+
+@pytest.mark.parametrize("receipt", [None, True, 1, "ok", "Deleted.", {"id": 7}, {"success": True, "errors": []}])
+def test_bulk_work_is_no_loop_however_long(receipt):
+    assert flags([("delete", {"row": n}, receipt) for n in range(300)]) == []
+
+
+def test_a_harnesss_routine_between_real_steps_is_no_loop():
+    routine = [("shell", {"command": f"check {part}"}, f"{part} is fine") for part in "abcdefgh"]
+    assert flags(rounds(30, lambda n: [*routine, ("read", {"page": n}, f"row {n}")])) == []
+    assert flags(routine * 3)[0] == 17
+
+
+def test_a_run_that_is_getting_on_may_look_at_two_things_twice():
+    assert flags([*(("read", {"page": n}, f"row {n}") for n in range(12)), *[A, B] * 3]) == [18]
+
+
+def test_the_calls_of_one_turn_that_fail_alike_are_one_try():
+    detector = LoopDetector()
+    turns = [[detector.observe("get", [turn, n], "503", True, turn=turn) for n in range(10)] for turn in range(7)]
+    assert [any(turn) for turn in turns] == [False] * 6 + [True]
+
+
 def test_a_slow_failure_is_no_poll():
     assert flags([FAILS] * 3, seconds_apart=30) == [3]
 

@@ -1,35 +1,37 @@
-"""Digests that are equal when two calls, or two results, differ only by timestamps and fresh ids.
+"""Digests that are equal when two calls, or two results, differ only by timestamps, counters and fresh ids.
 
 A value that cannot be compared within the bounds gets a digest that equals no other. Doubt therefore counts as news,
 and raises no false alarm.
 """
 
 import enum
-import itertools
+import os
 import re
 import weakref
 from collections.abc import Callable
+from functools import cache
+from hashlib import blake2b
 from types import FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from unhang.core.identity import captured
 
 MAX_ITEMS = 4096
 MAX_DEPTH = 32
 MAX_CHARACTERS = 4_000_000
+LONGEST_RECEIPT = 120
 MASKED_EDGE = 2048  # Noise is looked for in this many characters at each end. The middle must match exactly.
 
 _TIME = r"""
     \d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)? | \d\d?:\d\d:\d\d(?:[.,]\d+)?
   | 1[5-9]\d{8}(?:\d{3}){0,3}(?:\.\d+)?\b  # since 1970, in seconds to nanoseconds
 """
-_ANY_TIME = re.compile(rf"\b(?=\d)(?:{_TIME})", re.VERBOSE)
+_ANY_TIME = rf"(?x)\b(?=\d)(?:{_TIME})"
 # A time on the full minute, or at the end of a day, was chosen. Any other was read from a clock.
-_CLOCK_READING = re.compile(
+_CLOCK_READING = (
     r"\b(?:(?:\d{4}-\d\d-\d\d[T ])?(?!23:59:59)\d\d?:\d\d:(?!00(?![.,]0*[1-9]))\d\d(?:[.,]\d+)?|1\d{9}\.\d+)"
 )
-_RESULT_NOISE = re.compile(
-    rf"""
+_RESULT_NOISE = rf"""(?x)
     \b(?: (?=\d)(?: {_TIME} | \d++\.\d++[ ]?(?:s|secs?|seconds)\b | \d++(?:\.\d++)?[ ]?ms\b )
         | (?=[\w-]{{16}})(?:
               [0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}
@@ -39,38 +41,55 @@ _RESULT_NOISE = re.compile(
           (?:["']?[:=][ ]?["']?|[ ](?=\d))[\w.-]+  # id=7, "ticketId": "T7"
         | [ ](?:\#\d+\b|at[ ]0x\w+>)
       )
-    """,
-    re.VERBOSE,
+"""
+# How often and for how long something was tried says nothing new about why it fails.
+_TRIED = r"(?i)attempt|\b(?:re)?tr(?:y|ie)|after|took|elapsed|wait"
+_DURATION = r"(?:\d++(?:\.\d++)?[ ]?(?:[hms]|(?:sec(?:ond)?|min(?:ute)?|hour)s?)(?![a-z])[ ]?)++"
+_COUNTERS = rf"""(?xi)
+    \b(?: (?:attempts?|(?:re)?tr(?:y|ies|ying|ied))(?:[ _]?(?:count|number|no|left))?[\s\#:=("'.]{{1,4}}\d++
+        | \d++(?:st|nd|rd|th|/\d++)?[ ](?:\w++[ ])?(?:attempts?|(?:re)?tr(?:y|ies))\b
+        | (?:after|took|elapsed|wait(?:ed|ing)?)[:= ]{{1,2}}{_DURATION} )
+"""
+_ERROR_COUNTERS = rf"{_COUNTERS} | \b{_DURATION}"
+_WAITS = r"(?i)^[^\0]*(?:sleep|wait|pause|delay)|\bsleep[ (]+(?:-\w+ )?\d"  # In the tool's name, or in a command.
+_FOUND_NOTHING = (
+    r"(?i)^[^\w~]*$|\b(?:no(?! err)|not|nothing|empty)\b|\b(?:0 |(?=\w+\W+\[\]))(?:result|match|hit|item|row|file)"
 )
+_RECEIPT = r"(?i)~|^\d+$|\b(?:ok|done|clean|sent|true|none|written|success\w*|\w{3,}ed)\b"
 
 # Other ids among the arguments say what the call is about: deleting a hundred rows by id is no loop.
-_NOISY_ARGUMENT = re.compile(
-    r"(?i)_?(?:ts|now|timestamp|nonce|(?:request|req|trace|correlation|call)[_-]?id|idempotency[_-]?key)"
-)
+_NOISY_ARGUMENT = r"(?i)_?(?:ts|now|timestamp|nonce|(?:request|req|trace|correlation|call)[_-]?id|idempotency[_-]?key)"
 _VALUE_MODULES = frozenset({"datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid"})
 
-_unique = itertools.count()
+_compiled = cache(re.compile)  # On first use: a hook is a new process for each call, and needs few of them.
 
 
 class CallDigest(NamedTuple):
     exact: int
     timeless: int  # Leaves out every time, even a chosen one.
-    objects: tuple[weakref.ref[object], ...] = ()
+    waits: bool = False  # It is a sleep, or has one in its command.
+    objects: tuple[Any, ...] = ()  # Weak references.
 
     def comparable(self) -> bool:
         """Opaque arguments count by address, which names the same object only for as long as that object lives."""
         return all(reference() is not None for reference in self.objects)
 
 
+class ResultDigest(NamedTuple):
+    value: int
+    is_receipt: bool = False  # Such as "ok": bulk work gets it again and again.
+    is_empty: bool = False  # Such as "no results for …".
+
+
 def digest_call(tool: str, args: object) -> CallDigest:
     try:
         writer = _Writer(arguments=True)
         text = writer.text((tool, args))
-        timeless = _digest(text, _ANY_TIME)
-        holds_no_time = timeless == hash(text)
-        return CallDigest(timeless if holds_no_time else _digest(text, _CLOCK_READING), timeless, tuple(writer.objects))
+        timeless = _hash(_masked(text, _ANY_TIME))
+        exact = timeless if timeless == _hash(text) else _hash(_masked(text, _CLOCK_READING))
+        return CallDigest(exact, timeless, bool(_compiled(_WAITS).search(text[:MASKED_EDGE])), tuple(writer.objects))
     except Exception:  # Too big, or the user's own container raised.
-        return CallDigest(next(_unique), next(_unique))
+        return CallDigest(_unique(), _unique())
 
 
 def held_by_lambda(function: Callable[..., object] | None) -> list[object]:
@@ -84,18 +103,33 @@ def held_by_lambda(function: Callable[..., object] | None) -> list[object]:
     ]
 
 
-def digest_result(result: object) -> int:
+def digest_result(result: object, *, error: bool) -> ResultDigest:
     try:
-        return _digest(_Writer(arguments=False).text(result), _RESULT_NOISE)
+        text = _masked(_Writer(arguments=False).text(result), _RESULT_NOISE)
     except Exception:
-        return next(_unique)
+        return ResultDigest(_unique())
+    if error or _compiled(_TRIED).search(text[:MASKED_EDGE] + text[-MASKED_EDGE:]):
+        text = _masked(text, _ERROR_COUNTERS if error else _COUNTERS)
+    if error or len(text) > LONGEST_RECEIPT:
+        return ResultDigest(_hash(text))
+    is_empty = bool(_compiled(_FOUND_NOTHING).search(text))
+    return ResultDigest(_hash(text), not is_empty and bool(_compiled(_RECEIPT).search(text)), is_empty)
 
 
-def _digest(text: str, noise: re.Pattern[str]) -> int:
+def _masked(text: str, noise: str) -> str:
+    mask = _compiled(noise).sub
     if len(text) <= 2 * MASKED_EDGE:
-        return hash(noise.sub("~", text))
-    head, middle, tail = text[:MASKED_EDGE], text[MASKED_EDGE:-MASKED_EDGE], text[-MASKED_EDGE:]
-    return hash((noise.sub("~", head), middle, noise.sub("~", tail)))
+        return mask("~", text)
+    return mask("~", text[:MASKED_EDGE]) + text[MASKED_EDGE:-MASKED_EDGE] + mask("~", text[-MASKED_EDGE:])
+
+
+def _hash(text: str) -> int:
+    """The same in every process, unlike `hash`."""
+    return int.from_bytes(blake2b(text.encode(errors="surrogatepass"), digest_size=7).digest())
+
+
+def _unique() -> int:
+    return int.from_bytes(os.urandom(7))
 
 
 class _Writer:
@@ -130,7 +164,7 @@ class _Writer:
         entries = []
         for key, value in dict.items(mapping):
             name = self.text(key, depth)
-            if not (self._arguments and _NOISY_ARGUMENT.fullmatch(name)):
+            if not (self._arguments and _compiled(_NOISY_ARGUMENT).fullmatch(name)):
                 entries.append(f"{name}={self.text(value, depth)}")
         return "{" + "\0".join(sorted(entries)) + "}"
 

@@ -1,31 +1,40 @@
 """Loop detection: repetition that brings nothing new.
 
-A call is *stale* when it gives the same result as the last time it was made. There are four rules:
+A call is *stale* when it gives the same result as the last time it was made. There are five rules:
 
 1. the same call fails in the same way 3 times in a row;
-2. two calls alternate with the same results, A B A B (for three rounds if one fails: one retry is fair);
-3. 6 calls in a row are stale, or one call gives the same result 6 times in a row;
-4. with no success in between, and whatever the arguments, one error comes 7 times, or known errors come back 7 times.
+2. two calls alternate with the same results, A B A B (for three rounds if one fails, or the run was getting on well);
+3. 6 calls in a row are stale and go round, or one call gives the same result 6 times in a row;
+4. with no success in between, and whatever the arguments, one error comes 7 times, or known errors come back 7 times;
+5. whatever the arguments, 60 calls in a row give a known result or find nothing.
 """
 
-import math
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from unhang.agents.digests import CallDigest, digest_call, digest_result
+from msgspec import Struct
+
+from unhang.agents.digests import CallDigest, ResultDigest, digest_call, digest_result
+from unhang.core.redaction import redact_text
 
 SAME_FAILURES = 3
 STALE_CALLS = 6
 SAME_ERRORS = 7
+FRUITLESS_CALLS = 60
+MOST_IN_TURN = 40
+GETTING_ON = 12  # Different results among the latest calls.
 
 SLOW_POLL = 5.0  # A stale success this many seconds after the last time looks like waiting for a job,
 FREE_POLLS = 10  # and this many of them in a row are not counted.
+LONGEST_WAIT = 1800.0  # With a sleep in each round it is waiting for sure, and may go on for this long.
 MAX_HISTORY = 24
 FORGET_AFTER = 600.0  # Seconds without a call. The world has moved on by then, so asking again is fair.
 MAX_NAME = 80
+ONE_ALERT_FOR = 3600.0
+
+ADVICE = "Repeating it will bring nothing new. Try something different, or tell the user what is in the way."
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,10 +45,17 @@ class Loop:
     tools: tuple[str, ...]
 
 
-class _Seen(NamedTuple):
+def note_on(loop: Loop) -> str:
+    """For the model."""
+    return f"This looks like a loop: {redact_text(loop.summary)} {ADVICE}"
+
+
+class Seen(NamedTuple):
+    """A finished call."""
+
     tool: str
     call: CallDigest
-    result: int
+    result: ResultDigest
     error: bool
     at: float
 
@@ -47,126 +63,176 @@ class _Seen(NamedTuple):
     def key(self) -> int:
         return self.call.timeless if self.error else self.call.exact
 
+    @property
+    def answer(self) -> tuple[str, int]:
+        return self.tool, self.result.value
+
     def matches(self, call: CallDigest) -> bool:
         return self.key == (call.timeless if self.error else call.exact) and self.call.comparable()
 
-    def repeats(self, earlier: "_Seen") -> bool:
+    def repeats(self, earlier: "Seen") -> bool:
         return self.result == earlier.result and self.error == earlier.error and earlier.matches(self.call)
 
-    def echoes(self, other: "_Seen") -> bool:
-        same_error = self.error and other.error and (self.tool, self.result) == (other.tool, other.result)
-        return same_error or self.repeats(other)
+    def fails_like(self, other: "Seen") -> bool:
+        return self.error and other.error and self.answer == other.answer
+
+
+def finished(tool: object, call: CallDigest, result: object, error: bool, now: float) -> Seen:
+    name = tool[:MAX_NAME] if isinstance(tool, str) else type(tool).__name__
+    return Seen(name if name.isprintable() else ascii(name), call, digest_result(result, error=error), error, now)
 
 
 class LoopDetector:
     """Watches the calls of one run, in order. It keeps digests of the last few, and none of their text."""
 
     def __init__(self, *, clock: Callable[[], float] = time.monotonic) -> None:
-        self._repeats = Repeats(clock)
-
-    def observe(self, tool: str, args: object, result: object, error: bool = False) -> Loop | None:
-        """Takes one finished call. Returns a `Loop` for each call that completes or continues one."""
-        return self._repeats.add(tool, digest_call(tool, args), digest_result(result), bool(error))
-
-
-class Repeats:
-    """The rules, on digests. Not safe for two threads at once."""
-
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self.alerted_at = -math.inf  # For whoever alerts on its loops.
-        self.results = 0
         self._clock = clock
-        self._history: deque[_Seen] = deque(maxlen=MAX_HISTORY)
-        self._failures: deque[_Seen] = deque(maxlen=MAX_HISTORY)  # Since the last success.
-        self._stale = 0
-        self._polls = 0
-        self._current: tuple[Loop, list[_Seen]] | None = None
+        self._repeats = Repeats()
+        self._turn: tuple[object, int] = None, 0  # And how many results had come before it.
 
-    def add(self, tool: str, call: CallDigest, result: int, error: bool, unseen: int = 0) -> Loop | None:
-        """`unseen` is how many of the latest results came after this call was made."""
-        self._forget_if_idle()
-        seen = _Seen(_shown(tool), call, result, error, self._clock())
-        if unseen and any(seen.echoes(other) for other in list(self._history)[-unseen:]):
+    def observe(
+        self, tool: str, args: object, result: object, error: bool = False, *, turn: object = None
+    ) -> Loop | None:
+        """Takes one finished call. Returns a `Loop` for each call that completes or continues one.
+
+        Calls with an equal `turn` were asked for together, so those that fail alike are one try.
+        """
+        if turn is None or turn != self._turn[0]:
+            self._turn = turn, self._repeats.results
+        return self._repeats.add(
+            finished(tool, digest_call(tool, args), result, bool(error), self._clock()), self._turn[1]
+        )
+
+
+_Found = tuple[Loop, list[Seen]]
+
+
+class Repeats(Struct):
+    """The rules, on digests. Not safe for two threads at once. A hook keeps it in the journal between calls."""
+
+    results: int = 0
+    alerted_at: float | None = None
+    history: list[Seen] = []
+    failures: int = 0  # How many of the latest calls failed,
+    stale: int = 0  # were stale,
+    polls: int = 0  # were stale but slow,
+    fruitless: int = 0  # and brought nothing new.
+    passed_over: int = 0  # Failures that were taken for one turn's.
+    news_at: float = 0.0
+    current: _Found | None = None
+
+    def add(self, seen: Seen, known: int, turn_began: int | None = None) -> Loop | None:
+        """`known` results had come when this call was made, and `turn_began` when its turn is thought to have begun."""
+        self._forget_if_idle(seen.at)
+        if any(seen.fails_like(other) or seen.repeats(other) for other in self._since(known)):
             return None  # Calls that were made together are one try, not repetition.
+        alike = [other for other in self._since(turn_began) if seen.fails_like(other)]
+        if alike and not any(seen.repeats(other) for other in alike) and self.passed_over < MOST_IN_TURN:
+            self.passed_over += 1
+            return None
+        if not alike:
+            self.passed_over = 0
+        self._count(seen)
         self.results += 1
-        self._count_stale(seen)
-        self._history.append(seen)
-        if error:
-            self._failures.append(seen)
-        else:
-            self._failures.clear()
-        self._current = (self._same_failure() or self._cycle() or self._known_errors()) if error else self._cycle()
-        return self._current[0] if self._current else None
+        self.history = [*self.history[1 - MAX_HISTORY :], seen]
+        self.current = self._same_failure() or self._cycle() or self._known_errors() or self._nothing_new()
+        return self.current[0] if self.current else None
 
-    def continued_by(self, call: CallDigest) -> Loop | None:
+    def continued_by(self, call: CallDigest, now: float) -> Loop | None:
         """The loop that the run is in, if `call` is one of its calls."""
-        self._forget_if_idle()
-        if self._current and any(seen.matches(call) for seen in self._current[1]):
-            return self._current[0]
+        self._forget_if_idle(now)
+        if self.current and any(seen.matches(call) for seen in self.current[1]):
+            return self.current[0]
         return None
+
+    def take_alert(self, now: float) -> bool:
+        """Whether a person is to hear of a loop now."""
+        is_due = self.alerted_at is None or now - self.alerted_at >= ONE_ALERT_FOR
+        if is_due:
+            self.alerted_at = now
+        return is_due
 
     def polled(self) -> None:
         """A tool that is meant to poll was called, so the sleeps around it are no loop either."""
-        self._stale = self._polls = 0
+        self.stale = self.polls = self.fruitless = 0
 
-    def _forget_if_idle(self) -> None:
-        if self._history and self._clock() - self._history[-1].at > FORGET_AFTER:
-            self._history.clear()
-            self._failures.clear()
-            self._current = None
+    def _latest(self, count: int) -> list[Seen]:
+        return self.history[-count:] if count > 0 else []
 
-    def _count_stale(self, seen: _Seen) -> None:
+    def _since(self, results: int | None) -> list[Seen]:
+        return [] if results is None else self._latest(self.results - results)
+
+    def _forget_if_idle(self, now: float) -> None:
+        if self.history and now - self.history[-1].at > FORGET_AFTER:
+            self.history, self.failures, self.fruitless, self.current = [], 0, 0, None
+
+    def _count(self, seen: Seen) -> None:
         call = seen.call  # Equal calls have equal timeless digests, and comparing those first is much the cheaper.
-        alike = (earlier for earlier in reversed(self._history) if earlier.call.timeless == call.timeless)
+        alike = (earlier for earlier in reversed(self.history) if earlier.call.timeless == call.timeless)
         last_time = next((earlier for earlier in alike if earlier.matches(call)), None)
+        self.failures = self.failures + 1 if seen.error else 0
         if last_time is None or not seen.repeats(last_time):
-            self._stale = self._polls = 0
-        elif not seen.error and seen.at - last_time.at >= SLOW_POLL and self._polls < FREE_POLLS:
-            self._polls += 1
+            self.stale, self.polls, self.news_at = 0, 0, seen.at
+        elif self._is_waiting(seen, last_time):
+            self.failures = self.stale = 0
+            return
+        elif not seen.error and seen.at - last_time.at >= SLOW_POLL and self.polls < FREE_POLLS:
+            self.polls += 1
         else:
-            self._stale += 1
+            self.stale += 1
+        if not (seen.result.is_empty or any(earlier.result == seen.result for earlier in self.history)):
+            self.fruitless = 0
+        elif not seen.result.is_receipt:
+            self.fruitless += 1
 
-    def _same_failure(self) -> tuple[Loop, list[_Seen]] | None:
-        last = list(self._failures)[-SAME_FAILURES:]
-        if len(last) < SAME_FAILURES or not all(last[-1].repeats(earlier) for earlier in last):
+    def _is_waiting(self, seen: Seen, last_time: Seen) -> bool:
+        slept = any(earlier.call.waits and earlier.at >= last_time.at for earlier in self.history)
+        return slept and seen.at - last_time.at >= SLOW_POLL and seen.at - self.news_at < LONGEST_WAIT
+
+    def _same_failure(self) -> _Found | None:
+        last = self._latest(SAME_FAILURES)
+        if self.failures < SAME_FAILURES or not all(last[-1].repeats(earlier) for earlier in last):
             return None
         return _found(f"failed in the same way at least {SAME_FAILURES} times in a row, with the same arguments", last)
 
-    def _cycle(self) -> tuple[Loop, list[_Seen]] | None:
-        if self._stale < 2:
+    def _cycle(self) -> _Found | None:
+        if self.stale < 2:
             return None
-        history = list(self._history)
-        stale = history[-self._stale :]
+        stale = self._latest(self.stale)
         distinct = len({seen.key for seen in stale})
-        if self._stale + 1 >= STALE_CALLS and distinct == 1:
-            return _found(f"gave the same result to the same call {self._stale + self._polls + 1} times", stale)
-        if self._stale >= STALE_CALLS or _alternates(history):
+        if self.stale + 1 >= STALE_CALLS and distinct == 1:
+            return _found(f"gave the same result to the same call {self.stale + self.polls + 1} times", stale)
+        # A harness's routine between real steps is stale too, but it does not go round.
+        if (self.stale >= STALE_CALLS and self.stale > distinct) or self._alternates():
             return _found(f"went round the same {distinct} calls again, with the same results", stale)
         return None
 
-    def _known_errors(self) -> tuple[Loop, list[_Seen]] | None:
-        errors = [(seen.tool, seen.result) for seen in self._failures]
+    def _alternates(self) -> bool:
+        """One retry is fair. So is a second look at two things, in a run that has just learnt a lot."""
+        a, b = self._latest(2)
+        is_fair = a.error or b.error or len({seen.answer for seen in self.history}) >= GETTING_ON
+        length = 6 if is_fair else 4
+        last = self._latest(length)
+        return a.key != b.key and len(last) == length and all(last[i].repeats(last[i - 2]) for i in range(2, length))
+
+    def _known_errors(self) -> _Found | None:
+        failures = self._latest(self.failures)
+        errors = [seen.answer for seen in failures]
         times = errors.count(errors[-1]) if errors else 0
         if times < 2 or max(times, len(errors) - len(set(errors))) < SAME_ERRORS:
             return None
         # An error that came only once is no part of the loop.
-        again = [seen for seen in self._failures if errors.count((seen.tool, seen.result)) > 1]
+        again = [seen for seen in failures if errors.count(seen.answer) > 1]
         what = "error" if len(again) == times else "errors"
         return _found(f"failed {len(again)} times with the same {what}, and nothing succeeded in between", again)
 
+    def _nothing_new(self) -> _Found | None:
+        if self.fruitless < FRUITLESS_CALLS or self.history[-1].result.is_receipt:
+            return None
+        calls = [seen for seen in self.history if not seen.result.is_receipt]
+        return _found(f"brought nothing new in {self.fruitless} calls, whatever the arguments", calls)
 
-def _alternates(history: list[_Seen]) -> bool:
-    a, b = history[-2:]
-    length = 2 * (SAME_FAILURES if a.error or b.error else 2)
-    last = history[-length:]
-    return a.key != b.key and len(last) == length and all(last[i].repeats(last[i - 2]) for i in range(2, length))
 
-
-def _found(what: str, calls: list[_Seen]) -> tuple[Loop, list[_Seen]]:
+def _found(what: str, calls: list[Seen]) -> _Found:
     tools = tuple(dict.fromkeys(seen.tool for seen in calls))
     return Loop(f"{' and '.join(tools)} {what}.", tools), calls
-
-
-def _shown(tool: object) -> str:
-    name = tool[:MAX_NAME] if isinstance(tool, str) else type(tool).__name__
-    return name if name.isprintable() else ascii(name)

@@ -84,6 +84,7 @@ class AgentRun:
     def step(self, name: str) -> None:
         """Names the step that later calls belong to, and is a heartbeat."""
         self.current_step = _shown(name)
+        self._loops.begin_turn(is_step=True)
         self.beat(self.current_step)
         for run in self._chain:
             if run._heartbeat and run._heartbeat.ping_url:
@@ -158,6 +159,15 @@ class AgentRun:
                 run.pause_changed()
         self.beat()
         return self._loops.note(call, outcome, ending, self._state) if self._is_own(call) else None
+
+    def begin_turn(self) -> None:
+        """For an adapter: the model is asked again. The calls of one turn that fail alike are one try."""
+        self._loops.begin_turn(is_step=False)
+
+    def missing_tool(self, name: str, arguments: object) -> str | None:
+        """For an adapter: the model named a tool that is not there. Returns a note for the model."""
+        self.beat()
+        return self._loops.note_missing(name, arguments, self._state)
 
     def beat(self, step: str | None = None) -> None:
         """A sign of life."""

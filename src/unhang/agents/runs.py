@@ -55,13 +55,13 @@ class Runs:
         self.lock = threading.RLock()  # For pings, pauses, loops and alerts. Nothing that waits is done under it.
         self.watched: set[RunState] = set()
         self._pingers = lru_cache(MOST_URLS)(Pinger)
-        self._named = lru_cache(MOST_NAMED)(lambda _name: Repeats(self._services.clock.monotonic))
+        self._named = lru_cache(MOST_NAMED)(lambda _name: Repeats())
         self._alerted: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=MOST_ALERTS))
 
     def repeats_of(self, name: str | None) -> Repeats:
         """A harness may enter a named run anew for each turn, and a loop may span turns."""
         with self.lock:
-            return Repeats(self._services.clock.monotonic) if name is None else self._named(name)
+            return Repeats() if name is None else self._named(name)
 
     def ping(self, url: str) -> None:
         with self.lock:
