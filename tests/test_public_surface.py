@@ -169,7 +169,7 @@ def routes():
 
 def mcp_meta():
     outcome = unhang.Outcome("id", "tool", unhang.Status.OK, late=True, age=1.0)
-    for name, keys in results.with_outcome({}, msgspec.structs.replace(outcome, late=True))["_meta"].items():
+    for name, keys in results.with_outcome({}, outcome)["_meta"].items():
         yield from (f"{name}: {key}" for key in keys)
 
 
