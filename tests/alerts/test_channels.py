@@ -92,6 +92,29 @@ def test_a_channel_that_can_never_work_says_why(receiver, attempt, remedy):
     assert result.state is State.REJECTED and remedy in result.detail and not receiver.attempts
 
 
+@pytest.mark.parametrize(("query", "is_whole"), [("", False), ("&overflow=split", True)])
+def test_apprise_cuts_an_alert_to_what_its_service_takes_unless_the_url_says_otherwise(receiver, query, is_whole):
+    url = f"mmost://127.0.0.1:{receiver.port}/{SECRET}?image=no{query}"  # Mattermost takes 4,000 characters.
+    assert deliver("apprise", url, alert=note(message="x" * 9000)).state is State.SENT
+    assert (sum(push.json["text"].count("x") for push in receiver.received) == 9000) is is_whole
+    assert all(len(push.json["text"]) <= 4000 for push in receiver.received)
+
+
+@pytest.mark.parametrize(
+    ("reply", "state", "wait"),
+    [(401, State.REJECTED, 0), ((429, {"Retry-After": 120}), State.WAITING, 120), ("drop", State.WAITING, 0)],
+)
+def test_apprise_tries_again_only_when_and_if_its_service_allows(receiver, reply, state, wait):
+    receiver.reply = reply
+    attempt = deliver("apprise", apprise_url(receiver))
+    assert (attempt.state, attempt.retry_after) == (state, wait)
+
+
+def test_gotify_never_gets_an_empty_message(receiver):
+    deliver("gotify", receiver.url, SECRET, note("Look", ""))
+    assert receiver.received[0].message == "Look"
+
+
 def test_apprise_without_its_extra_names_the_extra(receiver, monkeypatch):
     monkeypatch.setitem(sys.modules, "apprise", None)
     assert '"apprise" extra' in deliver("apprise", apprise_url(receiver)).detail

@@ -11,6 +11,7 @@ import msgspec
 
 from unhang.alerts.formats import inert
 from unhang.alerts.model import Alert, Attempt, State
+from unhang.alerts.posting import refusal
 from unhang.config import ChannelSettings
 from unhang.core.problems import missing_extra
 
@@ -19,12 +20,28 @@ import faulthandler, json, sys
 job = json.load(sys.stdin.buffer)
 faulthandler.dump_traceback_later(job["limit"], exit=True)  # Our parent may not live to end us.
 sys.path[:] = job["path"]
-import apprise
+import apprise, requests
+
+# Apprise says only that it failed. The service's last answer says whether to try again, and when.
+answer, send = None, requests.Session.send
+def send_and_note(*args, **options):
+    global answer
+    answer = None
+    answer = send(*args, **options)
+    return answer
+requests.Session.send = send_and_note
+
+apprise.NotifyBase.overflow_mode = apprise.OverflowMode.TRUNCATE  # The default, which the URL may change.
 services = apprise.Apprise()
 if not services.add(job["url"]):
     sys.exit(3)
-sys.exit(0 if services.notify(job["body"], job["title"], job["type"], apprise.NotifyFormat.TEXT) else 1)
+if not services.notify(job["body"], job["title"], job["type"], apprise.NotifyFormat.TEXT):
+    if answer is None or answer.status_code < 300:
+        sys.exit(1)
+    print(json.dumps([answer.status_code, answer.headers.get("Retry-After", "")]))
+    sys.exit(4)
 """
+_REFUSED = 4
 _ENDINGS = {
     0: Attempt(State.SENT),
     3: Attempt(State.REJECTED, "Apprise does not understand its url. Check it against Apprise's list of services."),
@@ -50,4 +67,6 @@ def send(channel: ChannelSettings, alert: Alert, limit: float) -> Attempt:
         )
     except subprocess.TimeoutExpired:
         return Attempt(State.WAITING, f"Apprise gave no answer in {limit:.3g} s.")
+    if child.returncode == _REFUSED:
+        return refusal(*msgspec.json.decode(child.stdout.splitlines()[-1], type=tuple[int, str]))
     return _ENDINGS.get(child.returncode, _NOT_SENT)

@@ -42,7 +42,8 @@ def inert(text: str) -> str:
 def _push(header: str, channel: ChannelSettings, entry: Entry) -> Request:
     parts, alert = urlsplit(channel.url), entry.alert
     url = parts._replace(path=parts.path.rstrip("/").removesuffix("/message") + "/message").geturl()
-    body = {"title": inert(alert.title), "message": inert(alert.message), "priority": alert.priority}
+    message = alert.message or alert.title  # Gotify refuses an empty one.
+    body = {"title": inert(alert.title), "message": inert(message), "priority": alert.priority}
     return Request(url, {header: channel.token or ""}, msgspec.json.encode(body))
 
 

@@ -107,10 +107,13 @@ def _tls(scheme: str) -> ssl.SSLContext:
 def _judge(response: httpx.Response) -> Attempt:
     if response.is_success:
         return Attempt(State.SENT)
-    status = response.status_code
-    parts = (f"It answered {status} {httpx.codes.get_reason_phrase(status)}".strip() + ".", _REMEDIES.get(status))
-    detail = " ".join(part for part in (*parts, _said(response)) if part)
-    return Attempt(State.WAITING if status in _TRY_AGAIN else State.REJECTED, detail, _retry_after(response))
+    return refusal(response.status_code, response.headers.get("Retry-After", ""), _said(response))
+
+
+def refusal(status: int, retry_after: str, said: str | None = None) -> Attempt:
+    parts = (f"It answered {status} {httpx.codes.get_reason_phrase(status)}".strip() + ".", _REMEDIES.get(status), said)
+    state = State.WAITING if status in _TRY_AGAIN else State.REJECTED
+    return Attempt(state, " ".join(part for part in parts if part), _seconds(retry_after.strip()))
 
 
 def _said(response: httpx.Response) -> str | None:
@@ -126,8 +129,7 @@ def _said(response: httpx.Response) -> str | None:
     return None  # Half a reply may end in half a secret, which could not be recognised.
 
 
-def _retry_after(response: httpx.Response) -> float:
-    value = response.headers.get("Retry-After", "").strip()
+def _seconds(value: str) -> float:
     try:
         return float(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
     except (ValueError, OverflowError):
