@@ -1,6 +1,8 @@
 """The journal as one SQLite file, shared by all processes of a user."""
 
+import logging
 import os
+import shutil
 import sqlite3
 import threading
 import time
@@ -11,10 +13,14 @@ from weakref import WeakSet
 
 from unhang.core.problems import JournalError
 from unhang.core.record import Record
+from unhang.core.redaction import printable
 from unhang.journal import sql
 from unhang.journal.base import TIMEOUT, UNSETTLED_FOR, Journal, Store
 from unhang.journal.migrations import SQLITE, newer_version
+from unhang.journal.sqlite_file import SqliteFile
 from unhang.system.clock import Clock
+from unhang.system.forks import reset_after_fork
+from unhang.system.workers import workers
 
 APPLICATION_ID = 0x756E6867  # "unhg"
 _FIRST_NAP, _LONGEST_NAP = 0.0002, 0.005
@@ -40,6 +46,8 @@ _TROUBLES = {
     sqlite3.SQLITE_NOTADB: _DAMAGED,
 }
 
+log = logging.getLogger("unhang")
+
 
 class _Store(sql.SqlStore):
     def __init__(self, name: str, run: Callable[[str, Sequence[Any]], sqlite3.Cursor]) -> None:
@@ -58,17 +66,34 @@ class SqliteJournal(Journal):
     def __init__(self, path: str, clock: Clock, *, durable: bool = False) -> None:
         self.name = path
         self.now = clock.now
+        self._file = SqliteFile(path)
+        self._salt = b""
         self._durable = durable
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
         self._give_up = 0.0  # For the thread that holds the lock.
         _journals.add(self)
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        """For gevent's patch, which wants a lock of its own kind. Across a real fork the lock is held."""
+        if not self._lock.locked():
+            self._lock = threading.Lock()
+
+    @property
+    def known_salt(self) -> bytes:  # type: ignore[override]
+        """A file that has taken the place of ours may have another."""
+        return b"" if self._file.has_moved() else self._salt
 
     def salt(self, timeout: float = TIMEOUT) -> bytes:
         if not self.known_salt:
-            with self.reading(timeout):
-                pass
-        return self.known_salt
+            try:
+                with self.reading(timeout):
+                    pass
+            except JournalError:
+                if not self._salt:  # With the old one, this process still knows its own calls.
+                    raise
+        return self._salt
 
     def start(self, record: Record, timeout: float = TIMEOUT) -> bool:
         return self._commit_one(_START, _start_values, record, timeout)
@@ -111,6 +136,8 @@ class SqliteJournal(Journal):
     def reading(self, timeout: float = TIMEOUT) -> Iterator[Store]:
         self._acquire(timeout)
         try:
+            if self._connection and self._file.has_moved():
+                self._leave_moved_file()
             self._connected()
             yield _Store(self.name, self._run)
         except (sqlite3.Error, UnicodeError) as error:
@@ -129,6 +156,9 @@ class SqliteJournal(Journal):
         """Whether it changed a row. Every call comes through here twice, so it does without the context managers."""
         self._acquire(timeout)
         try:
+            # A closed record blocks nothing, and may as well end in the file where it began.
+            if record.open and self._connection and self._file.has_moved():
+                self._leave_moved_file()
             return self._run(statement, values(record)).rowcount == 1
         except (sqlite3.Error, UnicodeError) as error:
             raise self._explain(error) from None
@@ -166,42 +196,57 @@ class SqliteJournal(Journal):
 
     def _connected(self) -> sqlite3.Connection:
         if self._connection is None:
-            self._create_file()
+            self._file.create(self._give_up)
             self._connection = sqlite3.connect(self.name, timeout=0, isolation_level=None, check_same_thread=False)
             try:
                 self._prepare()
+                self._file.note_companions()
             except BaseException:
                 self._disconnect()
                 raise
         return self._connection
 
-    def _create_file(self) -> None:
-        # Closing any descriptor of a database drops this process's locks on it, so a file that is there is not opened.
+    def _leave_moved_file(self) -> None:
+        self._checkpoint()  # So that it is whole without its log.
+        self._file.remove_old_companions(self._give_up)
+        self._disconnect()
+        message = (
+            "The journal %s was moved or deleted. It is opened anew, and the calls that were in it block no repeat."
+        )
+        workers.submit(lambda: log.warning(message, printable(self.name)))  # A handler may be slow, and a call waits.
+
+    def _checkpoint(self) -> None:
+        """Moves the log into the file, and gives its space back."""
+        with suppress(sqlite3.Error):
+            if self._connection:
+                self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+    def _fit_log_to_disk(self) -> None:
+        """A checkpoint needs room to copy the log, so a log that had filled the disk could never be emptied."""
         try:
-            os.makedirs(os.path.dirname(self.name), mode=0o700, exist_ok=True)
-            with suppress(FileExistsError):
-                os.close(os.open(self.name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        except OSError as error:
-            problem = f"cannot be created ({error.strerror}). Set UNHANG_JOURNAL to a path that you can write to."
-            raise JournalError(f"The journal {self.name} {problem}") from None
-        if not os.path.isfile(self.name):
-            raise JournalError(f"The journal {self.name} is not a regular file. Give the path of a file.")
+            room = min(_LARGEST_LOG, shutil.disk_usage(self.name).free // 4)
+        except OSError:
+            room = _LARGEST_LOG
+        self._run(f"PRAGMA wal_autocheckpoint = {max(room // 2 // _PAGE, 1)}")
+        self._run(f"PRAGMA journal_size_limit = {room}")
 
     def _prepare(self) -> None:
         version = self._version()  # Before anything is written: the file may not be ours to change.
         self._run(f"PRAGMA page_size = {_PAGE}")
         self._run("PRAGMA journal_mode = WAL")
-        self._run(f"PRAGMA wal_autocheckpoint = {_LARGEST_LOG // 2 // _PAGE}")
         self._run(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
-        self._run(f"PRAGMA journal_size_limit = {_LARGEST_LOG}")
+        self._run(
+            f"PRAGMA fullfsync = {int(self._durable)}"
+        )  # Without it, macOS leaves the commit in the drive's cache.
+        self._fit_log_to_disk()
         if version < len(SQLITE):
             with self._exclusively():
                 version = self._version()  # Another process may have got there first.
                 for migration in SQLITE[version:]:
                     for statement in migration:
                         self._run(statement)
-                if version == 0 and self.known_salt:  # The file was removed, and our calls are hashed with its salt.
-                    self._run("UPDATE meta SET value = ? WHERE name = 'salt'", [self.known_salt.decode()])
+                if version == 0 and self._salt:  # The file was removed, and our calls are hashed with its salt.
+                    self._run("UPDATE meta SET value = ? WHERE name = 'salt'", [self._salt.decode()])
                 self._run(f"PRAGMA application_id = {APPLICATION_ID}")
                 self._run(f"PRAGMA user_version = {len(SQLITE)}")
         with suppress(sqlite3.OperationalError):  # It is read-only or locked, and the next process tries again.
@@ -209,7 +254,7 @@ class SqliteJournal(Journal):
         row = self._run("SELECT value FROM meta WHERE name = 'salt'").fetchone()
         if row is None:
             raise JournalError(f"The journal {self.name} {_DAMAGED}")
-        self.known_salt = row[0].encode()
+        self._salt = row[0].encode()
 
     def _version(self) -> int:
         [(application, version, tables)] = self._run(
@@ -229,6 +274,10 @@ class SqliteJournal(Journal):
                 connection.close()
 
     def _explain(self, error: Exception) -> JournalError:
+        if _code(error) == sqlite3.SQLITE_FULL and self._connection:
+            self._checkpoint()
+            with suppress(sqlite3.Error):
+                self._fit_log_to_disk()
         trouble = _TROUBLES.get(_code(error), f"cannot be used ({error}). Check its path, permissions and disk.")
         return JournalError(f"The journal {self.name} {trouble}")
 
