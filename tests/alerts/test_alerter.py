@@ -15,6 +15,7 @@ from unhang.alerts import State, alerter, list_alerts, outbox, state, text
 from unhang.alerts.channel import Channel
 from unhang.alerts.model import DAY, Attempt
 from unhang.core.diagnosis import Diagnosis, Verdict
+from unhang.core.status import Effect
 from unhang.journal import open_journal
 
 LONG = 30
@@ -320,6 +321,13 @@ def test_threads_start_only_for_work_and_end_after_it(alerter_for, receiver, jou
 def test_the_alert_says_what_else_is_known_about_the_call(alerter_for, receiver):
     time_out(alerter_for(notifly(receiver)), 3, error="The server still answers.")
     assert "\nThe server still answers.\n" in receiver.wait()[0].message
+
+
+@pytest.mark.parametrize("effect", [Effect.WRITE, Effect.READ])
+def test_only_the_alert_about_writes_that_hold_connections_names_cut(alerter_for, receiver, effect):
+    diagnosis = Diagnosis(Verdict.BLOCKED, waiting_on="socket 127.0.0.1:5432")
+    time_out(alerter_for(notifly(receiver)), 3, effect=effect, diagnosis=diagnosis)
+    assert ("set cut" in receiver.wait()[0].message) is (effect is Effect.WRITE)
 
 
 def test_timeouts_that_pile_up_are_bounded(alerter_for, monkeypatch):

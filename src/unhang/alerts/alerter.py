@@ -13,6 +13,7 @@ from unhang.alerts.channel import Channel
 from unhang.alerts.counting import Counting
 from unhang.alerts.model import Alert, Entry
 from unhang.alerts.state import LEAVE_ALONE, Documents, SharedState, key_of
+from unhang.alerts.unresolved import UnresolvedWrites
 from unhang.config import AlertSettings
 from unhang.core.record import Record
 from unhang.journal import Journal
@@ -45,6 +46,7 @@ class Alerter:
         self._alerts: deque[Alert] = deque(maxlen=MOST_ALERTS)
         self._hurry = threading.Event()
         self._state = SharedState(self._journal)
+        self._writes = UnresolvedWrites(self._journal, self._clock, self._audience, self._settings.unresolved)
         self._decider = BackgroundLoop(self._decide, self._clock)
         self._senders = [BackgroundLoop(partial(self._send_next, channel), self._clock) for channel in self._channels]
 
@@ -53,17 +55,26 @@ class Alerter:
         self._timeouts.append((self._clock.monotonic(), record))  # The journal's time may yet be a guess.
         self._decider.wake()
 
+    def unknown_write(self, record: Record) -> None:
+        """Sees that a person hears of it, unless it is settled in time."""
+        self._writes.note(record)
+        self._decider.wake()
+
     def send(self, alert: Alert) -> None:
         self._alerts.append(alert)
         self._decider.wake()
 
     def resume(self) -> None:
-        """Delivers what any process left in the outbox, and the rolled-up alerts that are due."""
+        """Delivers what any process left in the outbox, and the rolled-up alerts and unresolved writes that are due."""
+        self._writes.must_be_read = True
         for loop in (self._decider, *self._senders):
             loop.wake()
 
     def adopt_stranded(self) -> None:
         """Takes on what dead processes left for other channels than ours. It waits for the journal, and may raise."""
+        if not self._writes.adopts:
+            self._writes.adopts = True
+            self.resume()
         entries = reversed(outbox.list_alerts(self._journal, outbox.MOST_WAITING))
         if stranded := [each.id for each in entries if outbox.is_stranded(each, self._channels, self._journal.now())]:
             self._state.transact(lambda documents: outbox.adopt(documents, stranded, self._channels))
@@ -92,7 +103,7 @@ class Alerter:
             loop.stop()
 
     def _decide(self, _limit: float | None) -> float | None:
-        if self._timeouts:
+        if self._timeouts or self._writes.noted:
             self._hurry.wait(GATHER)
         # Before the notes are taken. A flush that began later has more of them, and its digest must hold them all.
         hurry = self._hurry.is_set()
@@ -101,6 +112,7 @@ class Alerter:
         for _ in range(len(self._timeouts)):
             moment, record = self._timeouts.popleft()
             by_tool.setdefault(record.tool, []).append((moment, record))
+        review_writes = self._writes.prepare()
 
         def work(documents: Documents) -> tuple[list[Alert], float | None]:
             counting = Counting(documents, self._settings, self._audience)
@@ -108,8 +120,9 @@ class Alerter:
             offset = documents.now - self._clock.monotonic()
             for timeouts in by_tool.values():
                 counting.add_timeouts([(min(moment + offset, documents.now), record) for moment, record in timeouts])
-            due = counting.finish(hurry=hurry)
-            alerts = [text.clean(alert) for alert in counting.alerts]
+            counts_due, digests = counting.finish(hurry=hurry), review_writes(documents)
+            alerts = [text.clean(alert) for alert in counting.alerts + digests]
+            due = min((moment for moment in (counts_due, self._writes.due) if moment is not None), default=None)
             outbox.add(documents, alerts, self._channels)
             return alerts, None if due is None else due - documents.now
 

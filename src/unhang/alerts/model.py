@@ -16,7 +16,7 @@ class Alert(Struct, frozen=True, omit_defaults=True):
     once: str | None = None  # Names an incident. Only its first alert is sent, whichever process raises it.
     once_for: float = 30 * DAY  # After this long the same name is a new incident.
     tool: str | None = None
-    count: int | None = None  # How many timeouts it reports.
+    count: int | None = None  # How many timeouts or writes it reports.
 
 
 class State(StrEnum):

@@ -1,5 +1,7 @@
 """The words of an alert."""
 
+from collections.abc import Sequence
+
 import msgspec
 from msgspec.structs import replace
 
@@ -8,7 +10,7 @@ from unhang.alerts.rules import Finding
 from unhang.core.durations import format_duration
 from unhang.core.record import Record
 from unhang.core.redaction import one_line, printable, redact_text
-from unhang.core.status import Reason
+from unhang.core.status import Effect, Reason
 from unhang.system.owner import host_of
 
 MAX_TITLE = 200
@@ -17,6 +19,7 @@ MAX_NAME = 120
 MAX_DETAIL = 300
 MAX_ARGUMENTS = 1000
 TOOLS_IN_DIGEST = 20
+WRITES_IN_DIGEST = 12
 
 
 def clean(alert: Alert) -> Alert:
@@ -55,6 +58,8 @@ def _about(call: Record) -> list[str]:
         lines.append(f"The tool reported the timeout itself: {one_line(call.error or 'no detail', MAX_DETAIL)}")
     elif call.error:  # Such as whether its MCP server still answers.
         lines.append(one_line(call.error, MAX_DETAIL))
+    if call.effect is Effect.WRITE and call.diagnosis and (call.diagnosis.waiting_on or "").startswith("socket"):
+        lines.append("A hung write keeps its connection, unless you set cut for this tool.")
     lines.append(f"Last arguments: {one_line(msgspec.json.encode(call.args).decode(), MAX_ARGUMENTS)}")
     scope = None if call.scope == "default" else call.scope
     caller = {"agent": call.agent, "run": call.run, "step": call.step, "scope": scope, "host": host_of(call.owner)}
@@ -74,6 +79,24 @@ def digest(counts: dict[str, int]) -> Alert:
     advice = "Many tools hang together, so look for what they share: a network, a server, a database, this host."
     message = "\n".join([advice, *lines, "See: unhang calls --status unknown"])
     return Alert("digest", f"{tools} hanging ({_timeouts(total)})", message, count=total)
+
+
+def unresolved(writes: Sequence[Record], now: float) -> Alert:
+    """Without arguments: a write whose process died may be another project's, on the same journal."""
+    oldest_first = sorted(writes, key=lambda write: write.started)
+    lines = [
+        f"- {write.id} {shown(write.tool)}, started {format_duration(round(now - write.started))} ago ({write.reason})"
+        for write in oldest_first[:WRITES_IN_DIGEST]
+    ]
+    if rest := oldest_first[WRITES_IN_DIGEST:]:
+        lines.append(f"- and {len(rest)} more")
+    tools = {write.tool for write in writes}
+    tool = tools.pop() if len(tools) == 1 else None
+    subject, verb = ("1 write", "is") if len(writes) == 1 else (f"{len(writes)} writes", "are")
+    title = f"{subject}{f' of {shown(tool)}' if tool else ''} {verb} unresolved"
+    advice = "Check whether each was carried out, then run: unhang resolve ID --done | --not-done"
+    message = "\n".join([advice, *lines, "See: unhang calls --unresolved"])
+    return Alert("unresolved", title, message, tool=tool, count=len(writes))
 
 
 def _timeouts(count: int) -> str:

@@ -23,6 +23,7 @@ class AlertSettings(Struct, frozen=True):
     window: float = 600.0
     cooldown: float = 300.0
     channels: tuple[ChannelSettings, ...] = ()
+    unresolved: float = 300.0  # Infinite if it is off.
 
 
 class LoopSettings(Struct, frozen=True):

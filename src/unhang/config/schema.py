@@ -97,6 +97,7 @@ SECTIONS: dict[str, Reader] = {
         threshold=whole_number(1, 1000),
         window=parse_duration,
         cooldown=partial(parse_duration, zero=True),
+        unresolved=partial(parse_duration, off=True),
         channels=_channels,
     ),
     "loops": _section(LoopSettings, action=one_of("warn", "refuse", "off")),

@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING
 from unhang.agents.run import AgentRun
 from unhang.agents.runs import Runs
 from unhang.config import Config
+from unhang.core.durations import LONGEST
 from unhang.core.ending import Ending
 from unhang.core.errors import Rule
 from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy
 from unhang.core.problems import JournalError
 from unhang.core.record import Record
-from unhang.core.status import READ, TIMEOUTS
+from unhang.core.status import READ, RUNNING, TIMEOUTS
 from unhang.guard.call import Call, Execution, new_call
 from unhang.guard.driver import Driver
 from unhang.guard.endings import ending_for
@@ -29,7 +30,7 @@ from unhang.guard.intake import Intake
 from unhang.guard.policies import Policies
 from unhang.guard.request import Request
 from unhang.guard.start import Starter
-from unhang.journal import Journal, review
+from unhang.journal import Journal, Query, review
 from unhang.journal.recorder import Recorder
 from unhang.runners.work import Work
 from unhang.system.background import BackgroundQueue, logging_faults
@@ -212,6 +213,8 @@ class Engine:
 
     def _follow_up(self, record: Record) -> None:
         """For a timeout, a write that is left unknown, or the late ending of a write."""
+        if record.unresolved:
+            self.alerter.unknown_write(record)
         if record.reason in TIMEOUTS:
             self.alerter.timeout(record)
         elif record.late and (problem := review.contradiction(self.journal, record)):
@@ -229,7 +232,9 @@ class Engine:
         def open_journal() -> None:
             try:
                 with self.journal.reading(1.0) as store:
-                    has_alerts = store.any_due(self.journal.now())
+                    soon = self.journal.now() + min(self.config.alerts.unresolved, LONGEST)
+                    # A call that is still running may be a write whose process was killed.
+                    has_alerts = store.any_due(soon) or bool(store.calls(Query(status=RUNNING, limit=1)))
             except JournalError:
                 return  # The first call will say so.
             finally:
