@@ -146,3 +146,15 @@ def test_an_empty_journal_says_what_to_do():
     done = unhang("budgets")
     assert (done.returncode, tomllib.loads(done.stdout)) == (0, {})
     assert "let your agent run first" in done.stdout
+
+
+def test_the_tools_with_no_declared_effect_are_listed(tmp_path):
+    with Guard({"tools": {"configured": {"effect": "write"}}}, tmp_path / "j.db") as guard:
+        for name in ("configured", "bare", "evil\n[defaults]"):
+            guard.call(name, int)
+        guard.call("declared", int, effect="read")
+    printed = unhang("budgets", "--journal", tmp_path / "j.db").stdout
+    listed = printed.partition("no declared effect")[2].splitlines()[1:]
+    assert (listed, tomllib.loads(printed)) == (["#   bare", '#   "evil\\u000A[[]defaults]"'], {})
+    rows = json_lines("budgets", "--journal", tmp_path / "j.db")
+    assert [row["effect_assumed"] for row in rows] == [True, False, False, True]

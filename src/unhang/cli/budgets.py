@@ -18,6 +18,7 @@ _ADVICE: dict[Finding, str] = {
     "hangs": "The tool hangs: a longer budget would not help. To see on what, use unhang calls and unhang show.",
     "no_timeouts": "",
 }
+_UNDECLARED = '# These have no declared effect, so they count as writes. Set effect = "read", "idempotent" or "write":'
 
 
 @click.command()
@@ -39,6 +40,8 @@ def budgets(tools: tuple[str, ...], as_json: bool, location: str | None) -> None
         click.echo(f"# From the latest {HISTORY} calls of each tool. A call that timed out counts as a lower bound.")
         for suggestion in suggestions:
             click.echo("\n".join(["", *_table(suggestion)]))
+        if undeclared := [f"#   {_key(each.tool)}" for each in suggestions if each.effect_assumed]:
+            click.echo("\n".join(["", _UNDECLARED, *undeclared]))
     else:
         where = f"{'such ' if tools else ''}calls in the journal {printable(journal.name)}"
         click.echo(f"# No {where}. Budgets are suggested from history, so let your agent run first.")

@@ -36,6 +36,7 @@ class Suggestion(Struct, frozen=True, kw_only=True):
     budget: float | None  # Of its latest call. None if that was off.
     suggested: float | None
     finding: Finding
+    effect_assumed: bool  # Its latest call had no declared effect.
 
 
 def suggest_budgets(journal: Journal, tools: Sequence[str]) -> Iterator[Suggestion]:
@@ -62,6 +63,7 @@ def suggest(history: Sequence[Record]) -> Suggestion:
         budget=history[0].budget,
         suggested=suggested,
         finding=finding,
+        effect_assumed=history[0].effect_assumed,
     )
 
 
