@@ -21,8 +21,9 @@ from unhang.guard.declared import declaration_of, decorate, function_work
 from unhang.guard.engine import Engine
 from unhang.guard.policies import NOTHING, check_names
 from unhang.guard.tool_calls import Mistake, read_tool_call
-from unhang.journal import Query, open_journal
+from unhang.journal import Document, Query, open_journal
 from unhang.runners.work import Work
+from unhang.system import green
 from unhang.system.clock import Clock
 from unhang.system.directories import is_path
 
@@ -44,6 +45,7 @@ class Guard:
     """
 
     def __init__(self, config: ConfigSource = None, journal: Path | None = None, *, clock: Clock | None = None) -> None:
+        green.adapt()
         settings, clock = load_config(config), clock or Clock()
         location = os.fspath(journal) if journal else settings.journal.location
         opened = open_journal(location, durable=settings.journal.durable, clock=clock)
@@ -134,6 +136,7 @@ class Guard:
         ping_url: str | None = None,
     ) -> AgentRun:
         """A block whose calls belong to one run. It alerts after `stall` with no step or call, and at `limit`."""
+        green.adapt()
         self.engine.arrange_exit()
         return AgentRun(self.engine, name, run, scope, Heartbeat.read(stall, limit, ping_url))
 
@@ -187,6 +190,13 @@ class Guard:
             raise TypeError(f"Give an exception type, or a function that tests one, not {type(error).__name__}.")
         with under("kind"):
             self.engine.recognise((error, Kind(one_of(*Kind)(kind))))
+
+    def check(self, timeout: Duration = 5) -> None:
+        """Raises an `UnhangError`, with the cause and the remedy, unless the journal can be written."""
+        with under("timeout"):
+            seconds = parse_duration(timeout)
+        journal = self.engine.journal
+        journal.put([Document("check", "last", "true", journal.now(), journal.now())], seconds)
 
     def close(self, wait: Duration = 10) -> None:
         """Gives overdue writes up to `wait` to finish, stops the rest, and sends on what is waiting to be sent."""

@@ -15,7 +15,7 @@ from unhang.core.redaction import redact_arguments, redact_text
 from unhang.core.status import RUNNING, WRITE, Effect
 from unhang.runners.context import CallContext, current_context
 from unhang.runners.work import Work
-from unhang.system import owner
+from unhang.system import green, owner
 from unhang.system.ids import new_id
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ class Request:
     def __init__(
         self, tool: str, work: Work, policy: Policy, run: AgentRun | None, loop: "AbstractEventLoop | None"
     ) -> None:
+        green.adapt()
         self.tool, self.work, self.policy, self.loop = tool, work, policy, loop
         self.run = run = run or current_run.get()
         self.labels, self.step = (run.labels, run.current_step) if run else (_NO_RUN, None)

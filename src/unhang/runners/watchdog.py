@@ -62,10 +62,11 @@ class Watchdog:
                 self._signal.release()
 
     def _serve(self) -> None:
-        while True:
+        signal = self._signal
+        while signal is self._signal:  # A greenlet lives on after a fork, and a real thread after gevent's patch.
             self._wakes_at = math.inf  # Our scan may miss a timer that `watch` adds meanwhile, so that must signal.
             self._wakes_at = self._scan()
-            self._signal.acquire(timeout=min(max(self._wakes_at - time.monotonic(), RESOLUTION), LONGEST_SLEEP))
+            signal.acquire(timeout=min(max(self._wakes_at - time.monotonic(), RESOLUTION), LONGEST_SLEEP))
 
     def _scan(self) -> float:
         now = time.monotonic()

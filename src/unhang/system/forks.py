@@ -21,7 +21,7 @@ def reset_after_fork(item: ForkAware) -> None:
     _objects.add(item)
 
 
-def _reset_all() -> None:
+def reset_all() -> None:
     for item in list(_objects):
         item.after_fork()
 
@@ -52,4 +52,4 @@ class ForkGate:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_all)
+    os.register_at_fork(after_in_child=reset_all)
