@@ -21,6 +21,9 @@ os.environ.update(
     OTEL_SDK_DISABLED="true",
 )
 
+# These would lead `wrap` and `health --hosts` from a test's home to the developer's own hosts.
+HOSTS_VARIABLES = ["CLAUDE_CONFIG_DIR", "CODEX_HOME", "COPILOT_HOME", "GEMINI_CLI_HOME", "OPENCODE_CONFIG"]
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
@@ -36,7 +39,7 @@ def private_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
-    for name in ("UNHANG_CONFIG", "UNHANG_JOURNAL", "NOTIFLY_URL", "NOTIFLY_TOKEN"):
+    for name in ("UNHANG_CONFIG", "UNHANG_JOURNAL", "NOTIFLY_URL", "NOTIFLY_TOKEN", *HOSTS_VARIABLES):
         monkeypatch.delenv(name, raising=False)
     return home
 

@@ -17,6 +17,7 @@ from unhang.alerts import Alerter, list_alerts
 from unhang.config import AlertSettings, ServerSettings
 from unhang.journal import open_journal
 from unhang.mcp.health import HealthWatch, Target, check_all, list_health
+from unhang.mcp.health.listed import servers_of_hosts
 from unhang.testing import HttpStub, MovableClock
 
 # Answers from a table of methods, and is silent about the rest. It fails to start while the file argv[2] exists.
@@ -96,7 +97,6 @@ def test_a_secret_that_the_server_inherits_is_hidden_too(monkeypatch):
 
 def test_a_secret_that_looks_like_a_variable_is_sent_as_it_is(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.delenv("CODEX_HOME", raising=False)
     monkeypatch.setenv("KEY", "a${ABSENT}b")
     with HttpStub() as stub:
         servers = {"web": {"url": stub.url, "headers": {"X-Key": "${KEY}"}}}
@@ -138,7 +138,6 @@ def test_hosts_checks_the_users_servers_and_never_those_of_the_directory(tmp_pat
     (home / ".cursor").mkdir(parents=True)
     project.mkdir()
     monkeypatch.setenv("HOME", str(home))
-    monkeypatch.delenv("CODEX_HOME", raising=False)
     monkeypatch.setenv("ANSWERS", json.dumps(WELL))
     with HTTPServer(("127.0.0.1", 0), WantsLogin) as login:
         threading.Thread(target=login.serve_forever, args=(0.01,), daemon=True).start()
@@ -167,6 +166,30 @@ def test_hosts_checks_the_users_servers_and_never_those_of_the_directory(tmp_pat
         "expired": False,
     }
     assert done.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("file", "seen"),
+    [
+        (".claude.json", "COLOR DB MAIL_TOKEN OWN"),
+        (".gemini/settings.json", "COLOR OWN"),
+        (".cursor/mcp.json", "OWN"),
+        (".codex/config.toml", "DB OWN"),
+    ],
+)
+def test_a_server_gets_only_the_variables_that_its_host_would_give_it(tmp_path, monkeypatch, file, seen):
+    ours = {"COLOR": "blue", "MAIL_TOKEN": "hunter2hunter2", "DB": "https://me:hunter2hunter2@localhost/"}
+    for name, value in {"HOME": str(tmp_path), **ours}.items():
+        monkeypatch.setenv(name, value)
+    args = json.dumps(["-c", "env | cut -d= -f1 | grep -xE 'COLOR|DB|MAIL_TOKEN|OWN' | sort | xargs > ~/seen"])
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text(
+        f'mcp_servers.s = {{command = "sh", args = {args}, env.OWN = "${{UNSET}}", env_vars = ["DB"]}}'
+        if file.endswith("toml")
+        else f'{{"mcpServers": {{"s": {{"command": "sh", "args": {args}, "env": {{"OWN": "${{UNSET:-1}}"}}}}}}}}'
+    )
+    check_all(servers_of_hosts()[0])
+    assert (tmp_path / "seen").read_text() == f"{seen}\n"
 
 
 def test_two_watchers_alert_once_at_the_third_failure_in_a_row_and_once_when_it_is_back(tmp_path):

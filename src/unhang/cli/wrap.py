@@ -9,7 +9,7 @@ import click
 from unhang.core.problems import UnhangError
 from unhang.core.redaction import printable, redact_text
 from unhang.mcp.hosts import catalog, wrapping
-from unhang.mcp.hosts.files import HostFile
+from unhang.mcp.hosts.files import UNKNOWN_SHAPE, HostFile
 from unhang.mcp.hosts.launcher import find_launcher
 from unhang.system.directories import state_directory
 
@@ -52,6 +52,8 @@ def _edit_files(
             file = HostFile.read(path)
             change = edit(file)
             _show(change)
+            if file.unknown_shapes() and not file.servers():
+                problems.append(f"{path} is in a shape that unhang does not know. See docs/mcp.md to edit it by hand.")
             if change.changed and warn_if_shared and catalog.is_shared(path):
                 _say(
                     "Warning: a project's file is shared with others, and this path to unhang is only on your machine."
@@ -82,10 +84,11 @@ def _show(change: wrapping.Change) -> None:
         _say(f"  {name}")
         _say(f"    - {redact_text(shlex.join(before))}", fg="red")
         _say(f"    + {redact_text(shlex.join(after))}", fg="green")
-    for name, reason in change.left:
+    left = change.left + [(keys, UNKNOWN_SHAPE) for keys in change.file.unknown_shapes()]
+    for name, reason in left:
         _say(f"  {name} is left as it is: {reason}.")
     if not change.changed:
-        _say("  Nothing to change." if change.left else "  It lists no MCP servers. Nothing to change.")
+        _say("  Nothing to change." if left else "  It lists no MCP servers. Nothing to change.")
 
 
 def _confirm() -> bool:

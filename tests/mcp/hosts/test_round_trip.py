@@ -144,13 +144,14 @@ def test_wrap_changes_only_how_a_server_is_reached(config):
         new = after[key][name]
         assert new["command"] == LAUNCHER
         assert new["args"][:3] == ["proxy", "--name", name]
+        own = new["args"].index("--similar") + 1
         if "command" in old:
-            assert new["args"][5:] == ["--", old["command"], *old.get("args", [])]
+            assert new["args"][own:] == ["--", old["command"], *old.get("args", [])]
             assert new.get("env") == old.get("env")
         else:
-            given = new["args"][6]
+            given = new["args"][own + 1]
             address = PLAIN_URL if given == PLAIN_URL else new["env"].pop(given.removeprefix("env:"))
-            assert (new["args"][5], address in old.values(), "s3cret" in str(new["args"])) == ("--url", True, False)
+            assert (new["args"][own], address in old.values(), "s3cret" in str(new["args"])) == ("--url", True, False)
             assert sorted(new.get("env", {}).values()) == sorted(
                 old.get("headers", old.get("http_headers", {})).values()
             )
@@ -158,6 +159,17 @@ def test_wrap_changes_only_how_a_server_is_reached(config):
         assert "\n" not in wrapped.tree.text.replace("\r\n", "")
     if key == "mcp_servers":
         assert tomllib.loads(wrapped.tree.text) == wrapped.tree.root.value()
+
+
+@given(st.data(), st.dictionaries(names, st.lists(words, min_size=1, max_size=3), min_size=1, max_size=2))
+def test_a_command_that_is_one_list_gets_the_proxy_in_front(data, servers):
+    text = json_text(data.draw, {"mcp": {name: {"type": "local", "command": each} for name, each in servers.items()}})
+    wrapped = wrap(HostFile.parse(Path("opencode.json"), text.encode()), LAUNCHER).file
+    assert {server.name: server.entry.value()["command"] for server in wrapped.servers()} == {
+        name: [LAUNCHER, "proxy", "--name", name, "--budget", "55", "--similar", "--", *command]
+        for name, command in servers.items()
+    }
+    assert unwrap(wrapped).file.data == text.encode()
 
 
 @given(configs(), st.booleans())

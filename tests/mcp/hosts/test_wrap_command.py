@@ -4,6 +4,7 @@ import json
 import os
 import stat
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,9 @@ from click.testing import CliRunner
 from tests.support.cli import json_lines, unhang
 from unhang.cli.wrap import unwrap, wrap
 from unhang.core.problems import UnhangError
+from unhang.mcp.hosts.entries import target_of
 from unhang.mcp.hosts.files import LARGEST_JSON, HostFile
+from unhang.mcp.hosts.launcher import find_launcher
 from unhang.testing import HttpStub
 
 FILES = {"command": "npx", "args": ["-y", "files", "${workspaceFolder}"], "env": {"API_TOKEN": "hunter2hunter2"}}
@@ -22,7 +25,7 @@ FILES = {"command": "npx", "args": ["-y", "files", "${workspaceFolder}"], "env":
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / ".config"))
-    monkeypatch.delenv("CODEX_HOME", raising=False)
+    monkeypatch.delenv("MCP_TOOL_TIMEOUT", raising=False)
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
     return tmp_path
@@ -64,7 +67,8 @@ def test_wrap_then_unwrap_leaves_the_file_and_private_backups(home, private_home
     entry = entry_of(real)
     assert Path(entry["command"]).is_absolute()
     assert os.access(entry["command"], os.X_OK)
-    assert entry["args"] == ["proxy", "--name", "files", "--budget", "55", "--", "npx", *FILES["args"]]
+    options = ["--name", "files", "--budget", "55", "--max-budget", "55", "--similar"]
+    assert entry["args"] == ["proxy", *options, "--", "npx", *FILES["args"]]
     assert link.is_symlink()
     assert stat.S_IMODE(real.stat().st_mode) == 0o640
     (backup,) = (private_home / "state/unhang/backups").iterdir()
@@ -97,25 +101,108 @@ def test_with_no_file_it_lists_the_configs_and_asks_about_each(home):
     assert f"{broken} was left as it is: it cannot be read at line 2" in done.stderr
 
 
+def budgets_in(path):
+    """The values of --budget and --max-budget."""
+    (server,) = HostFile.read(path).servers()
+    words = target_of(server)
+    return " ".join(words[5 : words.index("--similar") : 2])
+
+
 @pytest.mark.parametrize(
-    ("name", "content", "budget"),
+    ("name", "content", "budgets"),
     [
-        ("claude_desktop_config.json", {"mcpServers": {"s": FILES}}, "55"),
+        ("claude_desktop_config.json", {"mcpServers": {"s": FILES}}, "55 55"),
         (".claude.json", {"projects": {"/work": {"mcpServers": {"s": FILES}}}}, "300"),
-        (".mcp.json", {"mcpServers": {"s": FILES | {"timeout": 20000}}}, "18"),
-        (".Cursor/MCP.json", {"mcpServers": {"s": FILES}}, "295"),
+        (".mcp.json", {"mcpServers": {"s": FILES | {"timeout": 20000}}}, "18 18"),
+        (".mcp.json", {"mcpServers": {"s": FILES | {"timeout": 30}}}, "300"),
+        (".Cursor/MCP.json", {"mcpServers": {"s": FILES}}, "295 295"),
         ("Code/User/mcp.json", {"servers": {"s": FILES}, "inputs": []}, "300"),
-        (".gemini/settings.json", {"mcpServers": {"s": FILES | {"timeout": 120000}}}, "115"),
-        ("zed/settings.json", {"context_servers": {"s": FILES}}, "55"),
-        ("zed/settings.json", {"context_servers": {"s": FILES}, "context_server_timeout": 200}, "195"),
-        (".codex/config.toml", "[mcp_servers.s]\ncommand = 'c'\n", "295"),
-        (".codex/config.toml", "[mcp_servers.s]\ncommand = 'c'\ntool_timeout_sec = 90.0\n", "85"),
+        (".copilot/mcp-config.json", {"mcpServers": {"s": FILES | {"timeout": 20000}}}, "18 18"),
+        (".copilot/mcp-config.json", {"mcpServers": {"s": FILES | {"timeout": 600000}}}, "300 595"),
+        (".gemini/settings.json", {"mcpServers": {"s": FILES}}, "300 595"),
+        (".gemini/settings.json", {"mcpServers": {"s": FILES | {"timeout": 120000}}}, "115 115"),
+        (".gemini/settings.json", {"mcpServers": {"s": FILES | {"timeout": 10**400}}}, "300 595"),
+        ("zed/settings.json", {"context_servers": {"s": FILES}}, "55 55"),
+        ("zed/settings.json", {"context_servers": {"s": FILES}, "context_server_timeout": 200}, "195 195"),
+        (".codex/config.toml", "[mcp_servers.s]\ncommand = 'c'\n", "295 295"),
+        (".codex/config.toml", "[mcp_servers.s]\ncommand = 'c'\ntool_timeout_sec = 90.0\n", "85 85"),
+        ("opencode.json", {"mcp": {"s": {"command": ["c"], "timeout": 20000}}}, "18"),
+        ("opencode.jsonc", {"mcp": {"s": {"command": ["c"]}}, "experimental": {"mcp_timeout": 90000}}, "85"),
     ],
 )
-def test_the_budget_is_just_under_the_hosts_own_limit(home, name, content, budget):
+def test_no_call_outlasts_the_hosts_own_limit(home, name, content, budgets):
     path = write(home / name, content)
     run(wrap, path, "--yes")
-    assert entry_of(path)["args"][3:5] == ["--budget", budget]
+    assert budgets_in(path) == budgets
+
+
+@pytest.mark.parametrize("name", ["project/.mcp.json", ".claude.json"])
+def test_claude_codes_limit_is_read_from_the_strongest_of_its_settings(home, monkeypatch, name):
+    def budgets(entry=FILES):
+        servers = {"mcpServers": {"s": entry}}
+        path = write(home / name, {"projects": {str(home / "project"): servers}} if name[0] == "." else servers)
+        run(wrap, path, "--yes")
+        return budgets_in(path)
+
+    monkeypatch.setenv("MCP_TOOL_TIMEOUT", "100000")
+    assert budgets() == "95 95"
+    write(home / ".claude/settings.json", "{ broken")
+    assert budgets() == "95 95"
+    for settings, seconds in (
+        (".claude/settings", 90),
+        ("project/.claude/settings", 80),
+        ("project/.claude/settings.local", 70),
+    ):
+        write(home / f"{settings}.json", {"env": {"MCP_TOOL_TIMEOUT": f"{seconds + 5}000"}})
+        assert budgets() == f"{seconds} {seconds}"
+    assert budgets(FILES | {"timeout": 6000}) == "5.4 5.4"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "name"),
+    [
+        ("CLAUDE_CONFIG_DIR", "moved", "moved/.claude.json"),
+        ("CODEX_HOME", "moved", "moved/config.toml"),
+        ("COPILOT_HOME", "moved", "moved/mcp-config.json"),
+        ("GEMINI_CLI_HOME", "moved", "moved/.gemini/settings.json"),
+        ("OPENCODE_CONFIG", "moved.json", "moved.json"),
+        ("XDG_CONFIG_HOME", "moved", "moved/opencode/opencode.jsonc"),
+        ("XDG_CONFIG_HOME", "moved", "moved/Code/User/profiles/-5f1a/mcp.json"),
+    ],
+)
+def test_a_file_is_found_where_its_host_was_told_to_look(home, monkeypatch, variable, value, name):
+    monkeypatch.setenv(variable, str(home / value))
+    assert str(write(home / name, "")) in run(wrap, "--dry-run").output
+
+
+@pytest.mark.parametrize(
+    ("content", "keys"),
+    [
+        ({"mcpServers": [{"name": "files", **FILES}]}, "mcpServers.0"),
+        ({"mcp": {"servers": {"files": FILES}}}, "mcp.servers.files"),
+        ({"amp.mcpServers": {"files": {"url": "http://localhost/mcp"}}}, "amp.mcpServers.files"),
+    ],
+)
+def test_a_shape_that_we_do_not_know_is_said_to_be_one(home, content, keys):
+    done = unhang("wrap", write(home / "other.json", content), "--yes")
+    assert (done.returncode, "shape that unhang does not know" in done.stderr) == (2, True)
+    assert (f"{keys} is left as it is" in done.stdout, "no MCP servers" in done.stdout) == (True, False)
+
+
+def test_a_command_that_is_no_server_is_not_taken_for_one(home):
+    content = {"statusLine": {"command": "date"}, "mcp": {"allowed": ["files"]}}
+    assert "It lists no MCP servers" in run(wrap, write(home / "settings.json", content), "--yes").output
+
+
+def test_a_url_that_its_host_may_reach_by_sse_is_left_unless_it_says_otherwise(home):
+    url = "http://localhost:1/mcp"
+    servers = {"either": {"url": url}, "typed": {"url": url, "type": "http"}, "older": {"httpUrl": url}}
+    gemini = write(home / ".gemini/settings.json", {"mcpServers": servers})
+    write(home / ".config/opencode/opencode.json", {"mcp": {"web": {"type": "remote", "url": url}}})
+    output = run(wrap, "--yes").output
+    assert ["command" in server.entry.value() for server in HostFile.read(gemini).servers()] == [False, True, True]
+    assert "either is left as it is: Gemini CLI may reach it by the older SSE" in output
+    assert "web is left as it is: opencode may reach it by the older SSE" in output
 
 
 @pytest.mark.parametrize(
@@ -127,6 +214,11 @@ def test_the_budget_is_just_under_the_hosts_own_limit(home, name, content, budge
         ({"url": "http://localhost/mcp", "type": "sse"}, "Streamable HTTP"),
         ({"url": "http://localhost/mcp", "headersHelper": "get-token"}, "headersHelper"),
         ({"url": "http://localhost/mcp?key=1", "headers": []}, "not a table"),
+        ({"url": "https://example.com/mcp"}, "npx -y mcp-remote"),
+        ({"url": "unix:///run/server.sock", "headers": {"X-Api-Key": "k"}}, "Streamable HTTP"),
+        (FILES | {"sandboxEnabled": True}, "sandbox"),
+        (FILES | {"remote": True}, "another machine"),
+        ({"command": "/gone/unhang", "args": ["proxy", "--", "npx"]}, "another copy of unhang"),
         ({"settings": {}}, "no command or URL"),
         ({"command": "npx -y files"}, "move them to args"),
         ({"command": "npx", "args": "files"}, "not a list"),
@@ -166,6 +258,13 @@ def test_an_entry_that_was_wrapped_with_its_query_in_the_arguments_is_still_unwr
     path = config(home, {"command": "/bin/unhang", "args": ["proxy", "--name", "a", "--budget", "55", "--url", url]})
     run(unwrap, path, "--yes")
     assert entry_of(path) == {"url": url}
+
+
+def test_an_entry_that_the_first_release_wrapped_is_still_unwrapped(home):
+    args = ["proxy", "--name", "files", "--budget", "55", "--", "npx", *FILES["args"]]
+    path = config(home, FILES | {"command": "/old/bin/unhang", "args": args})
+    run(unwrap, path, "--yes")
+    assert entry_of(path) == FILES
 
 
 def test_the_older_form_of_zed_is_wrapped(home):
@@ -214,6 +313,23 @@ def test_what_is_no_config_file_is_refused_at_once(home):
             run(wrap, home / name, "--yes")
 
 
+@pytest.mark.parametrize(
+    ("start", "filler", "end"), [('"', "\\n", '"'), ("", "//\n", "0")], ids=["escapes", "comments"]
+)
+def test_a_huge_file_takes_memory_in_proportion(start, filler, end):
+    data = f'{{"history": {start}{filler * (4_000_000 // len(filler))}{end}}}'.encode()
+    tracemalloc.start()
+    HostFile.parse(Path(".claude.json"), data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * len(data)
+
+
+def test_a_huge_file_of_tiny_values_is_refused():
+    with pytest.raises(UnhangError, match="more than 250,000 values"):
+        HostFile.parse(Path(".claude.json"), b"[" + b"0," * 15_000_000 + b"]")
+
+
 def test_a_file_that_the_host_saved_meanwhile_is_not_overwritten(home):
     path = config(home)
     file = HostFile.read(path)
@@ -228,6 +344,22 @@ def test_a_copy_of_unhang_in_a_cache_is_refused(home, monkeypatch):
     monkeypatch.setattr(sys, "prefix", str(home / "uv/any/environment"))
     with pytest.raises(UnhangError, match="uv tool install"):
         run(wrap, config(home), "--yes")
+
+
+def test_a_copy_that_macos_keeps_from_a_hosts_servers_is_refused(home, monkeypatch):
+    monkeypatch.setattr(sys, "prefix", str(home / "Documents/unhang/.venv"))
+    assert find_launcher()
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(UnhangError, match=r"Documents, which macOS .* `uv tool install`"):
+        find_launcher()
+
+
+def test_on_windows_the_program_ends_in_exe(home, monkeypatch):
+    program = write(home / "Scripts/unhang.exe", "")
+    program.chmod(0o755)
+    monkeypatch.setattr(sys, "argv", [str(home / "Scripts/unhang")])
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert find_launcher() == str(program)
 
 
 def test_what_wrap_writes_starts_with_a_bare_path_and_reaches_the_server(home):

@@ -42,6 +42,8 @@ class Target(Struct, frozen=True):
     host_signs_in: bool = False
     # The variables in its URL and headers have been replaced, and a secret may well look like one.
     is_expanded: bool = False
+    # What its host hands it beside `settings.env`. None is all of our own environment.
+    inherited: dict[str, str] | None = None
 
 
 def check_all(targets: Sequence[Target], timeout: float | None = None) -> list[Check]:
@@ -146,7 +148,8 @@ class _Checker:
 
     def _start(self) -> None:
         settings = self._target.settings
-        env = {**os.environ, **settings.env}
+        inherited = self._target.inherited
+        env = {**(os.environ if inherited is None else inherited), **settings.env}
         if settings.url:
             from unhang.mcp.http.endpoint import Endpoint
             from unhang.mcp.http.upstream import HttpUpstream

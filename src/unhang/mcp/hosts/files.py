@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import stat
 import tempfile
 import time
@@ -17,6 +18,8 @@ from unhang.mcp.hosts.catalog import Host, hosts_of
 from unhang.mcp.hosts.syntax import parse_json, parse_toml
 from unhang.mcp.hosts.tree import Edit, Node, Tree
 
+UNKNOWN_SHAPE = "it looks like a server, but is listed in a shape that unhang does not know"
+URL_KEYS = ("url", "httpUrl", "serverUrl")
 # Claude Code keeps its history in the same file as its servers.
 LARGEST_JSON = 32 * 2**20
 # Bytes that are not UTF-8, as in a comment that an older editor saved, are written back as they were.
@@ -28,8 +31,6 @@ class Server:
     name: str
     entry: Node
     host: Host
-    # How long the host waits for one of its tools, in seconds.
-    limit: float
     # Where the host starts it, if the file says so.
     project: str | None = None
 
@@ -41,8 +42,8 @@ class HostFile:
     tree: Tree
 
     @classmethod
-    def read(cls, path: Path) -> "HostFile":
-        return cls.parse(path, _read_bytes(path))
+    def read(cls, path: Path, *, missing_ok: bool = False) -> "HostFile":
+        return cls.parse(path, _read_bytes(path, missing_ok))
 
     @classmethod
     def parse(cls, path: Path, data: bytes) -> "HostFile":
@@ -54,12 +55,28 @@ class HostFile:
         # Claude Code keeps the servers of each project in the user's one file.
         projects = root.get("projects") or Node()
         return [
-            Server(name, entry, host, _limit(host, root, entry), project)
+            Server(name, entry, host, project)
             for project, section in [(None, root), *(projects.members or {}).items()]
             for host in hosts_of(self.path)
             for name, entry in ((section.get(host.key) or Node()).members or {}).items()
             if entry.members is not None
+            and (_says_how_to_reach(entry) or not any(map(_says_how_to_reach, entry.children)))
         ]
+
+    def unknown_shapes(self) -> list[str]:
+        """The keys under which there seem to be servers that `servers` does not list."""
+        listed = {id(server.entry) for server in self.servers()}
+
+        def search(node: Node, keys: list[str]) -> Iterator[str]:
+            if id(node) in listed:
+                return
+            if _says_how_to_reach(node) and re.search(r"mcp|servers", " ".join(keys[-2:]), re.IGNORECASE):
+                yield ".".join(keys)
+                return
+            for key, child in node.members.items() if node.members else enumerate(node.children):
+                yield from search(child, [*keys, str(key)])
+
+        return list(search(self.tree.root, []))
 
     def edited(self, edits: list[Edit]) -> "HostFile":
         if not edits:
@@ -70,10 +87,10 @@ class HostFile:
             raise UnhangError(f"{self.path} was left as it is: it holds broken text. Save it as UTF-8.") from None
         return self.parse(self.path, data)
 
-    def replace_with(self, changed: "HostFile", backups: Path) -> Path:
-        """Saves `changed` in one step, and returns the backup of what was there."""
+    def replace_with(self, changed: "HostFile", backups: Path) -> Path | None:
+        """Saves `changed` in one step, and returns the backup of what was there, if anything was."""
         try:
-            backup = self._back_up(backups)
+            backup = self._back_up(backups) if self.data else None
             self._swap(changed.data)
         except OSError as error:
             raise UnhangError(
@@ -91,17 +108,22 @@ class HostFile:
     def _swap(self, data: bytes) -> None:
         # Through a link, so that a file kept in a dotfiles repository stays there.
         target = self.path.resolve()
-        found = target.stat()
-        draft = _write_private(data, target.parent, f".{target.name}.", ".tmp")
+        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = _write_private(data or b"{}\n", target.parent, f".{target.name}.", ".tmp")
         try:
-            if hasattr(os, "chown"):
-                with contextlib.suppress(PermissionError):
-                    os.chown(draft, found.st_uid, found.st_gid)
-            draft.chmod(stat.S_IMODE(found.st_mode))
+            with contextlib.suppress(FileNotFoundError):
+                found = target.stat()
+                if hasattr(os, "chown"):
+                    with contextlib.suppress(PermissionError):
+                        os.chown(draft, found.st_uid, found.st_gid)
+                draft.chmod(stat.S_IMODE(found.st_mode))
             # A running host may have saved the file while the user read our question.
-            if _read_bytes(self.path) != self.data:
+            if _read_bytes(self.path, missing_ok=True) != self.data:
                 raise UnhangError(f"{self.path} was changed by another program meanwhile. Run the command again.")
-            draft.replace(target)
+            if data or self.path.is_symlink():
+                draft.replace(target)
+            else:  # It held only the hooks for which we made it.
+                target.unlink()
         finally:
             draft.unlink(missing_ok=True)
 
@@ -119,7 +141,9 @@ def _write_private(data: bytes, directory: Path, prefix: str, suffix: str) -> Pa
     return Path(name)
 
 
-def _read_bytes(path: Path) -> bytes:
+def _read_bytes(path: Path, missing_ok: bool) -> bytes:
+    if missing_ok and not os.path.exists(path):
+        return b""
     with _left_as_it_is(path):
         return read_bytes(path, LARGEST_TOML if _is_toml(path) else LARGEST_JSON)
 
@@ -136,8 +160,5 @@ def _left_as_it_is(path: Path) -> Iterator[None]:
         raise UnhangError(f"{path} was left as it is: it {error}") from None
 
 
-def _limit(host: Host, root: Node, entry: Node) -> float:
-    for table, key, unit in (entry, host.limit_key, host.limit_unit), (root, host.file_limit_key, 1):
-        if key and (node := table.get(key)) and type(node.scalar) in (int, float) and 0 < node.scalar < 1e12:
-            return float(node.scalar * unit)
-    return host.limit
+def _says_how_to_reach(entry: Node) -> bool:
+    return any(map(entry.get, ("command", *URL_KEYS)))

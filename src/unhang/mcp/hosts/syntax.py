@@ -70,7 +70,7 @@ class _Parser(ABC):
     def sequence(self, parent: Node, closer: str, depth: int) -> list[Node]:
         seen: list[Node] = []
         while not self.take(closer):
-            node = self.value(Node(), depth) if closer == "]" else self.pair(parent, depth)
+            node = self.value(Node(pair_start=self.at), depth) if closer == "]" else self.pair(parent, depth)
             node.comma_before = seen[-1].comma_after if seen else None
             seen.append(node)
             if self.take(","):

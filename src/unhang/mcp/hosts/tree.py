@@ -1,5 +1,6 @@
 """A parsed JSON or TOML text that remembers where each part stands, so that it can be edited in place."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ class Node:
     members: dict[str, "Node"] | None = None
     # Each place where its key is written: TOML repeats the name of a table in headers and dotted keys.
     keys: list[tuple[int, int]] = field(default_factory=list)
-    # Where `key = value` begins, which for a dotted key is before the node's own name.
+    # Where `key = value` or a list's item begins. For a dotted key, that is before the node's own name.
     pair_start: int = 0
     # False for a line of a TOML table, which no commas set apart.
     inline: bool = True
@@ -34,8 +35,18 @@ class Node:
         """False for a TOML table that a header or a dotted key makes."""
         return self.members is not None and self.end > self.start
 
+    @property
+    def children(self) -> list["Node"]:
+        return self.items or [*(self.members or {}).values()]
+
     def get(self, key: str) -> "Node | None":
         return (self.members or {}).get(key)
+
+    def scalar_at(self, *keys: str) -> object:
+        node = self
+        for key in keys:
+            node = node.get(key) or Node()
+        return node.scalar
 
     def value(self) -> Any:
         if self.members is not None:
@@ -82,6 +93,16 @@ class Tree:
         if sibling.inline:
             return Edit(sibling.end, sibling.end, f",{gap}{pair}")
         return Edit(sibling.end, sibling.end, (gap if "\n" in gap else self._line_end()) + pair)
+
+    def append(self, parent: Node, value: object, key: str | None = None) -> Edit:
+        """Adds to the end of a JSON list, or with `key`, of a JSON table."""
+        last = max(parent.children, key=lambda child: child.end, default=None)
+        line = self._line_break_before(last.pair_start) if last else ""
+        source = (f"{json.dumps(key)}: " if key else "") + json.dumps(value, indent=2, ensure_ascii=False)
+        source = source.replace("\n", line or self._line_end())
+        if last:
+            return Edit(last.end, last.end, f",{line or ' '}{source}")
+        return Edit(parent.start + 1, parent.start + 1, source)
 
     def remove(self, member: Node) -> list[Edit]:
         """Comments that stand around the member stay."""
