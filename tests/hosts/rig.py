@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import re
 import subprocess
 import sys
 import threading
@@ -106,7 +107,7 @@ class Conversation:
     def call(self, tool, **arguments):
         """What the model is told. `tool` is the end of a name, as each host has a prefix of its own for MCP tools."""
         for _ in range(120):  # Some hosts do not wait for a slow server, and offer its tools in a later request.
-            if names := [name for name in self.turn.tools if name == tool or name.endswith(f"_{tool}")]:
+            if names := [name for name in self.turn.tools if re.search(rf"(^|_){tool}$", name.replace("__", "_"))]:
                 self.turn.reply.put((min(names, key=len), arguments))
                 return self._next_turn().heard
             self.shell("sleep 1")
