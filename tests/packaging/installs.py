@@ -17,12 +17,13 @@ _AS_USER = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid()
 class Account:
     """A new home directory that holds a clone and the wheels of our dependencies. Commands see no index."""
 
-    def __init__(self):
-        wheels = need("pythons/wheels")
+    def __init__(self, *more_wheels):
+        wheels = [need(name) for name in ("pythons/wheels", *more_wheels)]
         self.home = Path(tempfile.mkdtemp(prefix="unhang-user-"))  # Only its owner may enter pytest's directory.
         self.clone = self.home / "clone"
         self._environments = {}
-        shutil.copytree(wheels, self.home / "wheels")
+        for directory in wheels:
+            shutil.copytree(directory, self.home / "wheels", dirs_exist_ok=True)
         _copy_sources(self.clone)
         if _AS_USER:
             for path in (self.home, *self.home.rglob("*")):
@@ -36,6 +37,9 @@ class Account:
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_NO_INDEX": "1",
             "PIP_FIND_LINKS": str(self.home / "wheels"),
+            "UV_NO_CONFIG": "1",
+            "UV_OFFLINE": "1",
+            "UV_FIND_LINKS": str(self.home / "wheels"),
         }
         return {"cwd": self.home, "env": environment | variables, **_AS_USER}
 
@@ -50,7 +54,7 @@ class Account:
         if (version, source) not in self._environments:
             programs = self.home / f"{source}-{version}" / "bin"
             self.run(os.path.realpath(need(f"pythons/python{version}")), "-m", "venv", programs.parent)
-            requirement = self._git_url if source == "git" else self._wheel(programs / "pip")
+            requirement = self.git_url if source == "git" else self._wheel(programs / "pip")
             self.run(programs / "pip", "install", "--no-compile", requirement)
             self._environments[version, source] = programs
         return self._environments[version, source]
@@ -63,11 +67,15 @@ class Account:
         return wheel
 
     @cached_property
-    def _git_url(self):
-        git = ("git", "-C", self.clone, "-c", "user.name=test", "-c", "user.email=test@example.com")
-        for step in ("init", "add .", "commit --message test"):
-            self.run(*git, *step.split())
+    def git_url(self):
+        self.run("git", "init", self.clone)
+        self.commit()
         return f"git+{self.clone.as_uri()}"
+
+    def commit(self):
+        git = ("git", "-C", self.clone, "-c", "user.name=test", "-c", "user.email=test@example.com")
+        for step in ("add .", "commit --message test"):
+            self.run(*git, *step.split())
 
 
 def _copy_sources(target):
