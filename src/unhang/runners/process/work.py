@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from unhang.core.exit_codes import describe_exit
 from unhang.core.redaction import describe_error
 from unhang.core.status import Reason, Status
 from unhang.core.targets import ProcessTarget
@@ -13,7 +14,6 @@ from unhang.runners.function import FunctionWork
 from unhang.runners.process.calls import CallPickler
 from unhang.runners.process.conversation import WITHDRAWN, Conversation
 from unhang.runners.process.pool import pool
-from unhang.runners.tree import describe_exit
 from unhang.runners.work import Ending
 
 _STILL_STARTING = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its worker process was still starting.")

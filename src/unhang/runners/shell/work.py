@@ -2,26 +2,26 @@
 
 import os
 import subprocess
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import IO, Any
 
 from unhang.core.commands import ShellResult
+from unhang.core.exit_codes import describe_exit, judge_exit
 from unhang.core.status import Reason, Status
 from unhang.core.targets import ProcessTarget
 from unhang.runners.context import CallContext
 from unhang.runners.shell.capture import Capture
 from unhang.runners.shell.environment import unattended
 from unhang.runners.shell.pump import discard_from_now_on, pump
-from unhang.runners.tree import Tree, describe_exit, working_directory
+from unhang.runners.tree import Tree, working_directory
 from unhang.runners.work import Ending, Work
 
 Path = str | os.PathLike[str]
 
-# How a shell reports that a signal killed its child: 128 + ILL, ABRT, BUS, FPE, KILL, SEGV, TERM.
-# The other numbers are everyday exit codes too: git ends a usage error with 129.
-_CHILD_WAS_KILLED = {132, 134, 135, 136, 137, 139, 143}
+_SHELL = "cmd.exe" if sys.platform == "win32" else "/bin/sh"
 
 
 class Launch:
@@ -122,7 +122,7 @@ class ShellWork(Work):
                 _close(held)
             return Ending(Status.UNKNOWN, reason=Reason.CANCELLED, detail="The command was stopped.")
         ending = self._ending(launch.result(tree.process.returncode), tree.process.returncode)
-        if ending.status is Status.UNKNOWN:
+        if ending.reason in (Reason.CRASHED, Reason.CANCELLED):
             tree.stop()  # What a killed shell leaves is the unfinished work, and no background job.
             _close(held)
         else:
@@ -134,17 +134,14 @@ class ShellWork(Work):
     def _ending(self, result: ShellResult, code: int) -> Ending:
         if code == 0:
             return Ending(Status.OK, result, text=None if result.stderr else result.stdout)
-        detail = f"The command {describe_exit(code)}."
-        if code in _CHILD_WAS_KILLED:
-            detail = f"The command exited with code {code}: a program in it {describe_exit(128 - code)}."
-        elif code > 0:
-            return Ending(Status.FAILED, result, detail=detail)
-        return Ending(Status.UNKNOWN, result, Reason.CRASHED, detail=detail)
+        if doubt := judge_exit(self.command, code):
+            return Ending(Status.UNKNOWN, result, doubt.reason, detail=doubt.detail)
+        return Ending(Status.FAILED, result, detail=f"The command {describe_exit(code)}.")
 
     def _explain(self, error: OSError | ValueError) -> Exception:
         if isinstance(error, ValueError):
             return ValueError(f"The command was not started: {error}. Correct the command, its env or its input.")
-        program = "/bin/sh" if isinstance(self.command, str) else self.command[0]
+        program = _SHELL if isinstance(self.command, str) else self.command[0]
         if self._cwd is not None and (error.filename == self._cwd or not os.path.isdir(self._cwd)):
             text = f"The working directory {self._cwd} cannot be used: {error.strerror}. Create it, or correct cwd."
         elif isinstance(error, FileNotFoundError) and " " in program and not os.path.exists(program):
