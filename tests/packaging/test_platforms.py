@@ -1,4 +1,4 @@
-"""Without what Windows and macOS lack, every module imports and the deadline holds."""
+"""Without what Windows and macOS lack, every module imports; and as on macOS, the deadline holds."""
 
 import subprocess
 
@@ -41,10 +41,9 @@ HANG = """
         asyncio.run(guard.acall("task", doze, budget=1, grace=0)),
         guard.shell(["sleep", "600"], budget=2),
         guard.shell(["cat"], input="fed", budget=30),
+        guard.call("process", os.getpid, isolation="process", budget=60),
+        guard.call("process", nap, isolation="process", budget=2, grace=0),
     ]
-    if sys.argv[1] != "win32":  # There a worker inherits handles, which Linux cannot imitate.
-        outcomes.append(guard.call("process", os.getpid, isolation="process", budget=60))
-        outcomes.append(guard.call("process", nap, isolation="process", budget=2, grace=0))
     print(outcomes[4].value.stdout, *(outcome.reason or outcome.status for outcome in outcomes))
     unhang.diagnose(os.getpid(), 0.05)
 """
@@ -63,7 +62,6 @@ def test_every_module_imports(platform):
     assert run_as(platform, IMPORT_ALL) == ["False", "False", str(platform == "darwin")]
 
 
-@each_platform
-def test_each_runner_comes_back_and_the_repeat_is_refused(platform):
-    expected = ["fed", "deadline", "unsafe_repeat", "deadline", "deadline", "ok"]
-    assert run_as(platform, HANG) == expected + ([] if platform == "win32" else ["ok", "deadline"])
+def test_each_runner_comes_back_and_the_repeat_is_refused():
+    expected = ["fed", "deadline", "unsafe_repeat", "deadline", "deadline", "ok", "ok", "deadline"]
+    assert run_as("darwin", HANG) == expected

@@ -49,7 +49,6 @@ def test_cwd_env_and_input_reach_the_command(guard, tmp_path, monkeypatch):
 def test_large_input_and_output_do_not_block_each_other(guard, monkeypatch, lacking):
     if lacking:
         monkeypatch.delattr(*lacking, raising=False)  # Some builds of Python have no pidfd_open.
-        monkeypatch.setattr("unhang.runners.reaper.Ledger._ensure_reaper", lambda *_: None)  # It polls too.
     text = "0123456789" * 50_000
     assert guard.shell("tee /dev/stderr", input=text).value == ShellResult(0, text, text)
     assert guard.shell("true", input=text).status == "ok"

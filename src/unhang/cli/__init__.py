@@ -53,7 +53,7 @@ def main() -> None:
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")  # A tool's name may hold what this terminal cannot show.
     try:
-        unhang(prog_name="unhang")
+        unhang(prog_name="unhang", windows_expand_args=False)  # Or click would rewrite a command's *, ~ and $NAME.
     except UnhangError as error:
         from unhang.core.redaction import printable, redact_text
 

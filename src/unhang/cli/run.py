@@ -53,14 +53,16 @@ def run(
     if outcome.value is None or outcome.status is Status.UNKNOWN:
         click.echo(f"unhang: {for_person(outcome)}", err=True)
     guard.close(wait=policy.grace or 0)
-    sys.exit(_exit_code(outcome, work))
+    code = _exit_code(outcome, work)
+    sys.exit(code - 2**32 if code >= 2**31 else code)  # Windows' codes are unsigned, and `exit` takes a signed one.
 
 
 def _exit_code(outcome: Outcome, work: AttachedWork) -> int:
     if outcome.status is Status.REFUSED:
         return REFUSED
     if outcome.status is Status.UNKNOWN:
-        # It may yet have exited by itself: within its grace, or on a signal that we forwarded.
+        # It may yet have exited by itself: within its grace, or on a signal that we forwarded. A code that
+        # leaves the outcome in doubt, such as curl's 28, is not passed on: a script must not take it for a failure.
         return UNKNOWN if work.own_code is None else work.own_code
     if outcome.value is None:
         return NOT_FOUND if getattr(outcome.error, "errno", None) == errno.ENOENT else CANNOT_RUN

@@ -35,8 +35,6 @@ class Ledger:
         self._free: list[int] = []
 
     def write(self, family: sweep.Family) -> None:
-        if sys.platform == "win32":
-            return
         with self._lock:
             if self._file is None:
                 self._file = _nameless_file()
@@ -68,6 +66,8 @@ class Ledger:
 
     def _ensure_reaper(self, file: int) -> None:
         if self._lifeline is not None:
+            if not hasattr(select, "poll"):  # eventlet takes it away.
+                return
             watch = select.poll()
             watch.register(self._lifeline, select.POLLERR)
             if not watch.poll(0):
@@ -76,11 +76,12 @@ class Ledger:
             self._lifeline = None
         path = [_OUR_FOLDER, *(folder for folder in map(str, sys.path) if os.path.isabs(folder))]
         reading, self._lifeline = os.pipe()
+        copy = os.dup(file)  # gevent starts a child with `os.fork`, and `after_fork` then closes the original.
         try:
             subprocess.call(
                 ["/bin/sh", "-c", _SCRIPT, "unhang-reaper", sys.executable, "-IS", "-c", _SWEEP, *path],
                 stdin=reading,
-                stdout=file,
+                stdout=copy,
                 stderr=subprocess.DEVNULL,
                 cwd="/",
                 start_new_session=True,
@@ -89,6 +90,7 @@ class Ledger:
             pass  # An image with no shell: trees are still stopped, but not after our own death.
         finally:
             os.close(reading)
+            os.close(copy)
 
 
 def _fill(file: int, slot: int, text: str) -> None:

@@ -5,8 +5,9 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 
-from unhang.system.processes import Process, has_variable, started_since
+from unhang.system.processes import Process, can_be_seen, has_variable, started_since
 
 TERM_PATIENCE = 1.0  # Seconds between SIGTERM and SIGKILL.
 KILL_PATIENCE = 5.0  # A process stuck in the kernel outlasts even SIGKILL; it dies when it wakes.
@@ -54,29 +55,42 @@ class Family:
         self.seen |= {(each.pid, each.started) for each in members.values()}
         for each in members.values():
             if each.dead and each.parent == os.getpid() and each.pid != self.root:
-                _bury(each.pid)
+                bury(each.pid)
         return [each for each in members.values() if not each.dead]
 
+    def group_lives(self) -> bool:
+        try:
+            if self.root:
+                os.kill(-self.root, 0)
+        except OSError:
+            self.root = 0  # Its number is now free for a stranger.
+        return bool(self.root)
 
-def stop(families: list[Family], patience: float = TERM_PATIENCE) -> None:
-    """SIGTERM, then SIGKILL for whoever is left after `patience` seconds. Returns when all are gone."""
+
+def stop(families: list[Family], patience: float = TERM_PATIENCE, collect: Callable[[], None] = lambda: None) -> None:
+    """SIGTERM, then SIGKILL for whoever is left after `patience` seconds. Returns when all are gone.
+
+    `collect` waits for the dead among our own children, without blocking. Until then they keep their group alive.
+    """
     living = _living(families)
     _send(living, signal.SIGTERM)
-    if sys.platform != "win32":
-        _send(living, signal.SIGCONT)  # A suspended process would sit on its SIGTERM.
+    _send(living, signal.SIGCONT)  # A suspended process would sit on its SIGTERM.
     kill_at = time.monotonic() + patience
     pause = _FIRST_PAUSE
     while living and time.monotonic() < kill_at + KILL_PATIENCE:
         time.sleep(pause)
         pause = min(pause * 2, _LONGEST_PAUSE)
+        collect()
         living = _living(families)
         if time.monotonic() >= kill_at:  # Again on each round: one of them may have forked since we looked.
-            _send(living, getattr(signal, "SIGKILL", signal.SIGTERM))
+            _send(living, signal.SIGKILL)
             pause = min(pause, _LONGEST_PAUSE / 10)
 
 
 def _living(families: list[Family]) -> list[int]:
     """Oldest first: a shell that saw its child die before its own signal came would go on to the next command."""
+    if not can_be_seen():  # All that we can then name is the root's process group.
+        return [-each.root for each in families if each.group_lives()]
     everyone = list(started_since(min(each.earliest for each in families) - _CLOCK_SLACK))
     return [pid for _, pid in sorted({(one.started, one.pid) for each in families for one in each.living(everyone)})]
 
@@ -87,11 +101,11 @@ def _send(pids: list[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def _bury(pid: int) -> None:
+def bury(pid: int) -> None:
     """Orphans come to us when we are process 1 of a container, and nobody else would collect them."""
-    if sys.platform != "win32":
-        with contextlib.suppress(ChildProcessError):
-            os.waitpid(pid, os.WNOHANG)
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(pid, os.WNOHANG)[0]:
+            pass
 
 
 def stop_orphans() -> None:

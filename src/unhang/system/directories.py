@@ -1,5 +1,8 @@
 """Where the user's files are."""
 
+import os
+import sys
+
 
 def config_directory() -> str:
     import platformdirs
@@ -10,7 +13,23 @@ def config_directory() -> str:
 def state_directory() -> str:
     import platformdirs
 
-    return platformdirs.user_state_dir("unhang", appauthor=False)
+    usual = platformdirs.user_state_dir("unhang", appauthor=False)
+    return outside_app_data(usual, os.path.expanduser("~")) if sys.platform == "win32" else usual
+
+
+def outside_app_data(usual: str, home: str) -> str:
+    """Windows gives all that a packaged app starts a private copy of AppData, where no terminal would find a journal.
+
+    A journal that release 0.1.0 made there, or in Claude Desktop's copy, stays in use.
+    """
+    from glob import escape, glob
+
+    shared = os.path.join(home, ".unhang")
+    private = glob(
+        os.path.join(escape(os.path.dirname(usual)), "Packages", "Claude_*", "LocalCache", "Local", "unhang")
+    )
+    in_use = (each for each in (shared, usual, *private) if os.path.exists(os.path.join(each, "journal.db")))
+    return next(in_use, shared)
 
 
 def is_path(location: str) -> bool:

@@ -10,13 +10,23 @@ from functools import cache
 
 from unhang.system.processes import look_at
 
+_NAMESPACE = "/proc/self/ns/pid"
+
 is_worker = False  # Set in a process worker. Its caller's process keeps its deadline, kills it, and reports on it.
 
 
 @cache
 def this_process() -> str:
     pid = os.getpid()
-    return f"{_place()}|{pid}|{look_at(pid).birthmark}"
+    try:
+        return f"{_place()}|{pid}|{look_at(pid).birthmark}"
+    except OSError:  # /proc does not show even us. Namespaces then look alike, so we claim one that nobody shares.
+        return f"{_place()}unseen-{os.urandom(4).hex()}|{pid}|0"
+
+
+def this_machine() -> str:
+    """A name that lasts. A Mac's host name follows the network that it is on."""
+    return (sys.platform == "darwin" and _place().split("|")[1]) or host_of(_place())
 
 
 def host_of(owner: str) -> str:
@@ -26,7 +36,10 @@ def host_of(owner: str) -> str:
 def local_pid(owner: str) -> int | None:
     """The owner's pid, if it means the same process here."""
     place, pid, _ = owner.rsplit("|", 2)
-    return int(pid) if place == _place() else None
+    same_mac = sys.platform == "darwin" and place.split("|")[1] == this_machine()
+    # Off Linux, an owner that release 0.1.0 wrote has only the host's name.
+    by_name = sys.platform != "linux" and place == f"{host_of(_place())}||"
+    return int(pid) if place == _place() or same_mac or by_name else None
 
 
 def is_alive(owner: str) -> bool | None:
@@ -62,12 +75,16 @@ def _first_of(path: str, count: int) -> str:
 
 @cache
 def _place() -> str:
-    if sys.platform != "linux":
-        import platform
+    if sys.platform == "linux":
+        boot = f"{_first_of('/etc/machine-id', 8)}:{_first_of('/proc/sys/kernel/random/boot_id', 13)}"
+        namespace = os.stat(_NAMESPACE).st_ino if os.path.exists(_NAMESPACE) else ""
+        return f"{os.uname().nodename}|{boot}|{namespace}"
+    import socket
 
-        return f"{platform.node()}||"  # There a start time is a date, so it tells boots apart too.
-    boot = f"{_first_of('/etc/machine-id', 8)}:{_first_of('/proc/sys/kernel/random/boot_id', 13)}"
-    return f"{os.uname().nodename}|{boot}|{os.stat('/proc/self/ns/pid').st_ino}"
+    from unhang.system.native import mac_id
+
+    # There a start time is a date, so it tells boots apart too.
+    return f"{socket.gethostname()}|{mac_id() if sys.platform == 'darwin' else ''}|"
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,6 +1,7 @@
 """The processes on this machine: from /proc on Linux, and from psutil elsewhere. Nothing here signals one."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -26,10 +27,26 @@ if sys.platform == "linux":
     def clock() -> float:
         return time.clock_gettime(time.CLOCK_BOOTTIME)
 
-    def look_at(pid: int) -> Process:
-        """Raises ProcessLookupError if it is gone, and another OSError if we may not look."""
+    def can_be_seen() -> bool:
+        """Not if /proc is missing, or is another PID namespace's, as in some sandboxes: its pids are then not ours."""
         try:
-            fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+            status = _read("/proc/self/status")
+        except OSError:
+            return False
+        # NSpid gives our pid in each namespace, from that of /proc down to our own.
+        pids = re.findall(rb"\n(?:Pid|NSpid):\t(.*)", status)
+        return set(pids) == {b"%d" % os.getpid()}
+
+    def look_at(pid: int) -> Process:
+        """Raises ProcessLookupError if it is gone, and another OSError if we may not or cannot look."""
+        if pid != os.getpid() and not can_be_seen():
+            os.kill(pid, 0)
+            raise PermissionError(pid)
+        return _from_stat(pid, "self" if pid == os.getpid() else pid)
+
+    def _from_stat(pid: int, entry: int | str) -> Process:
+        try:
+            fields = _read(f"/proc/{entry}/stat").rpartition(b")")[2].split()
         except FileNotFoundError:
             os.kill(pid, 0)  # /proc may hide the processes of other users; this tells those from dead ones.
             raise
@@ -40,7 +57,7 @@ if sys.platform == "linux":
         return Process(pid, int(fields[1]), int(fields[3]), int(fields[19]) / _TICKS, fields[19].decode(), dead)
 
     def started_since(since: float) -> Iterator[Process]:
-        """Perhaps with some older ones."""
+        """Perhaps with some older ones. Ask `can_be_seen` first."""
         global _start_times
         start_times = {}
         with suppress(OSError), os.scandir("/proc") as entries:  # We may be out of descriptors.
@@ -49,7 +66,7 @@ if sys.platform == "linux":
                     start_times[key] = started
                     continue
                 with suppress(OSError):
-                    process = look_at(key[0])
+                    process = _from_stat(key[0], key[0])
                     start_times[key] = process.started
                     yield process
         _start_times = start_times
@@ -66,13 +83,19 @@ if sys.platform == "linux":
 else:
     clock = time.time
 
+    def can_be_seen() -> bool:
+        return True
+
     def look_at(pid: int) -> Process:
         import psutil
 
         try:
             found = psutil.Process(pid)
-            started, dead = found.create_time(), found.status() == psutil.STATUS_ZOMBIE
-            session = pid if sys.platform == "win32" else os.getsid(pid)
+            # On a Mac, `create_time` shifts with each step of the clock since psutil was loaded. Its own key does not.
+            started = getattr(found, "_ident", (pid, None))[1] if psutil.MACOS else None
+            started = started or found.create_time()
+            session = 0 if sys.platform == "win32" else os.getsid(pid)
+            dead = found.status() == psutil.STATUS_ZOMBIE
             return Process(pid, found.ppid(), session, started, str(round(started)), dead)
         except psutil.NoSuchProcess:
             raise ProcessLookupError(pid) from None

@@ -103,7 +103,10 @@ def _start(lines: list[socket.socket]) -> Tree:
     command = [sys.executable, *flags, "-c", _BOOT, *map(str, [*numbers, *sys.path])]
     if sys.platform != "win32":
         return Tree(command, stdin=subprocess.DEVNULL, pass_fds=numbers)
-    tree = Tree(command, stdin=subprocess.PIPE)
+    # A venv's python.exe only launches the real one, which would then not get the sockets that we share by pid.
+    command[0] = sys._base_executable
+    launcher = {} if command[0] == sys.executable else {"__PYVENV_LAUNCHER__": sys.executable}
+    tree = Tree(command, stdin=subprocess.PIPE, extra_env=launcher)
     with tree.process.stdin as pipe:
         pickle.dump([line.share(tree.process.pid) for line in lines], pipe)
     return tree

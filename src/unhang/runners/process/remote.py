@@ -34,9 +34,11 @@ class Listener:
     def _listen(self) -> None:
         with suppress(OSError):
             while order := self.line.recv(1):
-                if (context := self.context) is None:
+                if order == stacks.ASK_FOR_STACK:
+                    self.line.sendall(stacks.describe_main_thread())
+                elif (context := self.context) is None:
                     continue
-                if order == STOP:
+                elif order == STOP:
                     context.cancel()
                 else:
                     self.line.sendall(stacks.describe_awaits(context.coroutine))

@@ -29,7 +29,10 @@ def main() -> None:
     owner.is_worker = True
     main_line, side_line = _connect()
     channel, listener = Channel(main_line), Listener(side_line)
-    stacks.answer_requests(side_line)
+    if sys.platform == "win32":
+        listener.start()
+    else:
+        stacks.answer_signals(side_line)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(line_buffering=True)  # A kill would lose what was still in the buffer.
     server = Server(channel, listener)

@@ -74,7 +74,8 @@ class AttachedWork(ShellWork):
 
     def _streams(self) -> dict[str, Any]:
         # Two pipes would shuffle lines that are bound for one place.
-        stderr = subprocess.STDOUT if os.path.sameopenfile(1, 2) else subprocess.PIPE
+        # Windows gives every pipe the number 0, so there they cannot be told apart.
+        stderr = subprocess.STDOUT if os.fstat(1).st_ino and os.path.sameopenfile(1, 2) else subprocess.PIPE
         return {"stdin": subprocess.DEVNULL if os.isatty(0) else None, "stdout": subprocess.PIPE, "stderr": stderr}
 
     def _take(self, context: CallContext, stream: int, kept: Capture, chunk: bytes) -> bool:
@@ -116,8 +117,9 @@ def _is_spent(pipe: int) -> bool:
 
 def _input_identity(offset: int | None) -> str | None:
     """A digest of a file on stdin. A pipe has none: it may never end, and what it holds so far is a matter of luck."""
-    if offset is None or not hasattr(os, "pread"):
+    if offset is None:
         return None
     size = max(os.fstat(0).st_size - offset, 0)
-    digest = hashlib.sha256(os.pread(0, min(size, HASHED_INPUT), offset)).hexdigest()
+    digest = hashlib.sha256(os.read(0, min(size, HASHED_INPUT))).hexdigest()
+    os.lseek(0, offset, os.SEEK_SET)
     return f"{size} bytes, sha256 {digest[:16]}"

@@ -1,11 +1,12 @@
 """The environment of a command that nobody is there to answer."""
 
 import os
+import sys
 from collections.abc import Mapping
 
 # Having no terminal stops most prompts. These stop the ones that would open a window or wait anyway.
 _NOBODY_THERE = {
-    "PAGER": "cat",
+    "PAGER": "more" if sys.platform == "win32" else "cat",
     "GIT_PAGER": "cat",
     "EDITOR": "false",
     "VISUAL": "false",
@@ -18,6 +19,8 @@ _UNLESS_SET = {
     "SSH_ASKPASS_REQUIRE": "never",
     "PYTHONUNBUFFERED": "1",  # Or what a Python program printed before it hung would die in its buffer.
 }
+if sys.platform == "win32":
+    _UNLESS_SET["PYTHONIOENCODING"] = "utf-8"  # As we read it. Into a pipe, Python would write the ANSI code page.
 
 
 def unattended(env: Mapping[str, str] | None) -> dict[str, str]:

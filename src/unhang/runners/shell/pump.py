@@ -12,6 +12,7 @@ from typing import IO
 CHUNK = 64 * 1024
 LAST_OUTPUT = 1024 * 1024  # The most that a pipe holds. Anything after that much is a background job's.
 EXIT_CHECK = 0.02  # Seconds between looks at the process, where the system cannot announce its exit.
+LINGER = 0.5  # Seconds for the last output, where there is no telling whether a background job holds the pipe.
 
 # Takes a chunk of output, and returns False if it wants no more.
 Sink = Callable[[bytes], bool]
@@ -101,22 +102,45 @@ def _still_held(pipe: IO[bytes], sink: Sink) -> bool:
 
 
 def _pump_with_threads(process: subprocess.Popen[bytes], sinks: dict[IO[bytes], Sink], data: bytes | None) -> None:
-    """Windows cannot poll a pipe. A reader stays for as long as a background job holds the other end."""
-
-    def read(pipe: IO[bytes], sink: Sink) -> None:
-        with pipe:
-            while _pass_on(pipe.fileno(), sink):
-                pass
+    """Windows cannot poll a pipe."""
 
     def write(pipe: IO[bytes]) -> None:
-        with pipe, contextlib.suppress(OSError):
+        with contextlib.suppress(OSError), pipe:
             pipe.write(data or b"")
 
-    threads = [threading.Thread(target=read, args=item, daemon=True) for item in sinks.items()]
+    readers = [_Reader(pipe, sink) for pipe, sink in sinks.items()]
     if process.stdin:
-        threads.append(threading.Thread(target=write, args=(process.stdin,), daemon=True))
-    for thread in threads:
-        thread.start()
+        threading.Thread(target=write, args=(process.stdin,), name="unhang-pipe", daemon=True).start()
     process.wait()
-    for thread in threads:
-        thread.join(EXIT_CHECK * 10)
+    for reader in readers:
+        reader.take_the_rest()
+
+
+class _Reader:
+    """Its thread stays for as long as a background job holds the other end, and then drops what it reads."""
+
+    def __init__(self, pipe: IO[bytes], sink: Sink) -> None:
+        self._pipe, self._sink = pipe, sink
+        self._taken, self._is_delivering = 0, False
+        self._thread = threading.Thread(target=self._read, name="unhang-pipe", daemon=True)
+        self._thread.start()
+
+    def take_the_rest(self) -> None:
+        """Waits a moment for the pipe to end. The time that a slow reader of our own output takes does not count."""
+        limit, waited = self._taken + LAST_OUTPUT, 0.0
+        while self._thread.is_alive() and self._taken < limit and waited < LINGER:
+            self._thread.join(EXIT_CHECK)
+            waited += 0 if self._is_delivering else EXIT_CHECK
+        self._sink = bool
+
+    def _read(self) -> None:
+        with self._pipe:
+            while _pass_on(self._pipe.fileno(), self._deliver):
+                pass
+
+    def _deliver(self, chunk: bytes) -> bool:
+        self._is_delivering = True
+        wants_more = self._sink(chunk)
+        self._taken += len(chunk)
+        self._is_delivering = False
+        return wants_more
