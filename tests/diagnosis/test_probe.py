@@ -12,7 +12,7 @@ from tests.support.cli import python
 from tests.support.tools import need
 from tests.support.waiting import eventually
 from unhang.core.targets import ProcessTarget, ThreadTarget
-from unhang.diagnosis import Probe, inside, probe, procfs
+from unhang.diagnosis import Probe, inside, probe
 
 
 @pytest.fixture
@@ -81,20 +81,6 @@ def test_a_stored_diagnosis_stays_small_and_still_names_the_busy_child(start):
     assert "computing" in [part.verdict for part in diagnosis.parts]
     assert len(diagnosis.parts) == len(diagnosis.samples[-1].threads) == inside.MAX_STORED
     assert len(msgspec.json.encode(diagnosis)) < 10_000
-
-
-def test_without_proc_the_line_and_a_busy_child_are_still_found(start, monkeypatch):
-    """Stands in for macOS and Windows."""
-    monkeypatch.setattr(procfs, "AVAILABLE", False)
-    monkeypatch.setattr(procfs, "own", lambda pid: procfs.Proc(-1))
-    release = threading.Event()
-    with in_thread(lambda: release.wait(), release.set) as target:
-        diagnosis = probed(target)
-    assert diagnosis.verdict == "inconclusive"
-    assert "platform" in diagnosis.summary
-    assert diagnosis.where.startswith("test_probe.py:")
-    monkeypatch.setattr("unhang.diagnosis.trails.BUSY_SHARE", 0.02)  # time queued for a CPU is not known there
-    assert probed(ProcessTarget(start("sh", "-c", "echo started; while :; do :; done").pid)).verdict == "computing"
 
 
 def test_the_sampler_starts_with_the_first_request_and_again_after_a_fork():

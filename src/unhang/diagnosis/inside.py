@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from unhang.core.diagnosis import Diagnosis, Sample, ThreadSample, Wait
 from unhang.core.targets import ProcessTarget, Target, TaskTarget, ThreadTarget
-from unhang.diagnosis import procfs, stacks
+from unhang.diagnosis import calling, portable, procfs, stacks
 from unhang.diagnosis.processes import sample_thread, sample_trees
 from unhang.diagnosis.sockets import SocketTable
 from unhang.diagnosis.text import clean
@@ -55,9 +55,10 @@ class Moment:
 
     def thread(self, target: ThreadTarget) -> ThreadSample:
         if target not in self._threads:
-            stack = stacks.record(self.frames(target.ident))
+            frames = self.frames(target.ident)
+            stack = stacks.record(frames)
             counted = sample_thread(self.proc, target.native_id, self.sockets, "thread", stack)
-            self._threads[target] = counted or ThreadSample(self.proc.pid, target.native_id, "thread", stack=stack)
+            self._threads[target] = counted or portable.sample_thread(target.native_id, frames, stack)
         return self._threads[target]
 
     def ping(self, loop: asyncio.AbstractEventLoop) -> threading.Event:
@@ -176,7 +177,12 @@ def _awaiting(
     """`subject` as it waits for these chains, and the threads and children that they wait for."""
     chain = max(chains, key=lambda chain: (chain.fd is not None, bool(chain.worker or chain.wait.child)))
     fds = [each.fd for each in chains if each.fd is not None]
-    wait = descriptor_wait(Waiter(moment.proc, loop_tid, moment.sockets), fds) or chain.wait
+    wait = (
+        descriptor_wait(Waiter(moment.proc, loop_tid, moment.sockets), fds)
+        if procfs.AVAILABLE
+        else calling.sockets_wait(fds)
+    )
+    wait = wait or chain.wait
     workers = [worker for each in chains if (worker := _worker(each.worker, moment))]
     if workers and wait.kind == "thread":
         wait = Wait("thread", clean(workers[0].name))

@@ -13,6 +13,7 @@ from unhang.diagnosis import procfs, spy
 from unhang.diagnosis.processes import MAX_THREADS, sample_trees
 from unhang.diagnosis.sockets import SocketTable
 from unhang.diagnosis.verdict import SAMPLES, judge
+from unhang.system.processes import can_be_seen
 
 MIN_INTERVAL, MAX_INTERVAL = 0.02, 3600.0
 MAX_SPIED = 4  # Python processes of one tree
@@ -43,7 +44,9 @@ def observe(pid: int, interval: float, on_sample: Callable[[], object]) -> Diagn
             time.sleep(max(began + samples[-1].at + interval - time.monotonic(), 0))
         at = round(time.monotonic() - began, 4)
         # is_running() also notices that the pid has gone to another process.
-        threads = _without_us(sample_trees([pid], SocketTable()), pid) if process.is_running() else []
+        threads = (
+            _without_us(sample_trees([pid], SocketTable(), from_outside=True), pid) if process.is_running() else []
+        )
         samples.append(Sample(at, _with_stacks(threads, notes)))
         on_sample()
         if not threads:
@@ -52,6 +55,10 @@ def observe(pid: int, interval: float, on_sample: Callable[[], object]) -> Diagn
 
 
 def _find(pid: int) -> psutil.Process:
+    if not can_be_seen():
+        raise UnhangError(
+            "/proc does not show this PID namespace, so no process can be read. Run this outside the sandbox."
+        )
     try:
         process = psutil.Process(pid) if pid > 0 else None
         if process and process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1:

@@ -1,6 +1,5 @@
 """Samples the threads of a process and of its descendants."""
 
-import contextlib
 import os
 import shlex
 from collections import deque
@@ -8,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from unhang.core.diagnosis import Frame, ThreadSample, Wait
-from unhang.diagnosis import procfs
+from unhang.diagnosis import portable, procfs
 from unhang.diagnosis.procfs import Proc
 from unhang.diagnosis.sockets import SocketTable
 from unhang.diagnosis.text import clean
@@ -46,10 +45,10 @@ def sample_thread(
     )
 
 
-def sample_trees(pids: Iterable[int], sockets: SocketTable) -> list[ThreadSample]:
+def sample_trees(pids: Iterable[int], sockets: SocketTable, *, from_outside: bool = False) -> list[ThreadSample]:
     """Every main thread first, parents before children, so that a crowd of threads cannot push a child out."""
     if not procfs.AVAILABLE:
-        return list(islice(_portable_trees(pids), MAX_PROCESSES))
+        return list(islice(portable.sample_trees(pids, _title, with_peers=from_outside), MAX_PROCESSES))
     tree = list(islice(_walk(pids), MAX_PROCESSES))
     threads = [
         sample_thread(proc, proc.pid, sockets, _title(proc.command()), reaped_cpu=proc.reaped_cpu()) for proc, _ in tree
@@ -66,23 +65,6 @@ def _walk(pids: Iterable[int]) -> Iterator[tuple[Proc, list[int]]]:
         tids = proc.numbers("task")[:MAX_THREADS]
         yield proc, tids
         waiting += (child for tid in tids for child in proc.children(tid))
-
-
-def _portable_trees(pids: Iterable[int]) -> Iterator[ThreadSample]:
-    """Without /proc there is only the CPU time of each process."""
-    import psutil
-
-    for pid in pids:
-        tree = []
-        with contextlib.suppress(psutil.Error):
-            tree = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
-        for process in tree:
-            with contextlib.suppress(psutil.Error):
-                wait = Wait("stopped", "SIGSTOP") if process.status() == psutil.STATUS_STOPPED else None
-                cpu = sum(process.cpu_times()[:2])
-                yield ThreadSample(
-                    process.pid, process.pid, _title(process.cmdline()), process.ppid(), wait=wait, cpu=cpu
-                )
 
 
 def _title(command: list[str]) -> str:

@@ -3,9 +3,12 @@
 import functools
 import os
 import re
+import sys
 from typing import NamedTuple
 
-AVAILABLE = os.path.exists("/proc/self/task")
+from unhang.system.processes import can_be_seen
+
+AVAILABLE = sys.platform == "linux" and can_be_seen()
 LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 CHUNK = 8192
 MAX_FILE = 8 << 20
@@ -33,7 +36,7 @@ class Proc:
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self.root = f"/proc/{pid}/"
+        self.root = f"/proc/{pid}/" if AVAILABLE else f"{os.devnull}/"  # where nothing can be read
 
     def read(self, name: str, offset: int = 0, limit: int = MAX_FILE) -> bytes:
         try:
@@ -86,7 +89,11 @@ class Proc:
         import psutil  # it searches all processes, and cannot tell which thread started a child
 
         try:
-            return [child.pid for child in psutil.Process(self.pid).children()] if tid == self.pid else []
+            return (
+                [child.pid for child in psutil.Process(self.pid).children()]
+                if tid == self.pid and can_be_seen()
+                else []
+            )
         except psutil.Error:
             return []
 
