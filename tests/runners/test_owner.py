@@ -1,11 +1,13 @@
-"""What names a Mac, with a stand-in for its system call."""
+"""What differs on a Mac, with stand-ins for its system calls."""
 
 import os
 import socket
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
+from unhang.alerts import posting
 from unhang.system import native, owner
 
 
@@ -36,3 +38,15 @@ def test_a_mac_is_the_same_machine_on_another_network(mac):
 def test_an_owner_of_the_last_release_is_known_by_the_hosts_name(mac, hardware):
     mac("laptop", hardware)
     assert [owner.local_pid(f"{name}||" + f"|{os.getpid()}|1") for name in ("laptop", "other")] == [os.getpid(), None]
+
+
+def test_a_forked_child_does_not_ask_macos_for_its_proxy(monkeypatch):
+    monkeypatch.setattr(posting, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr("urllib.request.getproxies", lambda: {"https": "http://of-the-system"})
+    monkeypatch.setenv("https_proxy", "http://of-the-environment")
+    monkeypatch.setenv("no_proxy", "")
+    url = httpx.URL("https://example.com")
+    assert posting._proxy_for(url) == "http://of-the-system"
+    if (child := os.fork()) == 0:
+        os._exit(posting._proxy_for(url) != "http://of-the-environment")
+    assert os.waitpid(child, 0)[1] == 0

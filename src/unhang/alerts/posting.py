@@ -6,19 +6,21 @@ It uses httpx's transport without its client, which would log the URL. A webhook
 import base64
 import socket
 import ssl
+import sys
 import threading
 import time
 from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
-from urllib.request import getproxies, proxy_bypass
+from urllib import request as urls
 
 import httpcore  # noqa: F401  httpx would import it later, outside the gate that holds forks back.
 import httpx
 
 from unhang.alerts.formats import Request
 from unhang.alerts.model import Attempt, State
+from unhang.system import owner
 from unhang.system.futures import start_job
 
 MAX_REPLY = 4096
@@ -93,7 +95,10 @@ def _exchange(message: httpx.Request, limit: float) -> Attempt:
 
 
 def _proxy_for(url: httpx.URL) -> str | None:
-    proxies = {} if url.host in ("127.0.0.1", "localhost", "::1") or proxy_bypass(url.host) else getproxies()
+    bypass, look_up = urls.proxy_bypass, urls.getproxies
+    if sys.platform == "darwin" and owner.is_forked:  # Asking macOS for its own settings could crash the child.
+        bypass, look_up = urls.proxy_bypass_environment, urls.getproxies_environment
+    proxies = {} if url.host in ("127.0.0.1", "localhost", "::1") or bypass(url.host) else look_up()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 

@@ -13,6 +13,7 @@ from unhang.system.processes import look_at
 _NAMESPACE = "/proc/self/ns/pid"
 
 is_worker = False  # Set in a process worker. Its caller's process keeps its deadline, kills it, and reports on it.
+is_forked = False
 
 
 @cache
@@ -87,5 +88,11 @@ def _place() -> str:
     return f"{socket.gethostname()}|{mac_id() if sys.platform == 'darwin' else ''}|"
 
 
+def _after_fork() -> None:
+    global is_forked
+    is_forked = True
+    this_process.cache_clear()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=this_process.cache_clear)
+    os.register_at_fork(after_in_child=_after_fork)

@@ -13,7 +13,7 @@ from itertools import pairwise
 
 from unhang.mcp import wire
 from unhang.runners.tree import working_directory
-from unhang.system.owner import host_of, this_process
+from unhang.system.owner import this_machine
 
 _CREDENTIAL_OR_ADDRESS = (
     r"TOKEN|KEY|SECRET|PASS|AUTH|CRED|COOKIE|UR[IL]|DSN|CONN|HOST|ENDPOINT|DATABASE|ACCOUNT|PROFILE|PROJECT|TENANT"
@@ -62,7 +62,7 @@ def run_key(scope: str, environment: Mapping[str, str] | None) -> str:
     """`environment` is that of a command. A URL has none, and is the same server from any directory."""
     surroundings = None if environment is None else [sorted(_the_servers(environment).items()), working_directory()]
     # A journal may be shared with other people.
-    return f"proxy:{_digest(scope, host_of(this_process()), os.path.expanduser('~'), surroundings)}"
+    return f"proxy:{_digest(scope, this_machine(), os.path.expanduser('~'), surroundings)}"
 
 
 def _the_servers(environment: Mapping[str, str]) -> dict[str, str]:
