@@ -25,10 +25,11 @@ PROGRAM = """
             me.children() or any(thread.name == "unhang-worker" for thread in threading.enumerate())
         ):
             time.sleep(0.05)
-        return len(me.children()), me.num_fds(), threading.active_count()
+        return len(me.children()), me.num_fds(), sorted(thread.name for thread in threading.enumerate())
 
-    before, after = census_after(range(4)), census_after(range(4, 28))
-    assert after[0] == 0 and after[1] <= before[1] and after[2] <= before[2], (before, after)
+    # The first round has enough timeouts to hold an alert back, which keeps the thread for alerts waiting.
+    before, after = census_after(range(8)), census_after(range(8, 28))
+    assert after[0] == 0 and after[1] <= before[1] and after[2] == before[2], (before, after)
     orphans = [each for each in psutil.process_iter(["cwd", "pid"]) if each.info["cwd"] == os.getcwd()]
     assert orphans == [psutil.Process()], orphans
 """
