@@ -20,7 +20,9 @@ jobs:
     # make namespaces.
     container:
       image: python:3.11-bookworm
-      options: --init --cap-add SYS_PTRACE --cap-add SYS_ADMIN --security-opt apparmor=unconfined
+      options: >-
+        --init --cap-add SYS_PTRACE --cap-add SYS_ADMIN --cap-add NET_ADMIN
+        --security-opt apparmor=unconfined --security-opt seccomp=unconfined
     steps:
       - uses: actions/checkout@v4
         with:
