@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import unhang
-from unhang.agents import loops, runs
+from unhang.agents import loop_rules, runs
 from unhang.agents.run import AgentRun
 
 LOOPING = "Agent bot is in a loop"
@@ -97,7 +97,7 @@ def test_a_refusal_lapses_when_the_run_has_been_idle(bench):
     with guard.agent("bot"):
         notes(guard, 3)
         assert guard.call("query", broken, {"sql": "select 1"}).reason == "loop"
-        bench.clock.advance(loops.FORGET_AFTER + 1)
+        bench.clock.advance(loop_rules.FORGET_AFTER + 1)
         assert guard.call("query", broken, {"sql": "select 1"}).status == "failed"
 
 
@@ -148,7 +148,7 @@ def test_a_session_that_loops_again_much_later_alerts_again(bench):
     with AgentRun(guard.engine, "bot"):
         notes(guard, 3)
         assert bench.titles() == [LOOPING]
-        bench.clock.advance(loops.ONE_ALERT_FOR + 1)
+        bench.clock.advance(loop_rules.ONE_ALERT_FOR + 1)
         notes(guard, 3)
     assert bench.titles() == [LOOPING] * 2
 

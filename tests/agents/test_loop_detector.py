@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unhang.agents import digests, loops
+from unhang.agents import digests, loop_rules
 from unhang.agents.loops import Loop, LoopDetector
 
 
@@ -119,7 +119,7 @@ def test_a_few_slow_polls_pass_but_not_endless_ones():
 def test_sleeping_and_asking_again_is_waiting_for_half_an_hour(one_round):
     apart = 30 / len(one_round)
     first = flags(one_round * 90, seconds_apart=apart)[0]
-    assert loops.LONGEST_WAIT < first * apart < loops.LONGEST_WAIT + 600
+    assert loop_rules.LONGEST_WAIT < first * apart < loop_rules.LONGEST_WAIT + 600
     assert flags(one_round * 6, seconds_apart=0.1)  # That is no wait.
 
 
@@ -171,7 +171,7 @@ def test_a_slow_failure_is_no_poll():
 
 
 def test_asking_again_after_a_long_silence_is_no_loop():
-    assert flags([FAILS, FAILS, FAILS, *[A, B] * 20], seconds_apart=loops.FORGET_AFTER + 1) == []
+    assert flags([FAILS, FAILS, FAILS, *[A, B] * 20], seconds_apart=loop_rules.FORGET_AFTER + 1) == []
 
 
 def test_news_ends_a_loop():
@@ -251,7 +251,7 @@ def test_memory_does_not_grow_with_the_run():
         for n in calls:
             detector.observe(f"tool{n}", {"n": n}, f"error {n}", True)
         gc.collect()
-        ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, loops.__file__)])
+        ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, loop_rules.__file__)])
         return len(ours.traces)  # Not of the whole process: other tests' threads may still be at work.
 
     tracemalloc.start()

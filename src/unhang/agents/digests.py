@@ -14,8 +14,6 @@ from hashlib import blake2b
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from unhang.core.identity import captured
-
 MAX_ITEMS = 4096
 MAX_DEPTH = 32
 MAX_CHARACTERS = 4_000_000
@@ -96,6 +94,8 @@ def held_by_lambda(function: Callable[..., object] | None) -> list[object]:
     """Stands in for the arguments of `lambda: save(row)`. An object counts by address: the call may change it."""
     if type(function) is not FunctionType or function.__code__.co_name != "<lambda>":
         return []
+    from unhang.core.identity import captured  # Not at the top, where every hook would pay for it.
+
     code, constants, *held = captured(function) or ((), ())
     return [
         hash((code, constants)),

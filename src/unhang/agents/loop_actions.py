@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from unhang.agents.calls import WaitingCall
 from unhang.agents.digests import CallDigest, digest_call, held_by_lambda
-from unhang.agents.loops import ONE_ALERT_FOR, Loop, finished, note_on
+from unhang.agents.loop_rules import ONE_ALERT_FOR, Finding, finished, note_on
 from unhang.agents.runs import Services
 from unhang.agents.state import RunState
 from unhang.core.outcome import Outcome
@@ -92,7 +92,7 @@ class LoopActions:
                 self._services.in_background(partial(self._alert, state, loop))
         return note_on(loop) if loop else None
 
-    def _alert(self, state: RunState, loop: Loop) -> None:
+    def _alert(self, state: RunState, loop: Finding) -> None:
         from unhang.agents import text
 
         alert = text.looping(state.record(), loop, refusing=self._action == "refuse")

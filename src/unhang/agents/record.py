@@ -11,6 +11,7 @@ from unhang.journal import Document, Store
 
 KEEP = 7 * 86400.0
 MOST_LIVE = 10_000
+MOST_STEPS = 100
 _KIND = "run"
 
 End = Literal["finished", "failed", "cancelled", "killed"]

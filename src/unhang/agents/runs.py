@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import replace
 
-from unhang.agents.loops import Repeats
+from unhang.agents.loop_rules import Repeats
 from unhang.agents.pings import Pinger
 from unhang.agents.state import RunState
 from unhang.agents.writer import RunWriter

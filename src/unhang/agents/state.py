@@ -9,13 +9,12 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from unhang.agents.heartbeat import Heartbeat, RunTimers
-from unhang.agents.record import End, RunRecord, Step
+from unhang.agents.record import MOST_STEPS, End, RunRecord, Step
 from unhang.journal import Journal
 from unhang.runners.watchdog import watchdog
 from unhang.system import owner
 from unhang.system.clock import Clock
 
-MOST_STEPS = 100
 NOTE_BEATS_EVERY = 5.0
 # A watched run reports this often even when idle, or every `stall` if that is sooner. Silence then means trouble.
 LONGEST_SILENCE, SHORTEST_SILENCE = 15.0, 1.0

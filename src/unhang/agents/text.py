@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from unhang.agents.loops import Loop
+from unhang.agents.loop_rules import Finding
 from unhang.agents.record import RunRecord
 from unhang.alerts import Alert
 from unhang.alerts.text import MAX_DETAIL, shown
@@ -18,6 +18,7 @@ class OpenCall(NamedTuple):
     tool: str
     id: str
     diagnosis: str | None
+    what: str | None = None  # If the tool's name says too little.
 
 
 def describe_run(run: RunRecord) -> str:
@@ -25,7 +26,7 @@ def describe_run(run: RunRecord) -> str:
     return ", ".join(f"{part} {shown(name)}" for part, name in parts.items() if name)
 
 
-def looping(run: RunRecord, loop: Loop, *, refusing: bool) -> Alert:
+def looping(run: RunRecord, loop: Finding, *, refusing: bool) -> Alert:
     done = "Further calls of this loop are refused." if refusing else "Its calls still run, with a note for the model."
     lines = [f"Its tools answer, but it repeats itself and learns nothing new: {loop.summary}", done, _where(run)]
     title = f"{_agent(run)} is in a loop"
@@ -40,7 +41,7 @@ def stalled(run: RunRecord, stall: float, calls: Sequence[OpenCall], call_count:
     lines = [silence]
     for call in calls:
         diagnosis = one_line(call.diagnosis or "no diagnosis could be made", MAX_DETAIL)
-        lines.append(f"{shown(call.tool)} is in flight: {diagnosis}. See: unhang show {call.id}")
+        lines.append(f"{call.what or shown(call.tool)} is in flight: {diagnosis}. See: unhang show {call.id}")
     if call_count > len(calls):
         lines.append(f"{call_count - len(calls)} more calls are in flight.")
     title = f"{_agent(run)} has stalled in tool {shown(calls[0].tool)}"

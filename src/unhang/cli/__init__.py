@@ -19,6 +19,7 @@ COMMANDS = {
     "run": "run",
     "diagnose": "diagnose",
     "proxy": "proxy",
+    "hook": "hook",
     "wrap": "wrap",
     "unwrap": "wrap",
     "health": "health",

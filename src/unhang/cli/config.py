@@ -65,6 +65,7 @@ def _sections(settings: Config) -> Iterator[tuple[str, list[Row]]]:
     ]
     yield "alerts", rows("alerts", alerts)[1] + (channels or [("channel", "none: alerts are logged", BUILT_IN)])
     yield rows("loops", msgspec.structs.asdict(settings.loops))
+    yield rows("hooks", msgspec.structs.asdict(settings.hooks))
     for name, server in sorted(settings.servers.items()):
         row = ("url", _host(server.url)) if server.url else ("command", redact_text(" ".join(server.command)))
         yield f"servers.{name}", [(*row, file)]

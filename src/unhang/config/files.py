@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-from pathlib import Path
 from typing import Any
 
 from unhang.core.problems import ConfigError
@@ -33,7 +32,7 @@ def read_file(path: str) -> tuple[Any, str | None]:
     return ({} if os.path.basename(path).lower() == "pyproject.toml" else data), None
 
 
-def read_bytes(path: str | Path, most: int) -> bytes:
+def read_bytes(path: str | os.PathLike[str], most: int) -> bytes:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):  # Opening a named pipe would hang.
             raise ConfigError("is not a regular file. Give the path of the config file itself.")
@@ -81,14 +80,16 @@ def _remedy(text: str, complaint: str) -> str:
     return f"There is a {unicodedata.name(culprit, 'stray character').lower()} there. Type that line again."
 
 
-def _upward() -> list[Path]:
+def _upward() -> list[str]:
+    from pathlib import Path  # Not at the top, where every hook would pay for it.
+
     try:
-        return [Path.cwd(), *Path.cwd().parents]
+        return [str(directory) for directory in (Path.cwd(), *Path.cwd().parents)]
     except OSError:  # The working directory was deleted.
         return []
 
 
-def _file_in(directory: str | Path, name: str) -> str | None:
+def _file_in(directory: str, name: str) -> str | None:
     paths = (os.path.join(directory, spelling) for spelling in (name, name.capitalize(), name.upper()))
     return next((path for path in paths if os.path.lexists(path)), None)
 

@@ -30,6 +30,13 @@ class LoopSettings(Struct, frozen=True):
     action: Literal["warn", "refuse", "off"] = "warn"
 
 
+class HookSettings(Struct, frozen=True):
+    outside: tuple[str, ...] = ()  # Patterns of commands that block their repeat, beside the built-in ones,
+    inside: tuple[str, ...] = ()  # and of commands that never do.
+    hold: float = 600.0
+    stall: float = 300.0
+
+
 class JournalSettings(Struct, frozen=True):
     location: str | None = None  # A path, a PostgreSQL URL or "memory". None is the user's state directory.
     durable: bool = False  # Each commit reaches the disk, so it survives a power cut.
@@ -57,6 +64,7 @@ class Config(Struct, frozen=True):
     tools: dict[str, Layer] = {}
     alerts: AlertSettings = AlertSettings()
     loops: LoopSettings = LoopSettings()
+    hooks: HookSettings = HookSettings()
     journal: JournalSettings = JournalSettings()
     servers: dict[str, ServerSettings] = {}
     file: str | None = None

@@ -4,7 +4,14 @@ import os
 from functools import partial
 from typing import Any
 
-from unhang.config.model import AlertSettings, ChannelSettings, JournalSettings, LoopSettings, ServerSettings
+from unhang.config.model import (
+    AlertSettings,
+    ChannelSettings,
+    HookSettings,
+    JournalSettings,
+    LoopSettings,
+    ServerSettings,
+)
 from unhang.core.durations import parse_duration
 from unhang.core.policy import read_policy
 from unhang.core.problems import ConfigError
@@ -101,6 +108,13 @@ SECTIONS: dict[str, Reader] = {
         channels=_channels,
     ),
     "loops": _section(LoopSettings, action=one_of("warn", "refuse", "off")),
+    "hooks": _section(
+        HookSettings,
+        outside=texts,
+        inside=texts,
+        hold=partial(parse_duration, zero=True),
+        stall=partial(parse_duration, off=True),
+    ),
     "journal": _journal,
     "servers": partial(_named, _server),
 }

@@ -30,6 +30,11 @@ def this_machine() -> str:
     return (sys.platform == "darwin" and _place().split("|")[1]) or host_of(_place())
 
 
+def owner_of(pid: int) -> str:
+    """Another process of this machine. Raises OSError if it is gone, or if we may not look."""
+    return f"{_place()}|{pid}|{look_at(pid).birthmark}"
+
+
 def host_of(owner: str) -> str:
     return owner.partition("|")[0]
 

@@ -1,0 +1,174 @@
+"""Which calls reach outside, so that doing one twice may do harm. A build, a test or a search does not."""
+
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from itertools import pairwise
+
+from unhang.core.command_line import Command, commands_in
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+HTTP_CLIENTS = _set("curl wget http https xh")
+DATABASE_CLIENTS = _set(
+    "psql mysql mariadb mongo mongosh redis-cli valkey-cli sqlcmd sqlplus cqlsh clickhouse-client snowsql"
+)
+SENDERS = _set("mail mailx mutt sendmail msmtp swaks kcat mosquitto_pub ansible-playbook")
+# These reach outside whatever they do, but only write when a word such as "create" says so.
+_SERVICE_CLIENTS = _set(
+    """gh glab kubectl oc helm argocd flux terraform tofu terragrunt pulumi cdk sam serverless sls aws gcloud gsutil az
+    bq doctl fly flyctl heroku vercel netlify wrangler firebase supabase railway stripe twilio rclone s3cmd nomad vault
+    kamal flyway liquibase"""
+)
+_WRITE_VERBS = _set(
+    """add annotate apply approve cancel close comment confirm copy cp create delete deploy destroy dispatch drain edit
+    import insert install invoke label launch load merge migrate modify move mv patch post promote publish push put
+    reboot redeploy refund remove reopen replace rerun restart restore resume review rm rollback run scale send set
+    start stop submit sync terminate transfer trigger undo uninstall up update upgrade upload write"""
+)
+_READ_VERBS = _set("get list ls describe show view status logs log diff plan watch search checks top help download")
+# These work on local files, except with one of a few subcommands.
+_PUSHES = {
+    **dict.fromkeys(_set("git hg jj docker podman gem nuget dvc"), _set("push send-email")),
+    "svn": _set("commit ci"),
+    "twine": _set("upload"),
+    "alembic": _set("upgrade downgrade"),
+}
+_TASK_RUNNERS = _set(
+    """make just task rake npm pnpm yarn bun deno cargo uv poetry pdm hatch flit mvn mvnw gradle gradlew sbt dotnet mix
+    fab invoke nox tox cap mise nx turbo sh bash zsh python python3 node ruby tsx"""
+)
+_CONTAINER_TOOLS = _set("docker docker-compose podman kubectl oc")
+_LAUNCHERS = _CONTAINER_TOOLS | _set("uv poetry pdm pipx bundle pnpm yarn npm python python3 op doppler")
+_LAUNCHER_OPTIONS = _set("-e -u -v -w -p --env --env-file --user --name --network --with --python --project")
+_SHIPS = r"(?i)(?:re)?(?:deploy|publish)(?![a-z])"
+_ONLY_PREPARES = r"(?i)test|build|check|lint|dry|plan|local"
+_REHEARSAL = r"--dry-?run(?!=(?:none|false))|--help$|--version$|--what-?if$"
+_LOOKS_ONLY = _set(
+    """cat cd date df du echo free grep head hostname id journalctl ls ps pwd rg stat tail true uname uptime wc which
+    whoami"""
+)
+_READS_SQL = r"(?i)\s*(?:$|(?:select|show|describe|desc|explain)\b|\\(?:d|l|conninfo))"
+_WRITES_SQL = r"""(?ix) \b(?:into|insert|update|delete|analyze)\b
+    | \b(?!(?:count|sum|min|max|avg|now|version|coalesce|in|lower|upper)\()\w+\(  # Any other function may write."""
+_READS_REDIS = _set("get mget hget hgetall keys scan ping info exists ttl type llen lrange smembers dbsize")
+_READ_TOOL = _set(
+    """get list read search find fetch query describe show view lookup check status count browse inspect snapshot
+    screenshot wait diff log logs info whoami ping grep glob test tests build lint resolve navigate"""
+)
+
+
+def outward_part(command: Command, outside: Sequence[str] = (), inside: Sequence[str] = ()) -> Command | None:
+    """The command, or the one that it launches, if it reaches outside. The user's patterns overrule ours."""
+    candidates = [command, *_launched_by(command)]
+    if any(_matches(each, inside) for each in candidates):
+        return None
+    return next((each for each in reversed(candidates) if _matches(each, outside) or _writes(each)), None)
+
+
+def is_reading_tool(name: str) -> bool:
+    """Of an MCP tool. A hook is not told what the server declares, so the name is all there is to go by."""
+    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return bool(words & _READ_TOOL) and not words & (_WRITE_VERBS - {"run", "comment", "review", "label", "post"})
+
+
+def plain_words(command: Command) -> list[str]:
+    return [word for word in command.words[1:] if not word.startswith("-")]
+
+
+def _launched_by(command: Command) -> list[Command]:
+    """`psql …` for `uv run psql …` or `docker compose exec db psql …`."""
+    words = command.words
+    at = next((at + 1 for at, word in enumerate(words[:6]) if word in ("run", "exec", "dlx", "-m")), None)
+    if at is None or command.program not in _LAUNCHERS:
+        return []
+    while at < len(words) and words[at].startswith("-"):
+        at += 2 if words[at] in _LAUNCHER_OPTIONS else 1
+    at += command.program in _CONTAINER_TOOLS  # The container's name.
+    if "--" in words[:-1] and command.program in ("kubectl", "oc"):
+        at = words.index("--") + 1
+    return commands_in(words[at:])
+
+
+def _matches(command: Command, patterns: Iterable[str]) -> bool:
+    spellings = " ".join(command.words), " ".join([command.program, *command.words[1:]])
+    return any(
+        fnmatchcase(text, pattern) or fnmatchcase(text, pattern.removesuffix(" *"))
+        for pattern in patterns
+        for text in spellings
+    )
+
+
+def _writes(command: Command) -> bool:
+    program, words = command.program, plain_words(command)
+    if any(re.match(_REHEARSAL, word) for word in command.words):
+        return False
+    if program in HTTP_CLIENTS or (program in ("gh", "glab") and words[:1] == ["api"]):
+        return _sends_request(command)
+    if program in DATABASE_CLIENTS:
+        return not _only_queries(command)
+    if program == "ssh":
+        return _runs_remotely(command)
+    if program in ("scp", "rsync"):
+        return bool(words and re.match(r"[^/]{2,}:", words[-1]))
+    if program in _SERVICE_CLIENTS:
+        verbs = [verb for word in words[:6] for verb in re.split("[-:]", word)]
+        verb = next((verb for verb in verbs if verb in _READ_VERBS or verb in _WRITE_VERBS - {"run"}), None)
+        return verb in _WRITE_VERBS if verb else "run" in verbs or "--prod" in command.words
+    if program in _PUSHES:
+        name, *rest = subcommand(command)
+        return name in _PUSHES[program] or (name in ("compose", "image", "git") and rest[:1] == ["push"])
+    # A script or a task is known only by its name.
+    names = [word.rpartition("/")[2] for word in words[:3]] if program in _TASK_RUNNERS else [program]
+    if program in _TASK_RUNNERS and {"install", "add", "test", "pytest"} & set(names):
+        return False
+    return program in SENDERS or any(re.match(_SHIPS, name) and not re.search(_ONLY_PREPARES, name) for name in names)
+
+
+def subcommand(command: Command) -> tuple[str, ...]:
+    """Its words from the subcommand on: `push origin` for `git -C app push origin`."""
+    at = 1
+    while at < len(command.words) and command.words[at].startswith("-"):
+        at += 2 if command.words[at] in ("-C", "-c", "-R", "-H", "--git-dir", "--work-tree", "--context") else 1
+    return command.words[at:] or ("",)
+
+
+def _sends_request(command: Command) -> bool:
+    options = " ".join(word[:100].replace(" ", "_") for word in command.words[1:]) + " "
+    if method := re.search(r"(?:^| )(?:-[a-zA-Z]*X|--request\b|--method\b)[ =]?(\S+)", options):
+        return method[1].upper() not in ("GET", "HEAD", "OPTIONS")
+    if command.program == "curl":
+        has_body = re.search(r"(?:^| )(?:-[sSfLkvig#]*[dFT]|--(?:data|form|json|upload-file))", options)
+        return bool(has_body) and not re.search(r"(?:^| )(?:-[sSfL]*G[sSfL]*|--get) ", options)
+    if command.program == "wget":
+        return "--post-" in options
+    if command.program in ("gh", "glab"):
+        is_query = " graphql " in options and not any("mutation" in word for word in command.words)
+        return not is_query and bool(re.search(r" (?:-[fF]|--(?:raw-)?field|--input)", options))
+    first, *items = plain_words(command) or [""]
+    has_items = any(re.match(r"[\w.\[\]-]+(?::?=(?!=)|@)", item) for item in items) or bool(command.stdin)
+    return first.upper() in ("POST", "PUT", "PATCH", "DELETE") or (has_items and first.upper() != "GET")
+
+
+def _only_queries(command: Command) -> bool:
+    words = command.words
+    if command.program in ("redis-cli", "valkey-cli"):
+        values = {value for option, value in pairwise(words) if option in ("-h", "-p", "-a", "-n", "-u")}
+        return next((word.lower() for word in plain_words(command) if word not in values), "") in _READS_REDIS
+    asked = r"-[a-zA-Z]*[ce]|-[qQ]|--(?:command|execute|query)"
+    given = [value for option, value in pairwise(words) if re.fullmatch(asked, option)]
+    sql = ";".join([*given, command.stdin]).strip(";")
+    if "-f" in words or not sql:
+        return "-l" in words
+    return all(re.match(_READS_SQL, statement) for statement in sql.split(";")) and not re.search(_WRITES_SQL, sql)
+
+
+def _runs_remotely(command: Command) -> bool:
+    words, at = command.words, 1
+    while at < len(words) and words[at].startswith("-"):
+        at += 2 if re.fullmatch(r"-[a-zA-Z]*[bcDeEFiJlLmoOpRSwW]", words[at]) else 1
+    remote = commands_in(" ".join(words[at + 1 :]) or command.stdin)
+    return any(each.program not in _LOOKS_ONLY and not _READ_VERBS & set(each.words[1:3]) for each in remote)
