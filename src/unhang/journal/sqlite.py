@@ -1,6 +1,5 @@
 """The journal as one SQLite file, shared by all processes of a user."""
 
-import logging
 import os
 import shutil
 import sqlite3
@@ -20,7 +19,6 @@ from unhang.journal.migrations import SQLITE, newer_version
 from unhang.journal.sqlite_file import SqliteFile
 from unhang.system.clock import Clock
 from unhang.system.forks import reset_after_fork
-from unhang.system.workers import workers
 
 APPLICATION_ID = 0x756E6867  # "unhg"
 _FIRST_NAP, _LONGEST_NAP = 0.0002, 0.005
@@ -45,8 +43,6 @@ _TROUBLES = {
     sqlite3.SQLITE_CORRUPT: _DAMAGED,
     sqlite3.SQLITE_NOTADB: _DAMAGED,
 }
-
-log = logging.getLogger("unhang")
 
 
 class _Store(sql.SqlStore):
@@ -207,6 +203,8 @@ class SqliteJournal(Journal):
         return self._connection
 
     def _leave_moved_file(self) -> None:
+        from unhang.system.workers import log, workers  # Not at the top, where every hook would pay for `logging`.
+
         self._checkpoint()  # So that it is whole without its log.
         self._file.remove_old_companions(self._give_up)
         self._disconnect()
