@@ -75,6 +75,33 @@ def test_passing_the_limit_is_one_alert_at_priority_9_and_stops_nothing(bench):
     assert bench.receiver.received[0].json["priority"] == 9
 
 
+def test_a_run_that_is_to_end_at_its_limit_gets_its_calls_back_and_starts_no_more(bench):
+    guard, ran = bench.guard(), []
+
+    def outlasts_the_run():
+        bench.pass_time(101)
+        bench.release.wait()
+
+    agent = guard.agent("bot", stall="off", limit=100, on_limit="cancel")
+    with agent, guard.agent("helper", stall="off"):
+        cut_short = guard.call("pay", outlasts_the_run, budget="off")
+        refused = guard.call("next", lambda: ran.append(1))
+    assert (cut_short.status, cut_short.reason, cut_short.safe_to_retry) == ("unknown", "cancelled", False)
+    assert (refused.status, refused.reason, ran) == ("refused", "no_time_left", [])
+    assert "passed its limit" in refused.for_model()
+    assert [title.partition(" of ")[0] for title in bench.titles()] == ["Agent bot has passed its limit"]
+    assert "cancelled" in bench.receiver.received[0].message
+    with agent:
+        assert guard.call("next", lambda: ran.append(1)).status == "ok"
+
+
+async def test_the_limit_brings_back_many_awaited_calls(bench):
+    guard = bench.guard()
+    async with guard.agent("bot", limit=0.3, on_limit="cancel"):
+        calls = [guard.acall("wait", asyncio.Event().wait, budget="off", effect="read") for _ in range(20)]
+        assert {outcome.reason for outcome in await asyncio.gather(*calls)} <= {"cancelled", "no_time_left"}
+
+
 @pytest.mark.parametrize("sign", ["steps", "calls", "progress", "a sub-agent"])
 def test_steps_calls_progress_and_sub_agents_are_heartbeats(bench, sign):
     guard = bench.guard(loops={"action": "off"})
@@ -172,6 +199,7 @@ def test_runs_take_no_thread_each(bench):
     ("setting", "problem"),
     [
         ({"stall": "soon"}, "stall is not a duration"),
+        ({"on_limit": "cancle"}, 'on_limit has a value that is not allowed. Did you mean "cancel"'),
         ({"limit": -1}, "limit must be more than zero"),
         ({"ping_url": "ftp://host/hunter2"}, "ping_url is not a web address"),
     ],

@@ -6,7 +6,7 @@ from typing import Self
 
 from unhang.config.schema import web_url
 from unhang.core.durations import Duration, parse_duration
-from unhang.core.settings import under
+from unhang.core.settings import one_of, under
 
 # A timer that comes this late shows that the whole process stood still, which is the watcher's to report.
 FROZEN = 1.0
@@ -17,15 +17,18 @@ class Heartbeat:
     stall: float
     limit: float
     ping_url: str | None = field(repr=False)
+    cancels: bool = False  # At its limit.
 
     @classmethod
-    def read(cls, stall: Duration | None, limit: Duration | None, ping_url: str | None) -> Self:
+    def read(cls, stall: Duration | None, limit: Duration | None, ping_url: str | None, on_limit: str) -> Self:
         with under("stall"):
             stall_seconds = parse_duration("off" if stall is None else stall, off=True)
         with under("limit"):
             limit_seconds = parse_duration("off" if limit is None else limit, off=True)
+        with under("on_limit"):
+            cancels = one_of("alert", "cancel")(on_limit) == "cancel"
         with under("ping_url"):
-            return cls(stall_seconds, limit_seconds, web_url(ping_url) if ping_url else None)
+            return cls(stall_seconds, limit_seconds, web_url(ping_url) if ping_url else None, cancels)
 
 
 class RunTimers:

@@ -69,6 +69,7 @@ class AgentRun:
         self.labels: Labels = Labels(_shown(name), shown, key, named, scopes)
         self.current_step: str | None = None
         self._cancelled = False
+        self._is_past_limit = False  # And was to end there. The next block has its own limit.
         self._calls: dict[WaitingCall, None] = {}
         self._entered_from: list[AgentRun | None] = []
         self._loops = LoopActions(services, ascii((key, name, scopes)), shared=named and run is not None)
@@ -93,6 +94,9 @@ class AgentRun:
     def cancel(self) -> None:
         """From any thread: its waiting calls come back at once as `unknown`/`cancelled`, and later ones are refused."""
         self._cancelled = True
+        self._cancel_calls()
+
+    def _cancel_calls(self) -> None:
         for call in list(self._calls):
             call.cancel()
 
@@ -101,11 +105,11 @@ class AgentRun:
         current_run.set(self)
         if current_context.get().id is None:
             current_context.set(_BETWEEN_CALLS)
-        if self._heartbeat and len(self._entered_from) == 1:
+        if (heartbeat := self._heartbeat) and len(self._entered_from) == 1:
             self._state = state = self._new_state()
             self._services.runs.watched.add(state)
-            stall, limit = self._heartbeat.stall, self._heartbeat.limit
-            state.watch(self._heartbeat, partial(self._on_stall, state, stall), partial(self._on_limit, state, limit))
+            self._is_past_limit = False
+            state.watch(heartbeat, partial(self._on_stall, state, heartbeat), partial(self._on_limit, state, heartbeat))
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
@@ -126,7 +130,7 @@ class AgentRun:
             self._outers[0].beat()
         if not self._heartbeat or self._entered_from:
             return False
-        self._state.end("cancelled" if self._cancelled else _end_by(error))
+        self._state.end("cancelled" if self._cancelled or self._is_past_limit else _end_by(error))
         self._services.runs.watched.discard(self._state)
         return self._state.stored and not self._services.runs.writer.failing
 
@@ -149,6 +153,8 @@ class AgentRun:
             run._calls[call] = None  # Before the check, so that `cancel` either finds the call or is seen by it.
             if run._cancelled:
                 return Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its run was cancelled")
+            if run._is_past_limit:
+                return Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its run has passed its limit")
         return self._loops.refusal(call) if self._is_own(call) else None
 
     def after_call(self, call: WaitingCall, outcome: Outcome, ending: Ending | None) -> str | None:
@@ -188,11 +194,11 @@ class AgentRun:
 
     # Alerts. Their words are imported only when one is needed, and never on the watchdog's thread.
 
-    def _on_stall(self, state: RunState, stall: float) -> None:
+    def _on_stall(self, state: RunState, heartbeat: Heartbeat) -> None:
         root = self._chain[-1]
         if not root._stall_reported:  # An agent and its sub-agent stall together, and that is one incident.
             root._stall_reported = True
-            self._services.in_background(partial(self._report_stall, state, stall, list(self._calls)))
+            self._services.in_background(partial(self._report_stall, state, heartbeat.stall, list(self._calls)))
 
     def _report_stall(self, state: RunState, stall: float, calls: list[WaitingCall]) -> None:
         from unhang.agents import text
@@ -201,13 +207,16 @@ class AgentRun:
         seen = [text.OpenCall(call.tool, call.id, why) for call, why in zip(first, diagnose_calls(first), strict=True)]
         self._services.runs.alert(text.stalled(record, stall, seen, len(calls)))
 
-    def _on_limit(self, state: RunState, limit: float) -> None:
-        self._services.in_background(partial(self._report_limit, state, limit))
+    def _on_limit(self, state: RunState, heartbeat: Heartbeat) -> None:
+        if heartbeat.cancels and state is self._state:
+            self._is_past_limit = True
+            self._cancel_calls()
+        self._services.in_background(partial(self._report_limit, state, heartbeat))
 
-    def _report_limit(self, state: RunState, limit: float) -> None:
+    def _report_limit(self, state: RunState, heartbeat: Heartbeat) -> None:
         from unhang.agents import text
 
-        self._services.runs.alert(text.over_limit(state.record(), limit))
+        self._services.runs.alert(text.over_limit(state.record(), heartbeat.limit, cancelled=heartbeat.cancels))
 
 
 class _BetweenCalls(CallContext):

@@ -48,9 +48,10 @@ def stalled(run: RunRecord, stall: float, calls: Sequence[OpenCall], call_count:
     return Alert("stall", title, "\n".join([*lines, _where(run)]), tool=calls[0].tool)
 
 
-def over_limit(run: RunRecord, limit: float) -> Alert:
+def over_limit(run: RunRecord, limit: float, *, cancelled: bool) -> Alert:
     span = format_duration(limit)
-    message = f"It has been at work for more than {span}, and has not been stopped.\n{_where(run)}"
+    done = "so its open calls were cancelled and new ones are refused" if cancelled else "and has not been stopped"
+    message = f"It has been at work for more than {span}, {done}.\n{_where(run)}"
     return Alert("limit", f"{_agent(run)} has passed its limit of {span}", message, LIMIT_PRIORITY)
 
 

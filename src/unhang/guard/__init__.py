@@ -134,11 +134,15 @@ class Guard:
         stall: Duration | None = "5m",
         limit: Duration | None = "30m",
         ping_url: str | None = None,
+        on_limit: Literal["alert", "cancel"] = "alert",
     ) -> AgentRun:
-        """A block whose calls belong to one run. It alerts after `stall` with no step or call, and at `limit`."""
+        """A block whose calls belong to one run. It alerts after `stall` with no step or call, and at `limit`.
+
+        With `on_limit="cancel"` the limit also ends the run: its open calls come back, and new ones are refused.
+        """
         green.adapt()
         self.engine.arrange_exit()
-        return AgentRun(self.engine, name, run, scope, Heartbeat.read(stall, limit, ping_url))
+        return AgentRun(self.engine, name, run, scope, Heartbeat.read(stall, limit, ping_url, on_limit))
 
     def calls(
         self,
