@@ -1,9 +1,7 @@
 import dataclasses
-import gc
 import itertools
 import pickle
 import threading
-import tracemalloc
 import uuid
 
 import pytest
@@ -250,16 +248,10 @@ def test_memory_does_not_grow_with_the_run():
     def held_after(calls):
         for n in calls:
             detector.observe(f"tool{n}", {"n": n}, f"error {n}", True)
-        gc.collect()
-        ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, loop_rules.__file__)])
-        return len(ours.traces)  # Not of the whole process: other tests' threads may still be at work.
+        return len(pickle.dumps(detector))
 
-    tracemalloc.start()
-    try:
-        early, late = held_after(range(100)), held_after(range(100, 1100))
-    finally:
-        tracemalloc.stop()
-    assert 0 < late < 2 * early
+    early, late = held_after(range(100)), held_after(range(100, 1100))
+    assert late < 1.2 * early
 
 
 values = st.recursive(
