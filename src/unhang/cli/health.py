@@ -13,8 +13,10 @@ from unhang.config import Config, ServerSettings, load_config
 from unhang.core.durations import format_duration
 from unhang.core.problems import UnhangError
 from unhang.core.redaction import printable
+from unhang.hooks.hosts import FIRED
 from unhang.journal import open_journal
 from unhang.mcp.health import INTERVAL, Check, HealthWatch, Target, check_all
+from unhang.mcp.health.hooks import check_hooks
 from unhang.mcp.health.listed import servers_of_hosts
 from unhang.mcp.http.endpoint import Endpoint
 from unhang.mcp.proxy.naming import command_name
@@ -26,7 +28,7 @@ FLUSH_SECONDS = 5.0
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--url", metavar="URL", help="Check the Streamable HTTP server at URL.")
 @header_option
-@click.option("--hosts", is_flag=True, help="Check every server in the configs of your MCP hosts.")
+@click.option("--hosts", is_flag=True, help="Check every server in your hosts' configs, and our hooks there.")
 @click.option("--name", help="What to call the server in the output and in alerts.")
 @click.option("--timeout", type=DurationType(), help="For each step.  [default: 50s for the handshake, 10s for others]")
 @click.option("--watch", is_flag=True, help="Keep checking. Alert after three failures in a row, and when it is back.")
@@ -58,7 +60,7 @@ def health(
         raise UnhangError("Say which servers to check, in one of these ways: -- CMD..., --url URL or --hosts.")
     if headers and url is None:
         raise UnhangError("--header goes with --url. Add that, or leave it out.")
-    targets, findings = _of_hosts() if hosts else ([_given(command, url, headers, name)], [])
+    targets, findings = _of_hosts(config_file, location) if hosts else ([_given(command, url, headers, name)], [])
     show = echo_json if as_json else _show
     for finding in findings:
         show(finding)
@@ -78,8 +80,16 @@ def _given(command: tuple[str, ...], url: str | None, headers: tuple[str, ...], 
     return Target(name or endpoint.shown, ServerSettings(url=endpoint.url, headers=endpoint.headers), is_expanded=True)
 
 
-def _of_hosts() -> tuple[list[Target], list[Check]]:
+def _of_hosts(config_file: str | None, location: str | None) -> tuple[list[Target], list[Check]]:
+    def since_fired(host: str) -> float | None:
+        # The journal that the hooks use: they do not read a config from the working directory.
+        journal = open_journal(location or load_config(config_file, search_cwd=False).journal.location)
+        with contextlib.closing(journal), journal.reading() as store:
+            fired = store.get(FIRED, host)
+            return max(journal.now() - fired.updated, 0) if fired else None
+
     targets, findings = servers_of_hosts()
+    findings += check_hooks(since_fired)
     if not targets and not findings:
         raise UnhangError("No config of a known MCP host lists a server. Check one with -- CMD... or --url URL.")
     return targets, findings

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 import sys
 import tracemalloc
@@ -19,16 +20,6 @@ from unhang.mcp.hosts.launcher import find_launcher
 from unhang.testing import HttpStub
 
 FILES = {"command": "npx", "args": ["-y", "files", "${workspaceFolder}"], "env": {"API_TOKEN": "hunter2hunter2"}}
-
-
-@pytest.fixture
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / ".config"))
-    monkeypatch.delenv("MCP_TOOL_TIMEOUT", raising=False)
-    (tmp_path / "project").mkdir()
-    monkeypatch.chdir(tmp_path / "project")
-    return tmp_path
 
 
 def write(path, content):
@@ -184,9 +175,13 @@ def test_a_file_is_found_where_its_host_was_told_to_look(home, monkeypatch, vari
     ],
 )
 def test_a_shape_that_we_do_not_know_is_said_to_be_one(home, content, keys):
-    done = unhang("wrap", write(home / "other.json", content), "--yes")
-    assert (done.returncode, "shape that unhang does not know" in done.stderr) == (2, True)
-    assert (f"{keys} is left as it is" in done.stdout, "no MCP servers" in done.stdout) == (True, False)
+    path, said = (
+        write(home / ".cursor/mcp.json", content),
+        f"{keys} is left as it is: .* shape that unhang does not know",
+    )
+    assert re.search(said, run(wrap, "--yes").output)
+    with pytest.raises(UnhangError, match=said):
+        run(wrap, path, "--yes")
 
 
 def test_a_command_that_is_no_server_is_not_taken_for_one(home):

@@ -78,6 +78,12 @@ _PROJECT_FILES = (
     ".zed/settings.json",
     *(f"{directory}opencode.{suffix}" for directory in ("", ".opencode/") for suffix in ("json", "jsonc")),
 )
+_HOOK_FILES = {
+    ".claude/settings.json": "claude-code",
+    ".claude/settings.local.json": "claude-code",
+    ".codex/hooks.json": "codex",
+    ".gemini/settings.json": "gemini-cli",
+}
 
 
 def hosts_of(path: Path) -> list[Host]:
@@ -105,20 +111,22 @@ def user_files() -> list[Path]:
         home / ".codeium/windsurf/mcp_config.json",
         *(directory / name for directory in (config, apps) for name in ("devin/mcp_config.json", "zed/settings.json")),
     ]
-    return existing(candidates)
+    return _existing(candidates)
 
 
-def all_files() -> list[Path]:
+def all_files(*, with_hooks: bool) -> list[Path]:
     """The user's files, then those of the project in the working directory."""
-    projects = [Path(name).absolute() for name in _PROJECT_FILES if os.path.isfile(name)]  # The directory may be gone.
-    return existing([*user_files(), *projects])
+    names = [*_PROJECT_FILES, *(_HOOK_FILES if with_hooks else ())]
+    projects = [Path(name).absolute() for name in names if os.path.isfile(name)]  # The directory may be gone.
+    return _existing([*user_files(), *(hook_files().values() if with_hooks else ()), *projects])
 
 
 def is_shared(path: Path) -> bool:
     """Whether this is a project's file, which other people get with the project."""
     name = path.absolute().as_posix().lower()
     mine = {file.resolve() for file in [*user_files(), *hook_files().values()]}
-    return name.endswith(tuple(f"/{ending}" for ending in _PROJECT_FILES)) and path.resolve() not in mine
+    endings = [ending for ending in (*_PROJECT_FILES, *_HOOK_FILES) if ".local." not in ending]
+    return name.endswith(tuple(f"/{ending}" for ending in endings)) and path.resolve() not in mine
 
 
 def directory_of(host: Host) -> Path:
@@ -139,12 +147,24 @@ def hook_files() -> dict[str, Path]:
     }
 
 
-def existing(paths: list[Path]) -> list[Path]:
-    """Each file once, however many links lead to it."""
+def hook_host_of(path: Path) -> str | None:
+    """Which of `WITH_HOOKS` reads hooks from this file."""
+    name = path.absolute().as_posix().lower()
+    by_ending = (host for ending, host in _HOOK_FILES.items() if name.endswith(f"/{ending}"))
+    by_place = (host for host, file in hook_files().items() if file.resolve() == path.resolve())
+    return next(by_ending, None) or next(by_place, None)
+
+
+def each_once(paths: list[Path]) -> list[Path]:
+    """Links may lead to one file by several paths."""
     unique: dict[str, Path] = {}
-    for path in filter(os.path.isfile, paths):
+    for path in paths:
         unique.setdefault(os.path.realpath(path), path)
     return list(unique.values())
+
+
+def _existing(paths: list[Path]) -> list[Path]:
+    return each_once(list(filter(os.path.isfile, paths)))
 
 
 def _path_in(variable: str, otherwise: str = "") -> Path:

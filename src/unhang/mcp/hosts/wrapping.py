@@ -27,6 +27,12 @@ class Change:
     changed: list[tuple[str, list[str], list[str]]] = field(default_factory=list)
     # The name of each thing that does not, and why.
     left: list[tuple[str, str]] = field(default_factory=list)
+    # What the user should know before saying yes.
+    advice: list[str] = field(default_factory=list)
+
+    def then(self, edit: Callable[[HostFile], "Change"]) -> "Change":
+        later = edit(self.file)
+        return Change(later.file, self.changed + later.changed, self.left + later.left, self.advice + later.advice)
 
 
 def wrap(file: HostFile, launcher: str) -> Change:
@@ -62,7 +68,7 @@ def _change(file: HostFile, first: _Editor, then: _Editor) -> Change:
 def _check_unwrapped(words: list[str], launcher: str) -> None:
     if not runs_proxy(words):
         return
-    if is_unhang(words[0]) and words[0] != launcher:
+    if is_unhang(words[0]) and words[0] not in (launcher, "unhang"):
         raise Left("it is already behind the proxy of another copy of unhang: for this copy, unwrap and wrap again")
     raise Left("it is already behind the proxy")
 
