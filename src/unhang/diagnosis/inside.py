@@ -16,12 +16,13 @@ from msgspec.structs import replace
 
 from unhang.core.diagnosis import Diagnosis, Sample, ThreadSample, Wait
 from unhang.core.targets import ProcessTarget, Target, TaskTarget, ThreadTarget
-from unhang.diagnosis import calling, portable, procfs, stacks
+from unhang.diagnosis import calling, greenlets, portable, procfs, stacks
 from unhang.diagnosis.processes import sample_thread, sample_trees
 from unhang.diagnosis.sockets import SocketTable
 from unhang.diagnosis.text import clean
 from unhang.diagnosis.verdict import SAMPLES, judge
 from unhang.diagnosis.waits import Waiter, descriptor_wait
+from unhang.system.green import greenlet_of
 
 if TYPE_CHECKING:
     import asyncio
@@ -47,16 +48,20 @@ class Moment:
     @functools.cached_property
     def _innermost(self) -> dict[int, FrameType]:
         frames = sys._current_frames()
-        del frames[threading.get_ident()]  # our own frame refers to this moment: a cycle would keep every frame alive
+        # Our own frame refers to this moment: a cycle would keep every frame alive.
+        frames.pop(threading.get_ident(), None)
         return frames
 
     def frames(self, ident: int) -> list[FrameType]:
-        return stacks.unwind(self._innermost.get(ident))
+        greenlet = greenlet_of(ident)
+        return stacks.unwind(greenlet.gr_frame if greenlet else self._innermost.get(ident))
 
     def thread(self, target: ThreadTarget) -> ThreadSample:
         if target not in self._threads:
             frames = self.frames(target.ident)
             stack = stacks.record(frames)
+            if greenlet := greenlet_of(target.ident):
+                return self._threads.setdefault(target, greenlets.sample_greenlet(greenlet, frames, stack))
             counted = sample_thread(self.proc, target.native_id, self.sockets, "thread", stack)
             self._threads[target] = counted or portable.sample_thread(target.native_id, frames, stack)
         return self._threads[target]

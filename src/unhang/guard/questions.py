@@ -81,7 +81,7 @@ class Questions:
     def verify(self, execution: Execution, time_left: float) -> bool | None:
         """It gets half of that time, so that the tool can still run after a "no". None means "cannot tell"."""
         patience, request = min(time_left / 2, LONGEST_VERIFY), execution.request
-        answers: queue.SimpleQueue[object] = queue.SimpleQueue()
+        answers: queue.Queue[object] = queue.Queue()
 
         def check() -> None:
             assert request.policy.verify is not None

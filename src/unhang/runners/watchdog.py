@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from unhang.system.forks import reset_after_fork
+from unhang.system.green import patch_proof
 from unhang.system.workers import run_safely
 
 # Timers that fall due together are served in one pass, which keeps a scan of all of them cheap.
@@ -54,7 +55,7 @@ class Watchdog:
     def _wake(self) -> None:
         if self._started.acquire(False):
             try:
-                threading.Thread(target=self._serve, name="unhang-watchdog", daemon=True).start()
+                threading.Thread(target=patch_proof(self._serve), name="unhang-watchdog", daemon=True).start()
             except RuntimeError:
                 self._started.release()  # No thread is to be had just now. The next timer tries again.
         if self._signal.locked():

@@ -3,6 +3,7 @@
 import logging
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -37,6 +38,19 @@ def adapt() -> None:
     if name := library():
         reset_all()  # As after a fork, our threads are of no more use, and every lock is made anew.
         log.warning(_WARNING, name)
+
+
+def patch_proof(target: Callable[[], None]) -> Callable[[], None]:
+    """For a daemon thread. If the patch comes while it runs, it stays asleep: `threading` would fail to end it."""
+    lock_type, for_ever = threading.Lock, threading.Lock()
+    for_ever.acquire()
+
+    def run() -> None:
+        target()
+        if threading.Lock is not lock_type and library():
+            for_ever.acquire()
+
+    return run
 
 
 def note_this_greenlet() -> bool:

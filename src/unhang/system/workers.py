@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 
 from unhang.system.forks import reset_after_fork
+from unhang.system.green import patch_proof
 
 IDLE_SECONDS = 10.0
 
@@ -20,7 +21,7 @@ class _Worker:
         self._idle = idle
         self.job: Job | None = job
         self.has_job = threading.Lock()
-        threading.Thread(target=self._serve, name="unhang-worker", daemon=True).start()
+        threading.Thread(target=patch_proof(self._serve), name="unhang-worker", daemon=True).start()
 
     def _serve(self) -> None:
         while True:

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue  # A SimpleQueue would stop every greenlet, if gevent patches after this import.
 
 from unhang.journal.postgres.connection import Connection, Lost, Unanswered
 from unhang.system.forks import reset_after_fork
@@ -34,7 +34,7 @@ class Pool:
         self._lock = threading.RLock()
         self._all = set()
         self._idle: deque[Connection] = deque()
-        self._waiters: deque[SimpleQueue[Connection | Exception]] = deque()
+        self._waiters: deque[Queue[Connection | Exception]] = deque()
         self._connecting = self._closed = False
         self._grow_after = 0.0
 
@@ -43,7 +43,7 @@ class Pool:
             self._closed = False
             if self._idle:
                 return self._idle.pop()
-            waiter: SimpleQueue[Connection | Exception] = SimpleQueue()
+            waiter: Queue[Connection | Exception] = Queue()
             self._waiters.append(waiter)
             self._grow()
         try:
@@ -89,7 +89,7 @@ class Pool:
             self._closed = True
             self.discard_idle()
 
-    def _withdraw(self, waiter: SimpleQueue[Connection | Exception]) -> None:
+    def _withdraw(self, waiter: Queue[Connection | Exception]) -> None:
         with self._lock:
             if waiter in self._waiters:
                 self._waiters.remove(waiter)
