@@ -7,7 +7,7 @@ import json
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
 
@@ -48,7 +48,7 @@ def our_hooks(file: HostFile) -> Iterator[Hook]:
                     yield Hook(event, program, ours["host"], (group_number, number), nodes)
 
 
-def add_hooks(file: HostFile, launcher: str, host: str, events: Sequence[str], timeout: float) -> Change:
+def add_hooks(file: HostFile, launcher: str, host: str, events: Collection[str], timeout: float) -> Change:
     """Ours go last, as Codex knows the hooks that a user has trusted by their places."""
     present = {hook.event for hook in our_hooks(file)}
     missing = [event for event in events if event not in present]
@@ -86,7 +86,7 @@ def remove_hooks(file: HostFile) -> Change:
     return Change(file, [(_named(events), [hook.program, "hook", hook.host], []) for hook in found[:1]])
 
 
-def _has_usual_shape(root: Node, events: Sequence[str]) -> bool:
+def _has_usual_shape(root: Node, events: Collection[str]) -> bool:
     table = root.get(NAME) or Node(members={})
     lists = filter(None, map(table.get, events))
     return root.members is not None and table.members is not None and all(each.items is not None for each in lists)
@@ -114,5 +114,5 @@ def _for_shell(launcher: str, host: str) -> str:
     return f'& "{path}"' if host == "gemini-cli" else f'"{path}"'
 
 
-def _named(events: Sequence[str]) -> str:
+def _named(events: Collection[str]) -> str:
     return f"{NAME} for {', '.join(events)}"

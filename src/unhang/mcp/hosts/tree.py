@@ -1,6 +1,7 @@
 """A parsed JSON or TOML text that remembers where each part stands, so that it can be edited in place."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -99,9 +100,11 @@ class Tree:
         last = max(parent.children, key=lambda child: child.end, default=None)
         line = self._line_break_before(last.pair_start) if last else ""
         source = (f"{json.dumps(key)}: " if key else "") + json.dumps(value, indent=2, ensure_ascii=False)
+        if last and not line:  # Its neighbours share a line.
+            return Edit(last.end, last.end, ", " + re.sub(r"\n *", " ", source))
         source = source.replace("\n", line or self._line_end())
         if last:
-            return Edit(last.end, last.end, f",{line or ' '}{source}")
+            return Edit(last.end, last.end, f",{line}{source}")
         return Edit(parent.start + 1, parent.start + 1, source)
 
     def remove(self, member: Node) -> list[Edit]:
