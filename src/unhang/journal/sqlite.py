@@ -152,8 +152,9 @@ class SqliteJournal(Journal):
         """Whether it changed a row. Every call comes through here twice, so it does without the context managers."""
         self._acquire(timeout)
         try:
-            # A closed record blocks nothing, and may as well end in the file where it began.
-            if record.open and self._connection and self._file.has_moved():
+            # One look for each call. Fetching the salt for an identity was one, and a closed record blocks nothing.
+            must_look = not record.identity if statement is _START else record.open
+            if must_look and self._connection and self._file.has_moved():
                 self._leave_moved_file()
             return self._run(statement, values(record)).rowcount == 1
         except (sqlite3.Error, UnicodeError) as error:
