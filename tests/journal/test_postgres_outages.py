@@ -9,8 +9,9 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 
 import unhang
+from tests.support.certificates import make_certificates
 from tests.support.hanging import LONG, SHORT, SOON, Mailer
-from tests.support.postgres import PgBouncer, Postgres, execute
+from tests.support.postgres import PgBouncer, Postgres, execute, shared_server
 from tests.support.waiting import eventually
 from unhang.core.problems import JournalError
 from unhang.core.record import Record
@@ -192,6 +193,48 @@ def test_the_first_write_after_a_restart_runs(server):
         server.stop()
         server.start()
         assert guard.call("write", lambda: 1, budget=LONG).value == 1
+
+
+@pytest.mark.parametrize("first_use", ["start", "transaction"])
+def test_no_write_is_refused_when_the_primary_turns_read_only_and_keeps_its_connections(first_use):
+    with Postgres(fsync="off") as old:
+        new = shared_server()
+        url = new.new_database()
+        execute(old.url(), f"CREATE DATABASE {url.rpartition('/')[2]}")
+        both = url.replace("@", f"@127.0.0.1:{old.port},") + "?target_session_attrs=read-write"
+        with closing(open_journal(both)) as journal:
+            with journal.transaction("one", 60), journal.transaction("another", 60):
+                pass
+            execute(old.url(), "ALTER SYSTEM SET default_transaction_read_only = on")
+            execute(old.url(), "SELECT pg_reload_conf()")
+            eventually(lambda: execute(old.url(), "SHOW transaction_read_only") == [("on",)])
+            if first_use == "start":
+                journal.start(RECORD, 60)
+            else:
+                with journal.transaction("x", 60) as store:
+                    store.save(RECORD)
+    assert stored(url) == {"mail": "running"}
+
+
+def test_a_tls_fault_is_not_blamed_on_a_stopped_server(tmp_path):
+    def complaint(url):
+        with closing(open_journal(url)) as journal, pytest.raises(JournalError) as caught:
+            journal.salt(60)
+        return str(caught.value)
+
+    ours = make_certificates(tmp_path)
+    (tmp_path / "other").mkdir()
+    with Postgres(fsync="off") as server:
+        said = [complaint(server.url() + "?sslmode=require")]
+        server.use_tls(ours)
+        with down(server, server.stop):
+            assert "its server is running" in complaint(server.url() + "?sslmode=require")
+        verified = server.url() + "?sslmode=verify-full&sslrootcert="
+        said += [complaint(verified + root) for root in (make_certificates(tmp_path / "other").ca, f"{tmp_path}/none")]
+        said.append(complaint(verified + f"{ours.ca}&host=localhost&hostaddr=127.0.0.1"))
+        with closing(open_journal(verified + ours.ca)) as journal:
+            assert journal.start(RECORD, 60)
+    assert [text for text in said if "Check the server's TLS setup" not in text] == []
 
 
 def test_a_start_and_a_save_are_one_round_trip_each(server, link):

@@ -115,6 +115,14 @@ class Postgres(_Server):
     def drop_database(self, url):
         execute(self.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
+    def use_tls(self, certificates):
+        """Takes effect at its next start."""
+        for name in ("cert", "key"):
+            copy = shutil.copy(getattr(certificates, name), self.directory)
+            os.chown(copy, self.directory.stat().st_uid, -1)
+            os.chmod(copy, 0o600)
+        self.settings |= {"ssl": "on", "ssl_cert_file": "../cert", "ssl_key_file": "../key"}
+
     def crash(self):
         """Ends it with no checkpoint. What it had not written is lost, and `start` recovers the rest."""
         self.process.send_signal(signal.SIGQUIT)

@@ -1,5 +1,6 @@
 """The journal in a PostgreSQL database, shared by many hosts."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -25,13 +26,17 @@ PREPARE_WITHIN = 30.0  # For a new connection to check the schema, or to build i
 
 _FAULTS = (Lost, Rejected, Unanswered)
 _LOCKED = "It is locked or overloaded: look at pg_stat_activity."
+_READ_ONLY = "25006"
 _REMEDIES = {  # By SQLSTATE.
-    "25006": "Give the URL of the primary server.",
+    _READ_ONLY: "Give the URL of the primary server.",
     "42501": 'Let its user create the schema "unhang", or use the tables in it.',
     "53100": "Free some space on its server.",
     "55P03": _LOCKED,
     "57014": _LOCKED,
 }
+# Not "SSL" alone: a connection that merely broke is reported as "SSL SYSCALL error".
+_ABOUT_TLS = re.compile(r"certificate|sslmode|private key|support SSL|SSL error: (?!unexpected eof)|encryption")
+_TLS_REMEDY = "Check the server's TLS setup against sslmode, sslrootcert and the host's name in its URL."
 
 
 class _Store(sql.SqlStore):
@@ -110,7 +115,8 @@ class PostgresJournal(Journal):
     @contextmanager
     def transaction(self, lock: str, timeout: float = TIMEOUT) -> Iterator[Store]:
         give_up = self._make_contact(timeout)
-        connection, _ = self._begin([BEGIN, statements.settings(give_up, self._waits), statements.lock(lock)], give_up)
+        opening = [BEGIN, statements.settings(give_up, self._waits), statements.MAY_WRITE, statements.lock(lock)]
+        connection, _ = self._begin(opening, give_up)
 
         def run(statement: Statement) -> PGresult:
             try:
@@ -178,9 +184,11 @@ class PostgresJournal(Journal):
             self._pool.discard(connection)
             if not isinstance(fault, _FAULTS):
                 raise
-            if not isinstance(fault, Rejected):
+            # libpq looks for a primary only as it connects, so after a switchover it has to connect again.
+            has_moved = isinstance(fault, Lost) or (isinstance(fault, Rejected) and fault.code == _READ_ONLY)
+            if has_moved or isinstance(fault, Unanswered):
                 self._pool.discard_idle()  # They lead to the same server.
-            if not (retry and isinstance(fault, Lost)):
+            if not (retry and has_moved):
                 raise self._explain(fault) from None
         return self._begin(batch, give_up, retry=False)
 
@@ -215,7 +223,8 @@ class PostgresJournal(Journal):
         if isinstance(fault, Rejected):
             trouble = f"cannot be used ({fault}). {_REMEDIES.get(fault.code, 'See the log of its server.')}"
         elif isinstance(fault, Lost):
-            trouble = f"cannot be reached ({fault}). Check its URL, and that its server is running."
+            remedy = _TLS_REMEDY if _ABOUT_TLS.search(str(fault)) else "Check its URL, and that its server is running."
+            trouble = f"cannot be reached ({fault}). {remedy}"
         else:
             trouble = "did not answer in time. Check its server, and the network to it."
         return JournalError(f"The journal {self.name} {trouble}")

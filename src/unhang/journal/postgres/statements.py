@@ -13,6 +13,8 @@ from unhang.journal.sql import UNSETTLED, UNSETTLED_INDEX
 # Whatever the database's default: each statement must see what the last holder of its lock wrote.
 BEGIN: Statement = (b"BEGIN ISOLATION LEVEL READ COMMITTED", ())
 COMMIT: Statement = (b"COMMIT", ())
+# Fails on a server that has turned read-only, while the transaction can still be begun again on another.
+MAY_WRITE: Statement = (b"UPDATE unhang.calls SET open = open WHERE false", ())
 TIME: Statement = (b"SELECT date_part('epoch', clock_timestamp())", ())
 SESSION: Statement = (
     TIME[0] + b", current_setting('default_transaction_isolation'), current_setting('synchronous_commit'),"
