@@ -143,3 +143,31 @@ def test_a_child_forked_while_the_sampler_loads_can_sample_and_the_switch_interv
         sys.exit(os.wait()[1] != 0)
     """
     assert subprocess.run(python(source), timeout=60).returncode == 0
+
+
+def test_a_collection_in_the_middle_of_a_sample_does_not_freeze_the_program():
+    """Python 3.11 keeps its list of threads locked while it makes their frames, and a new thread needs that list."""
+    source = """
+        import gc, sys, threading, time
+        from tests.diagnosis.probing import in_thread, sample
+        from unhang.diagnosis import Probe, prepare
+
+        def start_threads():
+            while not done.is_set():
+                thread = threading.Thread(target=time.sleep, args=(0.002,))
+                thread.start()
+                thread.join()
+
+        def slow_finalizer(*_):
+            if threading.current_thread().name == "unhang-sampler":
+                time.sleep(0.003 * (sys._getframe(1).f_code.co_name == "_innermost"))
+
+        prepare()
+        done = threading.Event()
+        gc.callbacks.append(slow_finalizer)
+        gc.set_threshold(1, 1000, 1000)
+        with in_thread(start_threads, done.set) as target:
+            for _ in range(20):
+                sample(Probe(target))
+    """
+    assert subprocess.run(python(source), timeout=30).returncode == 0

@@ -109,9 +109,11 @@ class Series:
             case ProcessTarget(pid):
                 threads = sample_trees([pid], moment.sockets)
             case ThreadTarget():
-                threads = _thread_and_helpers(self.target, moment)
+                with stacks.reading_other_threads():
+                    threads = _thread_and_helpers(self.target, moment)
             case TaskTarget():
-                threads = self._task_and_helpers(self.target, moment)
+                with stacks.reading_other_threads():
+                    threads = self._task_and_helpers(self.target, moment)
         # Progress restarts the budget, and sampling with it: only the latest samples count.
         self._samples = [*self._samples, Sample(at, tuple(threads), loop_blocked)][-SAMPLES:]
         return self._judge()
