@@ -59,6 +59,16 @@ class ServerSettings(Struct, frozen=True):
         return "ServerSettings(…)"
 
 
+class DatabaseSettings(Struct, frozen=True):
+    """A PostgreSQL server that tools use, and that unhang may ask about their queries."""
+
+    url: str = ""  # Read from `url_env` where that is set.
+    url_env: str | None = None
+
+    def __repr__(self) -> str:
+        return "DatabaseSettings(…)"
+
+
 class Config(Struct, frozen=True):
     defaults: Layer = {}
     tools: dict[str, Layer] = {}
@@ -69,6 +79,7 @@ class Config(Struct, frozen=True):
     servers: dict[str, ServerSettings] = {}
     file: str | None = None
     origins: dict[str, str] = {}  # For each setting outside the policies that is not at its default, who set it.
+    databases: dict[str, DatabaseSettings] = {}
 
     def entries_for(self, tool: str) -> list[tuple[str, Layer]]:
         """The entries that match, strongest first: the exact name, another letter case, then the longest glob."""

@@ -7,6 +7,7 @@ from typing import Any
 from unhang.config.model import (
     AlertSettings,
     ChannelSettings,
+    DatabaseSettings,
     HookSettings,
     JournalSettings,
     LoopSettings,
@@ -83,6 +84,22 @@ def _server(value: object) -> ServerSettings:
     return ServerSettings(**read)
 
 
+def _database_url(value: object) -> str:
+    if not (url := text(value)).lower().startswith("postgres") or "://" not in url:
+        raise ConfigError("is not a PostgreSQL URL. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE.")
+    return url
+
+
+def _database(value: object) -> DatabaseSettings:
+    read = read_table(value, {"url": _database_url, "url_env": text})
+    if len(read) != 1:
+        raise ConfigError("needs either url or url_env. Give exactly one.")
+    if secret := os.environ.get(read.get("url_env", ""), "").strip():  # Unset is no error, as with `token_env`.
+        with under("url_env"):
+            read["url"] = _database_url(secret)
+    return DatabaseSettings(**read)
+
+
 def _named(read: Reader, value: object) -> dict[str, Any]:
     entries = {}
     for name, item in table(value).items():
@@ -117,4 +134,5 @@ SECTIONS: dict[str, Reader] = {
     ),
     "journal": _journal,
     "servers": partial(_named, _server),
+    "databases": partial(_named, _database),
 }

@@ -33,6 +33,7 @@ class Wait(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     silent_for: float | None = None  # seconds since the sockets last received data
     timeout: float | None = None  # seconds after which the wait ends by itself
     child: int = 0  # the pid of the child that is waited for, or that has the pipe's other end
+    own_port: int = 0  # of a TCP connection: the port at our end
 
 
 class ThreadSample(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -80,3 +81,4 @@ class Diagnosis(msgspec.Struct, frozen=True):
     where: str | None = None  # the innermost line of the user's own code: "mail.py:12 in send"
     parts: tuple[Part, ...] = ()
     notes: tuple[str, ...] = ()  # evidence that could not be had, and how to get it
+    query: str | None = None  # what a database is running for it, with the values taken out

@@ -9,13 +9,18 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from unhang.core.diagnosis import Diagnosis, Verdict
 from unhang.core.targets import Target
+from unhang.system.background import BackgroundQueue
 from unhang.system.forks import ForkGate, reset_after_fork
 
 if TYPE_CHECKING:
+    from unhang.config.model import DatabaseSettings
+    from unhang.diagnosis.databases import Activity
     from unhang.diagnosis.inside import Moment, Series
 
 MAX_QUEUED = 30_000  # requests; three for each call
@@ -33,10 +38,11 @@ log = logging.getLogger("unhang.diagnosis")
 class Probe:
     """Watches one target. No method waits or does I/O."""
 
-    __slots__ = ("dropped", "latest", "series", "target")
+    __slots__ = ("activity", "databases", "dropped", "latest", "series", "target")
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, databases: Mapping[str, DatabaseSettings] | None = None) -> None:
+        self.target, self.databases = target, databases
+        self.activity: Activity | None = None
         self.latest = NO_SAMPLE
         self.dropped = False
         self.series: Series | None = None
@@ -48,7 +54,8 @@ class Probe:
     def diagnosis(self) -> Diagnosis:
         """The verdict on the samples taken so far."""
         _sampler.last_verdict_at = time.monotonic()
-        return self.latest
+        activity = self.activity
+        return activity.added_to(self.latest) if activity else self.latest
 
     def drop(self) -> None:
         """Take no more samples."""
@@ -107,6 +114,8 @@ class _Sampler:
                 self._queue.append(probe)
                 continue
             probe.latest, sampled = _sample(series, moment), True
+            if probe.databases:
+                _questions.send(probe)
             if series.lacks_stack:
                 self._lack_stacks.append(probe)
             if time.monotonic() - rested > MAX_TURN:
@@ -134,11 +143,23 @@ def _add_stack(probe: Probe) -> None:
         log.debug("Could not get a worker's stack.", exc_info=True)
 
 
+def _ask_database(probe: Probe) -> None:
+    try:
+        with _importing:
+            from unhang.diagnosis.databases import activity
+
+        if probe.databases and not probe.dropped:
+            probe.activity = activity(probe.databases, probe.latest)
+    except Exception:  # the verdict stands without the query
+        log.debug("Could not ask a database.", exc_info=True)
+
+
 _sampler = _Sampler()
+_questions = BackgroundQueue(_ask_database, BATCH)  # on a thread of their own: a database may be slow to answer
 _importing = ForkGate()
 
 
-def prepare() -> None:
+def prepare(databases: Mapping[str, DatabaseSettings] | None = None) -> None:
     """Loads the code that takes samples, so that the first one is not late."""
     with _importing:
         from unhang.diagnosis import inside, procfs  # noqa: F401
@@ -146,3 +167,6 @@ def prepare() -> None:
         procfs.own(os.getpid())
         if "asyncio" in sys.modules:
             from unhang.diagnosis import awaits  # noqa: F401
+        if databases:
+            with suppress(ImportError):
+                from unhang.journal import postgres  # noqa: F401

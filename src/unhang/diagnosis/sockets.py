@@ -27,6 +27,7 @@ class Socket(NamedTuple):
     listening: bool = False
     moved: int | None = None
     silent_for: float | None = None
+    own_port: int = 0
 
 
 class SocketTable:
@@ -113,12 +114,12 @@ def _counted(message: bytes) -> Socket:
     own_port, peer_port = struct.unpack_from("!HH", message, 4)
     if not peer_port:
         return Socket(_address(message[8 : 8 + width], own_port), listening=True)
-    address = _address(message[24 : 24 + width], peer_port)
+    peer = _address(message[24 : 24 + width], peer_port)
     info = _attribute(message, INET_MESSAGE_SIZE, INET_DIAG_INFO)
     if len(info) < TCP_INFO.size:
-        return Socket(address)
+        return Socket(peer, own_port=own_port)
     silent_ms, sent, received = TCP_INFO.unpack_from(info)
-    return Socket(address, moved=sent + received, silent_for=silent_ms / 1000 if received else None)
+    return Socket(peer, False, sent + received, silent_ms / 1000 if received else None, own_port)
 
 
 def _listed(row: list[bytes]) -> Socket:
@@ -129,9 +130,11 @@ def _listed(row: list[bytes]) -> Socket:
 
 
 def _address(host: bytes, port: int) -> str:
-    if len(host) == 4:
-        return f"{socket.inet_ntoa(host)}:{port}"
-    return f"[{socket.inet_ntop(socket.AF_INET6, host)}]:{port}"
+    return address(socket.inet_ntop(socket.AF_INET if len(host) == 4 else socket.AF_INET6, host), port)
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _unix_path(row: list[bytes] | None) -> str:

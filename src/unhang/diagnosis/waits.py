@@ -37,6 +37,8 @@ _NUMBERS = {
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine) if AVAILABLE else None
 _CALLS = {} if _COLUMN is None else {number: name for name, row in _NUMBERS.items() for number in row[_COLUMN]}
 
+KNOWS_SYSCALLS = _COLUMN is not None
+
 # The kernel function that it sleeps in says less, but needs no permission to trace.
 _CHANNELS = (
     ("futex", "lock"),
@@ -146,7 +148,8 @@ def descriptor_wait(
         counts = [each.moved for each in peers if each.moved is not None]
         silences = [each.silent_for for each in peers if each.silent_for is not None]
         detail = addresses[0] + (f" and {len(addresses) - 1} more" if addresses[1:] else "")
-        return Wait("socket", clean(detail), sum(counts) if counts else None, min(silences, default=None), timeout)
+        moved, silent_for = sum(counts) if counts else None, min(silences, default=None)
+        return Wait("socket", clean(detail), moved, silent_for, timeout, own_port=0 if peers[1:] else peers[0].own_port)
     if listener := next((each for each in found if each.listening), None):
         return Wait("listening socket", clean(listener.address), timeout=timeout)
     if pipes := {fd: link for fd, link in links.items() if link.startswith("pipe:[")}:

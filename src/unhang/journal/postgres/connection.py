@@ -5,6 +5,7 @@ psycopg's cursors wait for ever on a server that has stopped, so we drive its li
 
 import os
 import select
+import socket
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -70,6 +71,16 @@ class Connection:
     def leads_to(self, server_pid: int) -> bool:
         """Whether that server process greeted us. A pooler greets with a made-up id, and then takes turns on many."""
         return self._libpq.backend_pid == server_pid
+
+    def addresses(self) -> tuple[Any, Any]:
+        """Of our end, and of the server's."""
+        try:
+            # With that flag Python leaves the mode alone that libpq has set.
+            kind = socket.SOCK_STREAM | getattr(socket, "SOCK_NONBLOCK", 0)
+            with socket.socket(type=kind, fileno=socket.dup(self._socket)) as copy:
+                return copy.getsockname(), copy.getpeername()
+        except OSError as error:
+            raise Lost(_gist(error)) from None
 
     def prepare(self, texts: Sequence[bytes], give_up: float) -> None:
         """Has the server parse these once. Only for a connection that keeps its server process."""
@@ -140,11 +151,11 @@ def rows_of(result: PGresult) -> list[tuple[Any, ...]]:
     return transformer.load_rows(0, result.ntuples, tuple)
 
 
-def _is_ready(socket: int, timeout: float, to_write: bool) -> bool:
+def _is_ready(fd: int, timeout: float, to_write: bool) -> bool:
     if not hasattr(select, "poll"):  # Windows. Elsewhere `select` fails on a descriptor past 1023.
-        return any(select.select([socket], [socket] if to_write else [], [socket], timeout))
+        return any(select.select([fd], [fd] if to_write else [], [fd], timeout))
     poller = select.poll()
-    poller.register(socket, select.POLLIN | select.POLLOUT if to_write else select.POLLIN)
+    poller.register(fd, select.POLLIN | select.POLLOUT if to_write else select.POLLIN)
     return bool(poller.poll(timeout * 1000))
 
 

@@ -22,8 +22,8 @@ class Pool:
     will wait is still there for the next.
     """
 
-    def __init__(self, connect: Callable[[], Connection]) -> None:
-        self._connect = connect
+    def __init__(self, connect: Callable[[], Connection], most: int = MOST_CONNECTIONS) -> None:
+        self._connect, self._most = connect, most
         self._all: set[Connection] = set()
         self.after_fork()
         reset_after_fork(self)
@@ -97,7 +97,7 @@ class Pool:
                 self.give_back(answer)
 
     def _grow(self) -> None:
-        has_room = not self._all or (len(self._all) < MOST_CONNECTIONS and time.monotonic() >= self._grow_after)
+        has_room = not self._all or (len(self._all) < self._most and time.monotonic() >= self._grow_after)
         if self._waiters and has_room and not self._connecting:
             self._connecting = True
             if not workers.submit(self._add_one):

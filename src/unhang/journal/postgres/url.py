@@ -11,20 +11,20 @@ from unhang.core.problems import ConfigError
 _UNAMBIGUOUS = re.compile(r"(?:[^:@/?]*(?::(?![^@]*\?\w+=)[^@/]*)?@)?[^@\0]*")
 _PORTS = re.compile(r"[0-9]{0,5}(?:,[0-9]{0,5})*")
 _MALFORMED = (
-    "The journal's URL cannot be read. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE?OPTION=VALUE, with "
+    "{} URL cannot be read. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE?OPTION=VALUE, with "
     "only libpq's options, and percent-encode any @ / ? & % or space in a password or value (@ is %40)."
 )
 
 
-def parse_url(url: str) -> dict[str, str]:
+def parse_url(url: str, whose: str = "The journal's") -> dict[str, str]:
     """The connection's parameters, under libpq's names."""
     rest = url.strip().partition("://")[2]
     try:
         parameters = {name: str(value) for name, value in conninfo_to_dict(f"postgresql://{rest}").items()}
     except (ProgrammingError, UnicodeError):
-        raise ConfigError(_MALFORMED) from None
+        raise ConfigError(_MALFORMED.format(whose)) from None
     if not (_UNAMBIGUOUS.fullmatch(rest) and _PORTS.fullmatch(parameters.get("port", ""))):
-        raise ConfigError(_MALFORMED)
+        raise ConfigError(_MALFORMED.format(whose))
     return parameters
 
 
