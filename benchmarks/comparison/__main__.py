@@ -21,6 +21,7 @@ CASES = {
     "regex_holds_the_gil": "back from a regex that holds the GIL",
     "swallowed_cancel": "back from a swallowed cancel",
     "healthy_after_twenty_hangs": "a healthy call after twenty hangs",
+    "pool_comes_back": "a pool of three connections is back after three hangs",
     "grandchild_is_stopped": "the tool's grandchild is stopped",
     "exit_while_hanging": "exit with a call still hanging",
     "own_timeout_error": "the tool's own `TimeoutError` is told apart",

@@ -73,6 +73,16 @@ async def healthy_after_twenty_hangs(call):
         raise Failed("never runs") from None
 
 
+async def pool_comes_back(call):
+    for _ in range(tools.CONNECTIONS):
+        await comes_back(call, tools.hang_on_a_pooled_connection, budget=0.3)
+    await asyncio.sleep(2 * SLACK)
+    try:
+        await call(tools.take_a_pooled_connection, BUDGET)
+    except NoResult:
+        raise Failed("stays empty") from None
+
+
 async def grandchild_is_stopped(call):
     await comes_back(call, tools.start_grandchild)
     await asyncio.sleep(2 * SLACK)

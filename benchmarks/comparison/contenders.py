@@ -10,6 +10,7 @@ import logging
 from contextlib import asynccontextmanager
 from functools import partial
 
+CUT = 0.5  # In place of 30 s.
 THREADS = 64  # The default pool, of the number of cores plus four, would be used up by twenty hangs.
 
 
@@ -34,7 +35,7 @@ async def guard(isolation, journal="journal.db"):
         except (unhang.OutcomeUnknown, unhang.CallRefused):
             raise NoResult from None
 
-    with unhang.Guard({}, journal) as guard:
+    with unhang.Guard({"defaults": {"cut": CUT}}, journal) as guard:
         yield call
 
 

@@ -4,11 +4,15 @@ import asyncio
 import re
 import socket
 import subprocess
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
 FOR_EVER = 60  # Longer than any case, and still short enough that a stray process ends by itself.
+CONNECTIONS = 3
+
+_pool = threading.Semaphore(CONNECTIONS)
 
 
 def healthy():
@@ -27,6 +31,16 @@ def read_silent_socket():
     ours, theirs = socket.socketpair()
     with ours, theirs:
         ours.recv(1)
+
+
+def hang_on_a_pooled_connection():
+    with _pool, socket.create_server(("127.0.0.1", 0)) as silent, socket.create_connection(silent.getsockname()) as end:
+        end.recv(1)
+
+
+def take_a_pooled_connection():
+    with _pool:
+        return "fine"
 
 
 def spin():

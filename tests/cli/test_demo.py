@@ -1,4 +1,5 @@
 import os
+import re
 
 from tests.support import cli
 from tests.support.receiver import Receiver
@@ -13,5 +14,7 @@ def test_the_demo_shows_every_scene_and_leaves_the_users_things_alone(tmp_path, 
     shown = " ".join(done.stdout.replace("│", " ").split())
     for text in ("unknown/deadline", "verdict", "ok, late", "mails sent 1", "still here", "db_query is hanging"):
         assert text in shown
+    assert "pool empty outcome failed" in shown
+    assert re.search(r"cut shut down its connection to \S+ outcome ok", shown)
     assert "correct-horse" not in shown
     assert (own_channel.attempts, os.listdir(tmp_path), os.listdir(private_home)) == ([], ["unhang.toml"], [])

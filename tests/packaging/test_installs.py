@@ -24,6 +24,7 @@ def test_an_install_runs_the_demo_and_the_proxy(account, version, source):
 
     demo = account.run(programs / "unhang", "demo")
     assert ("unknown/deadline" in demo.stdout, demo.stderr) == (True, "")
+    assert "shut down its connection" in demo.stdout  # Cutting rests on each Python's own internals.
 
     verdicts = through_the_proxy(account, programs / "unhang", "echo", "silent", "silent")
     assert verdicts == ["answered", ("unknown", "deadline"), ("unknown", "deadline")]

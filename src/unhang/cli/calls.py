@@ -144,7 +144,7 @@ def _facts(record: Record, summary: dict[str, Any]) -> Iterator[tuple[str, str |
         "id": record.id,
         "tool": f"{record.tool} ({record.effect})",
         "status": _status(record),
-        "started": time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(record.started)),
+        "started": _moment(record.started),
         "elapsed": f"{format_duration(summary['elapsed'])} (budget {budget})",
         "arguments": _json(record.args),
         "scope": record.scope,
@@ -154,13 +154,19 @@ def _facts(record: Record, summary: dict[str, Any]) -> Iterator[tuple[str, str |
         "repeat of": record.repeat_of,
         "result": record.result,
         "error" if record.status is Status.FAILED else "detail": record.error,
+        "cut": f"{record.cut}, at {_moment(record.cut_at)}" if record.cut_at else record.cut,
     }.items()
     if record.diagnosis:
         yield from _diagnosis(record.diagnosis)
 
 
+def _moment(date: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(date))
+
+
 def _diagnosis(diagnosis: Diagnosis) -> Iterator[tuple[str, str | None]]:
     yield from {"verdict": diagnosis.verdict, "waiting on": diagnosis.waiting_on, "why": diagnosis.summary}.items()
+    yield "query", diagnosis.query
     for note in diagnosis.notes:
         yield "note", note
     stack = next((thread.stack for sample in diagnosis.samples[::-1] for thread in sample.threads if thread.stack), ())

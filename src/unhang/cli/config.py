@@ -10,8 +10,10 @@ import msgspec
 
 from unhang.cli.options import FILE
 from unhang.config import ChannelSettings, Config, load_config
+from unhang.config.model import DatabaseSettings
 from unhang.core.durations import format_duration
 from unhang.core.policy import READERS, Breaker, Policy
+from unhang.core.problems import missing_extra
 from unhang.core.redaction import printable, redact_text
 from unhang.journal import open_journal
 
@@ -19,6 +21,7 @@ BUILT_IN = "default"
 _IN_WORDS = {
     "max_budget": "the same as budget",
     "grace": "60 s for a write, otherwise 0",
+    "cut": "off for a write, otherwise 30 s",
     "identity": "all arguments but key_arg",
     "isolation": "thread; task for async tools",
     "breaker": "off",
@@ -69,6 +72,18 @@ def _sections(settings: Config) -> Iterator[tuple[str, list[Row]]]:
     for name, server in sorted(settings.servers.items()):
         row = ("url", _host(server.url)) if server.url else ("command", redact_text(" ".join(server.command)))
         yield f"servers.{name}", [(*row, file)]
+    for name, database in sorted(settings.databases.items()):
+        yield f"databases.{name}", [("url", _database(name, database), file)]
+
+
+def _database(name: str, database: DatabaseSettings) -> str:
+    if not database.url:
+        return f"none: {database.url_env} is not set here"
+    try:
+        from unhang.journal.postgres.url import parse_url, public_name
+    except ImportError:
+        raise missing_extra("Asking a database about a query", "postgres") from None
+    return public_name(parse_url(database.url, printable(f"databases.{name}: the")))
 
 
 def _channel(channel: ChannelSettings) -> str:

@@ -33,6 +33,7 @@ SAMPLE_AT = (0.9, 0.4, 0.25, 0.1)
 FIRST_STEP = 1 - SAMPLE_AT[0]
 PARTING_TIME = 0.25  # For the work to say where it stands, once the deadline has come.
 LEASE, RENEW_LEASE_AFTER = 10.0, 3.0  # Tells other hosts that a write still runs, though it was told to stop.
+LONGEST_QUIET = 1.0  # A tool that has made no progress for this long, just before its `cut`, is blocked.
 SHORTEST_RETRY = 0.05  # With less time than this, a retry would only replace a true error with a timeout.
 
 OUT_OF_TIME = Ending(REFUSED, reason=Reason.NO_TIME_LEFT)
@@ -55,6 +56,7 @@ EffectName = Literal[
     "keep",  # Hold it for a repeat.
     "forget",
     "stop",  # Tell its tool, and the calls that the tool has made, to stop.
+    "cut",  # Watch its tool, free it by force once it has been blocked for `quiet`, and send `cut`.
     # For a call.
     "joined",
     "sample",
@@ -107,6 +109,7 @@ class Execution(Struct, eq=False, kw_only=True):
     is_late: bool = False  # At some time, no caller was waiting for it.
     grace_ends: float = inf  # Set at that time and only then, so that repeats cannot renew it.
     was_stopped: bool = False
+    cut_due: float = inf
     saw_stop: bool = False  # The tool has been reached by our stop, so what it does next may be our doing.
     is_in_doubt: bool = False  # A write that its tool made gave no result.
     ending: Ending | None = None
@@ -119,6 +122,10 @@ class Execution(Struct, eq=False, kw_only=True):
     @property
     def grace(self) -> float:
         return self.policy.grace_for(self.record.effect, self.default_grace)
+
+    @property
+    def quiet(self) -> float:
+        return min(self.policy.cut_for(self.record.effect) / 2, LONGEST_QUIET)
 
     @property
     def is_repeatable(self) -> bool:
@@ -251,6 +258,9 @@ class Execution(Struct, eq=False, kw_only=True):
     def timer(self, now: Now) -> Effects:
         if now.tick < self.due:
             return ()
+        if self.state == "stopping" and now.tick >= self.cut_due:
+            self.cut_due = inf
+            return *self._renew_lease(now), ("cut", self)
         if self.state == "stopping":
             return self._renew_lease(now)
         return self.drop(now) if self.state == "kept" else self.stop(now)
@@ -274,13 +284,21 @@ class Execution(Struct, eq=False, kw_only=True):
         if self.state != "overdue":
             return ()
         self.state, self.was_stopped = "stopping", True
+        self.cut_due = now.tick + self.policy.cut_for(self.record.effect) - self.quiet
         return *self._renew_lease(now), ("stop", self)
+
+    def cut(self, text: str, was_cut: bool, now: Now) -> Effects:
+        """`text` says what was cut, or why nothing was."""
+        if self.state != "stopping":
+            return ()
+        self._revise(cut=text, cut_at=now.date if was_cut else None)
+        return (("save", self),)
 
     def _renew_lease(self, now: Now) -> Effects:
         if not (self.record.identity and self.is_seen_to_run):
-            self.due = inf
+            self.due = self.cut_due
             return (("timer", self),)
-        self.due = now.tick + RENEW_LEASE_AFTER
+        self.due = min(now.tick + RENEW_LEASE_AFTER, self.cut_due)
         return ("timer", self), *self._save_times(now)
 
     def end(self, ending: Ending, result: str | None, error: str | None, partial: Any, now: Now) -> Effects:
@@ -330,7 +348,8 @@ class Execution(Struct, eq=False, kw_only=True):
         else:  # A caller who cancels also tends to close what the tool was using.
             provoked = self.saw_stop or (self.was_stopped and self.record.reason is Reason.CANCELLED)
             believed = ending.status is not UNKNOWN and not provoked
-        if self.is_in_doubt or not believed:
+        was_cut = self.record.cut_at is not None  # Not even a value is believed then: a cut socket reads as empty.
+        if self.is_in_doubt or was_cut or not believed:
             stops_by = now.date if self.was_stopped and self.is_killable else now.date_of(self.grace_ends)
             self._revise(ended=now.date, stops_by=stops_by)
             return self._stay_open(now)

@@ -14,6 +14,7 @@ from unhang.core.status import WRITE, Effect
 Isolation = Literal["thread", "task", "pinned", "process"]
 OFF_THE_LOOP = ("thread", "pinned")  # Under these, async work gets an event loop of its own.
 WRITE_GRACE = 60.0
+USUAL_CUT = 30.0
 MOST_RETRIES = 100
 
 
@@ -41,6 +42,7 @@ class Policy(Struct, frozen=True):
     scope: str | Callable[..., object] = "default"
     safe_commands: tuple[str, ...] = ()
     polls: bool = False
+    cut: float | None = None  # None: it depends on the effect.
     mode: Literal["enforce", "observe"] = "enforce"
     similar: bool = False
     call_id: str | Callable[..., object] | None = None
@@ -55,6 +57,12 @@ class Policy(Struct, frozen=True):
     def grace_for(self, effect: Effect, runners_own: float | None) -> float:
         grace = runners_own if self.grace is None else self.grace
         return grace if grace is not None else WRITE_GRACE if effect is WRITE else 0.0
+
+    def cut_for(self, effect: Effect) -> float:
+        """A write is not cut unless that is asked for: its late result would say whether it was done."""
+        if self.mode == "observe":
+            return float("inf")
+        return self.cut if self.cut is not None else float("inf") if effect is WRITE else USUAL_CUT
 
 
 class PolicyKeywords(TypedDict, total=False):
@@ -76,6 +84,7 @@ class PolicyKeywords(TypedDict, total=False):
     scope: str | Callable[..., object]
     safe_commands: Sequence[str]
     polls: bool
+    cut: Duration
     mode: Literal["enforce", "observe"]
     similar: bool
     call_id: object
@@ -129,6 +138,7 @@ READERS: dict[str, settings.Reader] = {
     "scope": lambda value: value if callable(value) else settings.text(value),
     "safe_commands": settings.texts,
     "polls": settings.flag,
+    "cut": partial(parse_duration, off=True),
     "mode": settings.one_of("enforce", "observe"),
     "similar": settings.flag,
     "call_id": lambda value: value if callable(value) else read_call_id(value),

@@ -44,6 +44,8 @@ class Record(Struct, frozen=True, omit_defaults=True, gc=False):
     stops_by: float | None = None  # No earlier than the end of its grace, and moved on while it still runs.
     left: float | None = None  # When its caller went away without a result.
     ended: float | None = None  # When the tool stopped running.
+    cut: str | None = None  # What was done to free its blocked tool; or, without `cut_at`, why nothing was.
+    cut_at: float | None = None
     revision: int = 0
     guard: int = 0  # Which of its owner's guards made it.
     in_worker: bool = False  # Its owner is a process worker, on which the enclosing call reports.
@@ -80,7 +82,7 @@ class Record(Struct, frozen=True, omit_defaults=True, gc=False):
 
 _PUBLIC = (
     *("id", "tool", "status", "reason", "late", "args", "agent", "run", "step", "scope", "effect", "budget"),
-    *("started", "result", "error", "diagnosis", "repeat_of", "resolution", "would_refuse"),
+    *("started", "result", "error", "diagnosis", "repeat_of", "resolution", "would_refuse", "cut", "cut_at"),
 )
 
 
@@ -107,4 +109,6 @@ class CallRecord(Struct, frozen=True):
     started: float
     elapsed: float
     repeat_of: str | None
+    cut: str | None
+    cut_at: float | None
     would_refuse: Reason | None

@@ -5,22 +5,29 @@ import logging
 import os
 import queue
 import threading
+import time
 from pathlib import Path
 
+import httpx
 from rich.console import Console
 from rich.padding import Padding
 from rich.panel import Panel
 from rich.text import Text
 
 from unhang.config import AlertSettings, ChannelSettings, Config
+from unhang.config.model import Layer
 from unhang.core.outcome import Outcome
 from unhang.core.problems import UnhangError
+from unhang.core.record import Record
+from unhang.core.status import Effect
 from unhang.demo import world
 from unhang.guard import Guard
 
 BUDGET = 1.0
 PHONE_WIDTH = 56
 MAIL = {"to": "ada@example.com", "subject": "Your refund"}
+STOCK: Layer = {"effect": Effect.READ, "budget": 0.5, "cut": 1.5}  # `cut` is 30 s unless it is set.
+NO_WAIT_FOR_POOL = httpx.Timeout(None, pool=0.1)
 
 
 def tour(directory: Path, console: Console) -> None:
@@ -29,7 +36,7 @@ def tour(directory: Path, console: Console) -> None:
     journal = directory / "demo.db"
     with world.Server(silent=False) as phone:
         alerts = AlertSettings(channels=(ChannelSettings("notifly", phone.url, "demo-token"),))
-        guard = Guard(Config(defaults={"budget": BUDGET}, alerts=alerts), journal)
+        guard = Guard(Config(defaults={"budget": BUDGET}, tools={"stock": STOCK}, alerts=alerts), journal)
         scenes = Scenes(guard, console)
         try:
             with guard.agent("support-bot", run="ticket-42") as agent:
@@ -38,6 +45,8 @@ def tour(directory: Path, console: Console) -> None:
                 scenes.silent_mcp_server(directory, journal)
                 agent.step("look up the order")
                 scenes.alert(phone)
+                agent.step("check the stock")
+                scenes.recovery()
         finally:
             guard.close(wait=0)
 
@@ -99,6 +108,39 @@ class Scenes:
         text = Text.assemble((f"{push['title']}\n", "bold"), str(push["message"]))
         panel = Panel(text, title="Notifly · now", title_align="left", width=PHONE_WIDTH, border_style="red")
         self._console.print(Padding(panel, (1, 3, 0, 3)))
+
+    def recovery(self) -> None:
+        self._heading("An outage leaves a pool's two connections hanging. They are cut, and the pool comes back.")
+        limits = httpx.Limits(max_connections=2)
+        with world.Server() as shop, httpx.Client(limits=limits, timeout=NO_WAIT_FOR_POOL, trust_env=False) as client:
+
+            def stock(item: str) -> str:
+                return client.post(shop.url, content=item).text
+
+            def ask(item: str) -> Outcome:
+                return self._show(self._guard.call("stock", stock, {"item": item}), in_full=False)
+
+            hung = [ask("kettle"), ask("toaster")]
+            shop.answers = threading.Event()  # The two requests that it has taken are lost for good.
+            shop.answers.set()
+            self._line("server", "is back, but the next call finds the pool empty")
+            ask("teapot")
+            records = [self._once_cut(outcome) for outcome in hung]
+            for record in records:
+                self._line("cut", record.cut or "")
+            if all(record.cut_at for record in records):  # Otherwise they say what this platform lacks.
+                _expect(ask("teapot").status == "ok", "the pool to come back")
+
+    def _once_cut(self, outcome: Outcome) -> Record:
+        """The call's record, once its tool has ended or cannot be cut."""
+        give_up = time.monotonic() + world.PATIENCE
+        while time.monotonic() < give_up:
+            with self._guard.engine.journal.reading() as store:
+                record = store.call(outcome.id)
+            if record and record.cut and (record.ended or record.cut_at is None):
+                return record
+            time.sleep(0.05)
+        raise _surprise("a cut")
 
     def _heading(self, text: str) -> None:
         self._number += 1

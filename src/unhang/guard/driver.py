@@ -6,7 +6,7 @@ runs code that is not ours, comes after it.
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import count
 from math import inf
@@ -14,6 +14,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from unhang.config.model import DatabaseSettings
 from unhang.core.ending import Ending
 from unhang.core.events import EventKind
 from unhang.core.lifecycle import EffectName, Effects, Now, Parting
@@ -61,6 +62,7 @@ class Driver:
     ) -> None:
         self.number = next(_numbers)
         self.recorder, self.journal = recorder, recorder.journal
+        self.databases: Mapping[str, DatabaseSettings] = {}  # Those that a diagnosis or a cut may ask.
         self.listeners, self.jobs = Listeners(), BackgroundJobs()
         self._clock, self._tick, self._timers = clock, tick, timers
         self._date, self._guesses_time = self.journal.now, self.journal.guesses_time
@@ -81,6 +83,7 @@ class Driver:
         self._after_lock: dict[EffectName, Callable[[Any], object]] = {
             "commit": lambda execution: recorder.save(execution.record),
             "stop": self._stop,
+            "cut": self._cut,
             "sample": self._sample,
             "part": self._part,
             "retry": self._retry,
@@ -288,11 +291,32 @@ class Driver:
         for child in children:
             self.jobs.run(child.cancel if execution.record.reason is Reason.CANCELLED else child.on_due)
 
+    def _cut(self, execution: Execution) -> None:
+        def report(text: str, was_cut: bool) -> None:
+            self.send(execution, execution.cut, redact_text(text, secrets=execution.request.secrets), was_cut)
+
+        def watch() -> None:
+            from unhang.cutting import cut_when_blocked
+
+            cut_when_blocked(
+                target,
+                still_runs=lambda: execution.target is target,
+                report=report,
+                began=execution.started,
+                quiet=execution.quiet,
+                databases=self.databases,
+            )
+
+        # The thread of any other work only waits on our own line to a process or a server.
+        target, work = execution.target, execution.request.work
+        if target is not None and work.is_sampled and not work.killable:
+            workers.submit(watch)
+
     def _sample(self, call: Call) -> None:
         execution = call.execution
         if call.samples == 2 and execution.is_running:
             logging_faults(execution.request.work.nearly_due)
-        call.sampler = call.sampler or Sampler()
+        call.sampler = call.sampler or Sampler(self.databases)
         call.sampler.step(call.samples, call.target)
 
     def _part(self, call: Call) -> None:

@@ -91,6 +91,7 @@ class Engine:
             lambda record: logging_faults(self._follow_up, record), MOST_FOLLOW_UPS
         )
         self.driver = Driver(self.recorder, clock, self._retry, self._follow_ups.send)
+        self.driver.databases = config.databases
         self.listeners, self.in_background = self.driver.listeners, self.driver.jobs.run
         self._starter = Starter(self.driver)
         self._intake = Intake(self.driver, self._starter, config.journal.when_down == "refuse")

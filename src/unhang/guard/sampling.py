@@ -1,11 +1,13 @@
 """Takes three samples of a call in the last part of its budget, so that the verdict is ready at the deadline."""
 
 import sys
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from unhang.config.model import DatabaseSettings
 from unhang.core.diagnosis import Diagnosis
 from unhang.core.redaction import redact_text
 from unhang.core.targets import Target
@@ -16,7 +18,8 @@ if TYPE_CHECKING:
 
 
 class Sampler:
-    def __init__(self) -> None:
+    def __init__(self, databases: Mapping[str, DatabaseSettings]) -> None:
+        self._databases = databases
         self._target: Target | None = None
         self._probe: Probe | None = None
 
@@ -27,7 +30,7 @@ class Sampler:
             self._probe = None
         if number == 1 or target is None:
             if not _is_loaded():
-                workers.submit(_load)
+                workers.submit(lambda: _load(self._databases))
         elif _is_loaded():
             self._request(target)
         else:
@@ -37,7 +40,7 @@ class Sampler:
         from unhang.diagnosis import Probe
 
         if self._probe is None or type(target) is not type(self._target):
-            self._probe, self._target = Probe(target), target
+            self._probe, self._target = Probe(target, self._databases), target
         self._probe.sample()
 
     def diagnosis(self, secrets: tuple[str, ...]) -> Diagnosis | None:
@@ -64,7 +67,7 @@ def _is_loaded() -> bool:
     return hasattr(sys.modules.get("unhang.diagnosis"), "Probe")
 
 
-def _load() -> None:
+def _load(databases: Mapping[str, DatabaseSettings]) -> None:
     from unhang.diagnosis import prepare
 
-    prepare()
+    prepare(databases)

@@ -107,6 +107,7 @@ class Starter:
         try:
             ending = variables.run(request.work.run, context)
         except StillToAwait as rest:
+            execution.target = None  # This thread may go on to another call, which must not be cut in its place.
             goes_back = request.loop and not (request.policy.isolation in OFF_THE_LOOP and rest.movable)
             (self._send_to_loop if goes_back else self._run_in_this_threads_loop)(execution, rest.arun)
             return None

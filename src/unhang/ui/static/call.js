@@ -21,6 +21,7 @@ export function callPanel(call) {
       ["Started", dateAndTime(call.started)],
       ["Elapsed", [duration(elapsed(call, call.now)), h("span.quiet", ` · ${budget}`)]],
       ["Effect", call.effect],
+      ["Cut", call.cut_at ? `${call.cut}, at ${dateAndTime(call.cut_at)}` : call.cut],
       ["Run", call.run_id ? h("a", { href: linkToRun(call.run_id) }, origin(call)) : origin(call)],
       ["Repeat of", call.repeat_of && h("a", { href: linkToCall(call.repeat_of) }, h("code", call.repeat_of))],
       ["Scope", call.scope !== "default" && call.scope],
@@ -42,11 +43,12 @@ function block(title, text) {
   return text && h("section", { "data-key": title }, h("h3", title), h("pre", text));
 }
 
-function diagnosis({ verdict, summary, samples, notes }) {
+function diagnosis({ verdict, summary, query, samples, notes }) {
   return h(
     "section.diagnosis",
     h("h3", "Why it hung"),
     h("p", h("strong", verdict), summary.startsWith(verdict) ? summary.slice(verdict.length) : `: ${summary}`),
+    query && h("pre", query),
     h("ol.samples", samples.map((sample, index) => sampleCard(sample, index, samples[index - 1]))),
     notes.map((note) => h("p.quiet", note)),
   );

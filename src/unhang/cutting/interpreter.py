@@ -1,0 +1,117 @@
+"""Two things that CPython can do and has no Python API for. Its memory is read through /proc, so no read can crash."""
+
+import functools
+import os
+import socket
+import struct
+import sys
+import threading
+from collections.abc import Callable
+from itertools import pairwise
+from types import FrameType
+from typing import Any
+
+from unhang.core.targets import ThreadTarget
+from unhang.diagnosis import procfs, waits
+
+NEWEST = (3, 14)
+WORD = 8
+STATE_WORDS = 32  # of a PyThreadState: as far as its thread's ids
+FRAME_HEADER_WORDS = 10
+MOST_THREADS = 100_000
+
+
+@functools.cache
+def lacking() -> str:
+    """What this platform lacks for a safe cut; empty if nothing."""
+    if not (procfs.AVAILABLE and waits.KNOWS_SYSCALLS):
+        return "that needs Linux on x86-64 or ARM64"
+    if sys.implementation.name != "cpython" or sys.version_info[:2] > NEWEST or "t" in getattr(sys, "abiflags", ""):
+        return "that needs CPython up to {}.{}, with the GIL".format(*NEWEST)
+    try:
+        _api()
+        if procfs.own(os.getpid()).read(f"task/{threading.get_native_id()}/syscall") and _trampoline():
+            return ""
+    except (ImportError, AttributeError, OSError, ValueError):
+        pass
+    return "this process may not look at its own threads"
+
+
+def set_profile(thread: ThreadTarget, function: Callable[..., object]) -> bool:
+    """`sys.setprofile` for another thread. False if that thread is gone."""
+    state, call = _state_of(thread), _trampoline()
+    # A thread that exits takes this lock before it frees its state, so it cannot free it while we write there.
+    with threading._active_limbo_lock:  # type: ignore[attr-defined]
+        alive = threading._active.get(thread.ident)  # type: ignore[attr-defined]
+        if not (state and alive and alive.native_id == thread.native_id):
+            return False
+        _api()._PyEval_SetProfile(state, call, function)
+    return True
+
+
+def has_profile(thread: ThreadTarget, function: object) -> bool:
+    return id(function) in _words(_state_of(thread), STATE_WORDS)
+
+
+def holds_socket(frame: FrameType, fd: int) -> bool:
+    """Whether a socket object with that descriptor is in a frame's own variables, or an operand of its current call.
+
+    An attribute would not do: since the call began, another thread may have closed that socket and put a new one there.
+    """
+    code = frame.f_code
+    slots = len({*code.co_varnames, *code.co_cellvars, *code.co_freevars}) + code.co_stacksize
+    kinds = {id(kind) for kind in _with_subclasses(socket.SocketType)}
+    *_, data = _words(id(frame), 4)  # the count of references, the type, f_back, f_frame
+    addresses = [word & ~1 for word in _words(data, FRAME_HEADER_WORDS + slots) if word >> 16]  # 3.14 tags bit 0
+    objects = (_words(address, 3) for address in addresses[::-1])  # the count, the type, a socket's descriptor
+    return any(words and words[1] in kinds and words[2] & 0xFFFFFFFF == fd for words in objects)
+
+
+def _with_subclasses(kind: type) -> list[type]:
+    subclasses: list[type] = kind.__subclasses__()
+    return [kind, *(each for subclass in subclasses for each in _with_subclasses(subclass))]
+
+
+def _words(address: int, count: int) -> tuple[int, ...]:
+    data = procfs.own(os.getpid()).memory(address, count * WORD)
+    return struct.unpack(f"{count}Q", data) if len(data) == count * WORD else ()
+
+
+def _state_of(thread: ThreadTarget) -> int:
+    """The address of its PyThreadState, or 0. They form a list, in which the second word leads to the next."""
+    state: int = _api().PyInterpreterState_ThreadHead(_api().PyInterpreterState_Get())
+    for _ in range(MOST_THREADS):
+        if not (words := _words(state, STATE_WORDS)):
+            break
+        if (thread.ident, thread.native_id) in pairwise(words):
+            return state
+        state = words[1]
+    return 0
+
+
+@functools.cache
+def _trampoline() -> int:
+    """The C function by which CPython calls a profile function. A thread's state has it two words before that one."""
+
+    def marker(*_: object) -> None:
+        pass
+
+    usual = sys.getprofile()
+    sys.setprofile(marker)
+    try:
+        words = _words(_api().PyThreadState_Get(), STATE_WORDS)
+    finally:
+        sys.setprofile(usual if callable(usual) else None)
+    return words[words.index(id(marker)) - 2]
+
+
+@functools.cache
+def _api() -> Any:
+    import ctypes
+
+    api = ctypes.PyDLL(None)  # not ctypes.pythonapi, whose declarations the whole program shares
+    for function in (api.PyThreadState_Get, api.PyInterpreterState_Get, api.PyInterpreterState_ThreadHead):
+        function.restype = ctypes.c_void_p
+    api.PyInterpreterState_ThreadHead.argtypes = (ctypes.c_void_p,)
+    api._PyEval_SetProfile.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object
+    return api

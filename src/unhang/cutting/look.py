@@ -1,0 +1,40 @@
+"""One look at a tool's thread, and the form of what it may find there."""
+
+import os
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Protocol
+
+from unhang.core.targets import ThreadTarget
+from unhang.diagnosis import procfs, stacks, waits
+
+Others = dict[int, FrameType]  # the innermost frame of each other thread, by its ident
+
+
+class NotCut(Exception):
+    """Says why not."""
+
+
+class Blockage(Protocol):
+    """What a tool waits for."""
+
+    mark: object  # equal in two looks only if it is the same thing, and has made no progress
+
+    def check_unshared(self, others: Others, is_due: Callable[[int], bool]) -> None:
+        """Raises NotCut if another thread uses it."""
+
+    def cut(self, again: bool) -> str:
+        """Returns what was done. `again` says that this has been cut before, and the tool is no freer for it."""
+
+
+class Look:
+    def __init__(self, thread: ThreadTarget, began: float, quiet: float) -> None:
+        self.tid, self.began, self.quiet = thread.native_id, began, quiet
+        self.proc = procfs.own(os.getpid())
+        self.frames = stacks.unwind(sys._current_frames().get(thread.ident))
+        if not self.frames:
+            raise NotCut("its thread cannot be seen")
+        self.place = self.frames[-1], self.frames[-1].f_lasti
+        self.syscall = waits.syscall(self.proc, self.tid)
+        self.descriptors, self.timeout = waits.descriptors(self.proc, self.syscall)
