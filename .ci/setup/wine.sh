@@ -16,6 +16,7 @@ drive=$WINEPREFIX/drive_c
 win() { true | wine "$@" 2>&1 | cat; } # Python does not start with its output on a Unix file.
 
 if [ ! -d "$drive" ] || [ -e "$WINEPREFIX/dosdevices/z:" ]; then
+    mkdir -p "$WINEPREFIX"
     win wineboot --init
     win winecfg -v win10
     rm "$WINEPREFIX/dosdevices/z:" # It would show Linux's files, which no Windows has.

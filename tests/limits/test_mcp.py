@@ -19,7 +19,7 @@ from unhang.mcp import wire
 from unhang.mcp.health import Target, check_all
 from unhang.mcp.hosts.files import HostFile
 from unhang.mcp.stdio import StdioUpstream
-from unhang.runners import sweep, tree
+from unhang.runners import session, sweep, tree
 
 
 @pytest.fixture
@@ -111,7 +111,8 @@ def test_a_server_that_outlasts_sigkill_is_not_waited_for_for_ever(monkeypatch):
     monkeypatch.setattr("unhang.mcp.stdio.EXIT_PATIENCE", 0.01)
     monkeypatch.setattr(sweep, "KILL_PATIENCE", 0.1)
     monkeypatch.setattr(sweep, "_send", lambda pids, number: None)
-    monkeypatch.setattr(tree.Tree, "send_signal", lambda self, number: None)
+    monkeypatch.setattr(tree, "KILL_PATIENCE", 0.1)
+    monkeypatch.setattr(session.Session, "send_signal", lambda self, number: None)
     with deaf_server([]) as upstream:
         server = psutil.Process(upstream.pid)
     assert server.is_running()
