@@ -140,20 +140,24 @@ class World:
         """Two histories with one fingerprint have the same future."""
         bench, number = self.bench, {execution.id: n for n, execution in enumerate(self.executions)}
         calls = [
-            (
-                (call.state, max(call.budget.cap - bench.time, 0), call in self.cancelled, number[call.id]),
-                call.outcome and (call.outcome.status, call.outcome.reason, number[call.outcome.id]),
-                ([number[each] for each in call.unblocks], [number[e.id] for e in self.in_doubt[call.request]]),
+            (call.state, call.outcome.status, number[call.outcome.id])
+            if call.state == "taken"
+            else (
+                call.state,
+                call.outcome and (call.outcome.reason or call.outcome.status),
+                number[call.id],
+                len(call.unblocks),
             )
             for call in self.calls
         ]
-        executions = [
-            (e.state, e in bench.to_admit, e in bench.to_start, e.is_late, min(max(e.grace_ends - bench.time, 0), 99))
-            for e in self.executions
-        ]
+        times = [call.budget.cap - bench.time for call in self.calls if call.outcome is None]
+        times += [each.grace_ends - bench.time for each in self.executions if each.state in ("running", "overdue")]
+        steps = [(each.state, each in bench.to_admit, each in bench.to_start) for each in self.executions]
+        doubts = [len(self.in_doubt[each.request]) for each in self.executions if each.state == "admitting"]
         truth = sorted((number[e.id], str(self.ended[e].status) if e in self.ended else "") for e in bench.started)
-        records = sorted((number[r.id], r.status, str(r.reason), r.open, r.lifted) for r in self.records())
-        return repr((calls, executions, truth, records))
+        provoked = [each.record.reason for each in self.executions if each.state == "stopping"]
+        records = sorted((number[r.id], r.status, r.open) for r in self.records())
+        return repr((calls, times, steps, doubts, truth, provoked, records))
 
 
 @pytest.mark.parametrize(
@@ -179,7 +183,6 @@ def test_the_promise_holds_in_every_order(monkeypatch, awaited, policy):
         if (fingerprint := world.fingerprint()) not in seen:
             seen.add(fingerprint)
             histories += [(*history, move) for move in moves]
-            outcomes |= {(outcome.reason or outcome.status, outcome.late) for outcome in world.told.values()}
-    print(len(seen), "states")
+        outcomes |= {(outcome.reason or outcome.status, outcome.late) for outcome in world.told.values()}
     expected = {(ending, False) for ending in ("ok", "failed", "deadline", "cancelled", "no_time_left")}
     assert outcomes >= (expected if "key_arg" in policy else expected | {("ok", True), ("unsafe_repeat", False)})
