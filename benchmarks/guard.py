@@ -1,6 +1,6 @@
 """What a guarded call costs, how punctual deadlines are, and whether memory stays flat.
 
-Usage: python benchmarks/guard.py [calls] [burst] [deadlines] [memory] [import]
+Usage: python benchmarks/guard.py [calls] [burst] [deadlines] [crowd] [memory] [import]
 """
 
 import asyncio
@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -161,6 +161,34 @@ def deadlines(directory):
             print(f"| {kind}, {name} journal | {figures} |")
 
 
+def crowd(directory):
+    async def hangs(n):
+        await asyncio.Event().wait()
+
+    async def with_wait_for(number):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(hangs(number), BUDGET)
+
+    async def with_guard(number):
+        outcome = await guard.acall("hangs", hangs, {"n": number}, budget=BUDGET, max_abandoned=BURST)
+        assert outcome.reason == "deadline"
+
+    async def lateness(call):
+        async def timed(number):
+            started = time.monotonic()
+            await call(number)
+            return time.monotonic() - started - BUDGET
+
+        return sorted(await asyncio.gather(*map(timed, range(BURST))))[int(0.99 * BURST)] * 1000
+
+    print(f"| {BURST:,} async calls hanging at once: 99% back within | unhang | `asyncio.wait_for` | ratio |")
+    print("|---|---|---|---|")
+    for _ in range(3):
+        with unhang.Guard({}, "memory") as guard:
+            theirs, ours = (asyncio.run(lateness(call)) for call in (with_wait_for, with_guard))
+        print(f"| memory journal | {ours:.0f} ms | {theirs:.0f} ms | {ours / theirs:.2f}× |")
+
+
 def memory(directory):
     print("| resident memory, memory journal | after 100,000 calls | after 1,000,000 |\n|---|---|---|")
     guard, sizes = unhang.Guard({}, "memory"), []
@@ -184,7 +212,7 @@ def imports(directory):
         print(f"| `{statement}` | {median * 1000:.0f} ms | {median / medians[0]:.2f}× |")
 
 
-PARTS = {"calls": calls, "burst": burst, "deadlines": deadlines, "memory": memory, "import": imports}
+PARTS = {"calls": calls, "burst": burst, "deadlines": deadlines, "crowd": crowd, "memory": memory, "import": imports}
 
 if __name__ == "__main__":
     logging.getLogger("unhang").addHandler(logging.NullHandler())  # Records are still made; they are just not printed.
