@@ -40,9 +40,10 @@ class Bench:
     def __init__(self):
         self.time = 1000.0
         self.timers, self.events, self.to_admit, self.to_start, self.started = {}, [], [], [], []
+        self.timeouts = []
         self.woken = []  # Each call, and when.
         self.journal = open_journal("memory", clock=self)
-        self.driver = Driver(Recorder(self.journal, inf), self, self.to_admit.append, lambda _: None, self, self.now)
+        self.driver = Driver(Recorder(self.journal, inf), self, self.to_admit.append, self._follow_up, self, self.now)
         self.near = NearRepeats(self.journal)
         self.driver.recorder._prune_at = inf
         self.driver.listeners.publish = lambda kind, record: self.events.append(kind)
@@ -52,6 +53,10 @@ class Bench:
         return self.time
 
     monotonic = now
+
+    def _follow_up(self, record):
+        if record.reason == "deadline":
+            self.timeouts.append(record.id)
 
     def watch(self, timer):
         self.timers[timer] = None

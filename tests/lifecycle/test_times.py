@@ -188,3 +188,13 @@ def test_other_hosts_are_told_for_as_long_as_a_stopped_write_still_runs(bench):
     assert not has_stopped(bench.stored(call), bench.time + 15, alive=True)
     bench.end(call, LOST)
     assert has_stopped(bench.stored(call), bench.time, alive=True)
+
+
+@pytest.mark.parametrize("effect", ["read", "write"])
+def test_a_job_runs_for_its_background_time_and_only_then_counts_as_a_timeout(bench, effect):
+    call = bench.call(effect=effect, budget=10, background=600, breaker=1, retries=2, max_budget=100)
+    stopped = stop_times(bench, call)
+    assert (bench.outcome(call).running, call.outcome.elapsed, bench.timeouts) == (True, 10, [])
+    assert bench.call(args={"other": 1}, budget="off", breaker=1).execution.state == "running"
+    bench.wait(600)
+    assert (stopped, bench.timeouts) == ([610], [call.id])

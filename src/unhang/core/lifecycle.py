@@ -131,6 +131,11 @@ class Execution(Struct, eq=False, kw_only=True):
     def is_repeatable(self) -> bool:
         return self.record.effect is not WRITE or self.key is not None
 
+    @property
+    def is_a_job(self) -> bool:
+        """Its caller has left at the deadline, and that is as it was meant to be."""
+        return self.policy.background is not None and self.record.goes_on and self.ending is None
+
     def is_joinable(self, now: float) -> bool:
         return self.state in ("running", "overdue") and now < self.grace_ends
 
@@ -211,6 +216,7 @@ class Execution(Struct, eq=False, kw_only=True):
             left=now.date,
             stops_by=self._stops_by(now),
             open=bool(self.record.identity),
+            goes_on=self.state != "stopping",
             runs_unseen=not self.is_seen_to_run,
         )
         return ("save", self), ("announce", self)
@@ -221,7 +227,7 @@ class Execution(Struct, eq=False, kw_only=True):
             self.is_late, self.grace_ends, first_time = True, now.tick + self.grace, (("abandoned", self),)
         self.state, self.due = "overdue", self.grace_ends
         stops_now = stops_tool or self.pauses or now.tick >= self.grace_ends
-        return *first_time, *(self.stop(now) if stops_now else [("timer", self)])
+        return *first_time, *(self._stop(now) if stops_now else [("timer", self)])
 
     # Time
 
@@ -283,7 +289,13 @@ class Execution(Struct, eq=False, kw_only=True):
     def stop(self, now: Now) -> Effects:
         if self.state != "overdue":
             return ()
-        self.state, self.was_stopped = "stopping", True
+        if not self.is_a_job:
+            return self._stop(now)
+        # Only now has it timed out.
+        return *self._stop(now), *self._record_no_result(Reason.DEADLINE, Parting(self.record.error), now)
+
+    def _stop(self, now: Now) -> Effects:
+        self.state, self.was_stopped, self.record = "stopping", True, replace(self.record, goes_on=False)
         self.cut_due = now.tick + self.policy.cut_for(self.record.effect) - self.quiet
         return *self._renew_lease(now), ("stop", self)
 
@@ -403,6 +415,7 @@ class Execution(Struct, eq=False, kw_only=True):
             age=max(now.date - (record.ended or 0), 0.0) if record.late else None,
             repeat_of=record.repeat_of,
             detail=record.error,
+            running=self.is_a_job,
         )
 
 
@@ -604,7 +617,12 @@ class Call(Struct, eq=False, kw_only=True):
     def _may_retry(self, outcome: Outcome, ending: Ending | None) -> bool:
         if outcome.status is REFUSED:
             return outcome.reason in _PASSING
-        if outcome.status is OK or outcome.reason is Reason.CANCELLED or (ending and ending.control_flow):
+        if (
+            outcome.status is OK
+            or outcome.running
+            or outcome.reason is Reason.CANCELLED
+            or (ending and ending.control_flow)
+        ):
             return False
         if isinstance(outcome.error, CallRefused) and outcome.error.outcome.reason is Reason.ALREADY_DONE:
             return False  # That answer to a nested call lifted its block, so another try would do its work again.

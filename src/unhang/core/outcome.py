@@ -7,9 +7,12 @@ from msgspec import Struct
 
 from unhang.core.diagnosis import Diagnosis
 from unhang.core.durations import format_duration
-from unhang.core.record import LONGEST_NAME
+from unhang.core.record import LONGEST_NAME, Record
 from unhang.core.redaction import describe_value, one_line, printable
 from unhang.core.status import OK, Reason, Status
+
+RESULT_TOOL = "unhang_result"
+LONGEST_NEWS = 500
 
 
 class Outcome(Struct, frozen=True):
@@ -30,6 +33,7 @@ class Outcome(Struct, frozen=True):
     repeat_of: str | None = None  # The earlier call that this one repeats.
     detail: str | None = None  # Redacted text: the error, or why the call was refused.
     note: str | None = None  # Something else that the model should hear, such as a loop warning.
+    running: bool = False  # It is `unknown` because it goes on in the background.
 
     def unwrap(self) -> Any:
         """The value. Otherwise raises the tool's own exception, `OutcomeUnknown` or `CallRefused`."""
@@ -105,7 +109,9 @@ def _for_model(outcome: Outcome) -> str:
 def for_person(outcome: Outcome) -> str:
     """One line, safe for a log or a terminal."""
     text = what_happened(outcome)
-    if outcome.reason is Reason.UNSAFE_REPEAT:
+    if outcome.running:
+        text += f' Fetch its result with: guard.result("{outcome.id}")'
+    elif outcome.reason is Reason.UNSAFE_REPEAT:
         text += f" Check whether it took effect, then run: {_resolve_command(outcome.repeat_of)}"
     elif outcome.status is Status.UNKNOWN and not outcome.safe_to_retry:
         text += f" It may have been carried out. Check before repeating it, then run: {_resolve_command(outcome.id)}"
@@ -114,7 +120,9 @@ def for_person(outcome: Outcome) -> str:
 
 def what_happened(outcome: Outcome) -> str:
     name, elapsed = _name(outcome), format_duration(outcome.elapsed)
-    if outcome.status is Status.UNKNOWN:
+    if outcome.running:
+        text = f"{name} is still running after {elapsed}, and goes on in the background."
+    elif outcome.status is Status.UNKNOWN:
         seen = f" ({outcome.diagnosis.summary})" if outcome.diagnosis else ""
         text = f"{name} {_UNKNOWN[outcome.reason].format(elapsed=elapsed)}{seen}."
     elif outcome.status is Status.REFUSED:
@@ -138,6 +146,15 @@ def late_notice(outcome: Outcome) -> str | None:
     )
 
 
+def late_news(record: Record) -> str:
+    """For the note of a later outcome."""
+    call = f"The earlier call {record.id} of {one_line(record.tool, LONGEST_NAME)}"
+    if record.status is not OK:
+        return f"{call} has now failed: {one_line(record.error or '', LONGEST_NEWS)}"
+    result = f" Its result: {one_line(record.result, LONGEST_NEWS)}" if record.result else ""
+    return f"{call} has now finished, so do not make it again.{result}"
+
+
 def _advice(outcome: Outcome) -> str:
     if outcome.status is Status.FAILED:
         return "You may correct the call and try again."
@@ -146,6 +163,8 @@ def _advice(outcome: Outcome) -> str:
         if outcome.reason is Reason.UNSAFE_REPEAT:
             advice += f" A person can lift the block with: {_resolve_command(outcome.repeat_of)}"
         return advice
+    if outcome.running:
+        return f'Do not start it again. To wait for its result, call {RESULT_TOOL} with call_id "{outcome.id}".'
     if outcome.safe_to_retry:
         return "It may or may not have finished. It is safe to make the same call again, unchanged."
     return (

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from math import inf
 from typing import Any, Literal, TypedDict
 
 from msgspec import Struct
@@ -30,6 +31,7 @@ class Policy(Struct, frozen=True):
     max_budget: float = 0.0  # Never below `budget`: see `merge`.
     effect: Effect | Callable[..., str] = Effect.WRITE
     grace: float | None = None  # None: it depends on the effect and the runner.
+    background: float | None = None  # A grace that is meant to be used.
     key_arg: str | None = None
     identity: tuple[str, ...] | None = None
     verify: Callable[[dict[str, Any]], Any] | None = None
@@ -55,7 +57,7 @@ class Policy(Struct, frozen=True):
         return callable(self.effect) or callable(self.scope) or callable(self.call_id) or bool(self.safe_commands)
 
     def grace_for(self, effect: Effect, runners_own: float | None) -> float:
-        grace = runners_own if self.grace is None else self.grace
+        grace = self.background or (runners_own if self.grace is None else self.grace)
         return grace if grace is not None else WRITE_GRACE if effect is WRITE else 0.0
 
     def cut_for(self, effect: Effect) -> float:
@@ -72,6 +74,7 @@ class PolicyKeywords(TypedDict, total=False):
     max_budget: Duration
     effect: str | Callable[..., str]
     grace: Duration
+    background: Duration
     key_arg: str | None
     identity: Sequence[str] | None
     verify: Callable[[dict[str, Any]], Any] | None
@@ -126,6 +129,7 @@ READERS: dict[str, settings.Reader] = {
     "max_budget": partial(parse_duration, off=True),
     "effect": _effect,
     "grace": partial(parse_duration, zero=True),
+    "background": lambda value: None if (seconds := parse_duration(value, off=True)) == inf else seconds,
     "key_arg": settings.text,
     "identity": settings.texts,
     "verify": _function,
@@ -166,5 +170,5 @@ def merge(*layers: Mapping[str, Any]) -> Policy:
         strongest = next(layer for layer in layers if "budget" in layer or "max_budget" in layer)
         merged["budget"] = merged["max_budget"] = strongest.get("budget", merged["max_budget"])
     if merged.get("mode") == "observe":  # The tool runs as it would with no guard.
-        merged |= {"retries": 0, "isolation": None}
+        merged |= {"retries": 0, "isolation": None, "background": None}
     return Policy(**merged, effect_assumed="effect" not in merged)

@@ -62,6 +62,7 @@ class Record(Struct, frozen=True, omit_defaults=True, gc=False):
     exact: str = ""  # With `identity`, for arguments such as URLs: see `Identity`.
     call_key: str | None = None  # A hash of its `call_id`.
     interim: bool = False  # It is `ok`, but only paused for an approval, say.
+    goes_on: bool = False  # Its caller has left, and it has not been told to stop.
     runs_unseen: bool = False  # Once it is told to stop, nobody can see whether it has.
     resolution: Resolution | None = None
     lifted: bool = False  # A repeat has acted on it, so it is closed whatever its owner writes.

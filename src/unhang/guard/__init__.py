@@ -7,12 +7,12 @@ from typing import Any, Literal, ParamSpec, Self, TypeVar, Unpack, cast, overloa
 from weakref import WeakValueDictionary
 
 from unhang.agents.heartbeat import Heartbeat
-from unhang.agents.run import AgentRun, current_run
+from unhang.agents.run import AgentRun, Labels, current_run, enclosing_labels
 from unhang.config import Config, ConfigSource, load_config
 from unhang.core.durations import Duration, parse_duration
 from unhang.core.errors import Kind
 from unhang.core.events import Event
-from unhang.core.outcome import Outcome
+from unhang.core.outcome import RESULT_TOOL, Outcome
 from unhang.core.policy import Policy, PolicyKeywords
 from unhang.core.record import CallRecord
 from unhang.core.settings import one_of, under, whole_number
@@ -122,6 +122,32 @@ class Guard:
         if fn is None:
             return lambda fn: decorate(self, fn, name, policy)
         return decorate(self, fn, name, policy)
+
+    # Work that goes on in the background
+
+    def result(self, call_id: str, budget: Duration = 15) -> Outcome:
+        """Waits for an earlier call's result. If there is none within `budget`, the outcome is still `running`."""
+        wait = resolving.result_wait(self.engine, call_id, budget, enclosing_labels())
+        return wait.heard(wait.wait())
+
+    async def aresult(self, call_id: str, budget: Duration = 15) -> Outcome:
+        return await resolving.result_wait(self.engine, call_id, budget, enclosing_labels()).await_result()
+
+    def result_tool(self, budget: Duration = 15) -> Callable[[str], str]:
+        """A tool with which a model can wait that long for the result of a call of its own run."""
+        with under("budget"):
+            seconds = parse_duration(budget)
+
+        @self.tool(name=RESULT_TOOL, effect="read", polls=True, judge=lambda _: None, budget=seconds + 10)
+        def unhang_result(call_id: str) -> str:
+            """Waits for the result of an earlier tool call that is still running in the background.
+
+            Args:
+                call_id: The id of that call.
+            """
+            return resolving.result_for_model(self.engine, call_id, seconds, enclosing_labels() or Labels())
+
+        return unhang_result
 
     # Everything else
 

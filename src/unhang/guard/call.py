@@ -86,7 +86,7 @@ class Execution(lifecycle.Execution, kw_only=True):
     interrupt: Callable[[], object] | None = None  # The runner's own way to stop it. Must not wait.
     on_cancel: tuple[Callable[[], object], ...] = ()
     partial: Any = None  # These two are what its tool last reported.
-    last_note: str | None = None
+    last_report: str = ""
     opaque: tuple[object, ...] = ()  # With `closure`, what a repeat must have too, to be given its result.
     closure: tuple[object, ...] = ()
 

@@ -85,7 +85,7 @@ class ToolContext(CallContext):
         if partial is not None:
             execution.partial = partial
         if note is not None:
-            execution.last_note = str(note)
+            execution.last_report = f"Its last report: {note}"
         for context in self._with_enclosing():
             context._driver.send(context._own, context._own.progress)
         if execution.run and execution.calls:

@@ -25,6 +25,7 @@ from unhang.core.redaction import describe_error, describe_value, redact_text
 from unhang.core.status import OK, TIMEOUTS, UNKNOWN, Reason, Status
 from unhang.core.targets import Target
 from unhang.guard.call import Call, Execution, new_execution
+from unhang.guard.late_news import LateNews
 from unhang.guard.listeners import Listeners
 from unhang.guard.sampling import Sampler
 from unhang.journal.recorder import Recorder
@@ -99,7 +100,9 @@ class Driver:
         self.limits = Limits()
         self.running: dict[str, Execution] = {}
         self.kept: dict[str, Execution] = {}
-        self.results: dict[str, Ending] = {}  # For replays.
+        self.results: dict[str, Ending] = {}  # For replays, and for whoever asks for a job's.
+        self.waits: dict[threading.Event, str] = {}  # Each is set when the execution with that id ends.
+        self.late_news = LateNews()
 
     def now(self) -> Now:
         return Now(self._tick(), self._date())
@@ -161,12 +164,17 @@ class Driver:
     def serve_from(self, earlier: Execution, call: Call) -> None:
         """If the earlier one has moved on meanwhile, the call is left as it was."""
         if call.request.call_id is not None:
-            with self.lock:
-                earlier.may_be_replayed = True
-                self._keep_result(earlier)
+            self.keep_result_of(earlier.id)
         self.send(earlier, call.served_by, earlier)
         if call.execution is earlier:
             logging_faults(earlier.request.work.joined_by, call.work)
+
+    def keep_result_of(self, call_id: str) -> None:
+        """It may be asked for again after its block has gone."""
+        with self.lock:
+            if execution := self.running.get(call_id) or self.kept.get(call_id):
+                execution.may_be_replayed = True
+                self._keep_result(execution)
 
     def replay(self, earlier: Record, call: Call) -> None:
         self.send(call.execution, call.replayed, earlier, self.results.get(earlier.id))
@@ -210,6 +218,10 @@ class Driver:
         if not self._apply(call.execution, call.take):
             return None
         outcome = self._finish(call)
+        if self.late_news.waiting and call.parent is None and call.policy.mode != "observe":
+            self.late_news.forget(outcome.id)
+            if news := self.late_news.take(call.request.audience):
+                outcome = replace(outcome, note=" ".join(filter(None, (outcome.note, news))))
         # A pause for approval completes nothing: the approved call still needs the earlier one's key.
         if (
             call.unblocks
@@ -248,7 +260,11 @@ class Driver:
         execution.target, execution.interrupt, execution.on_cancel, execution.variables = None, None, (), None
         if execution.is_late:
             self.limits.release(execution.request.place)
-        if execution.record.call_key or execution.may_be_replayed:
+            self._keep_result(execution)
+            for event, call_id in list(self.waits.items()):
+                if call_id == execution.id:
+                    event.set()
+        elif execution.record.call_key or execution.may_be_replayed:
             self._keep_result(execution)
         if has_callers:
             self._announce(execution)
@@ -256,17 +272,24 @@ class Driver:
             self.listeners.publish("late", execution.record)
             if execution.record.identity:
                 self._follow_up(execution.record)
+            if execution.parent is None and (execution.record.identity or execution.policy.background):
+                self.late_news.add(execution.request.audience, execution.record)
 
     def _announce(self, execution: Execution) -> None:
         record = execution.record
         self.listeners.publish("late" if record.late else _EVENTS[record.status], record)
+        if execution.policy.background and execution.is_a_job:
+            if record.open:
+                self._follow_up(replace(record, reason=None))  # It has not timed out, but it may be left unknown.
+            return
         if breaker := execution.policy.breaker:
             self.limits.count(execution.request.place, breaker, record.status, record.reason, self._clock.monotonic())
         if record.reason in TIMEOUTS or (record.open and record.identity):
             self._follow_up(record)
 
     def _keep_result(self, execution: Execution) -> None:
-        if execution.ending and execution.record.status is OK:
+        record, is_job = execution.record, execution.policy.background is not None
+        if execution.ending and (is_job or (record.status is OK and (record.call_key or execution.may_be_replayed))):
             self.results[execution.id] = execution.ending
             if len(self.results) > MOST_KEPT:
                 del self.results[next(iter(self.results))]
@@ -369,6 +392,7 @@ class Driver:
 
     def unblock(self, call_id: str) -> None:
         self.recorder.lift_later(call_id)
+        self.late_news.forget(call_id)
         if execution := self.kept.get(call_id):
             self.send(execution, execution.drop)
 
@@ -392,7 +416,7 @@ def _parting(call: Call, *, timed_out: bool) -> Parting:
         return Parting()
     work, secrets = execution.request.work, execution.request.secrets
     said = logging_faults(work.overdue_detail) if timed_out else None
-    detail = " ".join(filter(None, (said, execution.last_note and f"Its last report: {execution.last_note}")))
+    detail = " ".join(filter(None, (said, execution.last_report)))
     diagnosis = call.sampler.diagnosis(secrets) if call.sampler and call.samples else None
     return Parting(redact_text(detail, secrets=secrets) if detail else None, _partial_of(execution), diagnosis)
 

@@ -59,6 +59,11 @@ class Request:
         if self.run is None and enclosing._origin is not None:
             self.labels, self.step = enclosing._origin
 
+    @property
+    def audience(self) -> str:
+        """Who may be told of its late result: its run or, outside any run, the calls of its scope."""
+        return self.labels.key or self.place[1]
+
     def adopt_tools_variables(self) -> None:
         """On the caller's thread or task: what the tool has set is seen there, as it is without the guard."""
         tools, self.tools_variables = self.tools_variables, None

@@ -1,15 +1,19 @@
-"""Listing and resolving calls from inside a program."""
+"""Listing, fetching and resolving calls from inside a program."""
 
 from copy import deepcopy
 
+from msgspec.structs import replace
+
 from unhang.agents.run import AgentRun, Labels
-from unhang.core.problems import JournalError, ResolveError
+from unhang.core.durations import Duration, parse_duration
+from unhang.core.problems import JournalError, ResolveError, UnhangError
 from unhang.core.record import CallRecord
+from unhang.core.settings import under
 from unhang.guard.engine import Engine
+from unhang.guard.results import SHORTEST_ID, ResultWait
 from unhang.journal import Query, review
 from unhang.journal.base import TIMEOUT
-
-SHORTEST_ID = 8
+from unhang.runners.context import current
 
 
 def calls(engine: Engine, query: Query) -> list[CallRecord]:
@@ -17,6 +21,26 @@ def calls(engine: Engine, query: Query) -> list[CallRecord]:
     now = engine.journal.now()
     summaries = (deepcopy(record.summary(now)) for record in review.read_calls(engine.journal, query))
     return [CallRecord(**{name: summary[name] for name in CallRecord.__struct_fields__}) for summary in summaries]
+
+
+def result_wait(engine: Engine, call_id: object, budget: Duration, asker: Labels | None) -> ResultWait:
+    with under("budget"):
+        return ResultWait(engine.driver, call_id, parse_duration(budget, zero=True, off=True), asker)
+
+
+def result_for_model(engine: Engine, call_id: object, budget: float, asker: Labels) -> str:
+    wait = result_wait(engine, call_id, budget, asker)
+    current().on_cancel(wait.detach)
+    try:
+        outcome = wait.wait()
+    except UnhangError as error:
+        return str(error) if isinstance(error, ResolveError) else "The journal is down. Try again later."
+    ending = engine.driver.results.get(outcome.id)
+    # An adapter's value is its framework's wrapping, and the text is what the tool said.
+    said = replace(outcome, value=ending.text) if ending and ending.text is not None else outcome
+    if not current().cancelled:
+        wait.heard(outcome)
+    return said.for_model()
 
 
 def resolve(engine: Engine, call_id: str, *, done: bool, force: bool = False) -> None:

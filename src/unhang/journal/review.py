@@ -43,11 +43,11 @@ def record_crashes(journal: Journal, limit: int = MOST_RUNNING, timeout: float =
         return [record for record in crashed if (now := store.call(record.id)) and now.revision == record.revision]
 
 
-def find_call(journal: Journal, call_id: str) -> Record:
+def find_call(journal: Journal, call_id: str, timeout: float = TIMEOUT) -> Record:
     """`call_id` may be shortened."""
     prefix = call_id.strip().lower()
     is_id = 0 < len(prefix) <= 64 and prefix.isascii() and prefix.isalnum()
-    with journal.reading() as store:
+    with journal.reading(timeout) as store:
         found = store.calls(Query(id_prefix=prefix, limit=5)) if is_id else []
     shown = printable(call_id[:64])
     if not found:
