@@ -5,12 +5,14 @@ import os
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psutil
 import pytest
 
 from tests.support.cli import UNHANG, json_lines, python
+from tests.support.journals import SHARED, new_location
 from tests.support.waiting import eventually
 from unhang.hooks.hosts import FIRED
 from unhang.journal import open_journal
@@ -30,15 +32,14 @@ def hook(tmp_path, monkeypatch):
         return done.returncode, done.stdout.decode(), done.stderr.decode()
 
     yield hook
-    for watcher in watchers(tmp_path):
+    monkeypatch.setenv("UNHANG_JOURNAL", str(tmp_path / "journal.db"))
+    for watcher in watchers():
         watcher.kill()
 
 
-def watchers(directory):
+def watchers():
     """Those that this test's hooks have started."""
-    if not (directory / "journal.db").exists():
-        return []
-    with closing(open_journal(str(directory / "journal.db"))) as journal, journal.reading() as store:
+    with closing(open_journal(os.environ["UNHANG_JOURNAL"])) as journal, journal.reading() as store:
         owners = [json.loads(session.body).get("watcher") for session in store.documents("hook.session")]
     return [psutil.Process(local_pid(owner)) for owner in owners if owner and is_alive(owner)]
 
@@ -106,8 +107,24 @@ def test_a_stall_is_reported_with_no_watcher_started_by_hand_and_that_one_ends_w
 ):
     (tmp_path / "hooks.toml").write_text('[hooks]\nstall = "1s"\n[alerts]\nunresolved = "off"')
     assert hook(PUSH, "codex", "--config", "hooks.toml") == (0, "", "")
-    [watcher] = [owner_of(process.pid) for process in watchers(tmp_path)]
+    [watcher] = [owner_of(process.pid) for process in watchers()]
     [alert] = receiver.wait(1, 60)
     assert (alert.title, "`git push`" in alert.message) == ("Agent codex has stalled in tool Bash", True)
     hook({"hook_event_name": "SessionEnd"})
     eventually(lambda: not is_alive(watcher), 60)
+
+
+@pytest.mark.parametrize("kind", SHARED)
+def test_hooks_that_run_at_once_lose_no_call_and_let_one_copy_through(hook, request, kind, monkeypatch):
+    monkeypatch.setenv("UNHANG_JOURNAL", new_location(request, kind))
+    patient = python(
+        "import unhang.__main__, unhang.hooks.main as hook; hook.LOCK_WAIT = hook.GIVE_UP = 90; unhang.__main__.main()"
+    )
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            replies = list(pool.map(lambda n: hook(PUSH | {"tool_use_id": str(n)}, command=patient), range(4)))
+        assert sorted((problem, "deny" in answer) for _, answer, problem in replies) == [("", False)] + [("", True)] * 3
+        assert len(json_lines("calls")) == 4
+    finally:
+        for watcher in watchers():
+            watcher.kill()

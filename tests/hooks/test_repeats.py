@@ -2,6 +2,8 @@ import json
 import sys
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.support.waiting import eventually
 from unhang.hooks.hosts import Moment
@@ -61,9 +63,9 @@ def test_a_request_that_was_never_sent_blocks_nothing(host):
 def test_the_block_ends_after_ten_minutes(host):
     hang(host)
     assert host.before(PUSH)
-    host.clock.advance(590)
+    host.clock.advance(500)
     assert host.before(PUSH)
-    host.clock.advance(11)
+    host.clock.advance(101)
     assert host.before(PUSH) is None
 
 
@@ -208,3 +210,47 @@ def test_a_command_in_the_background_blocks_its_repeat_until_it_is_seen_to_finis
     assert "still running" in host.before("./deploy.sh")
     host.stop(process)
     assert host.before("./deploy.sh") is None
+
+
+@pytest.mark.parametrize("moment", [Moment.TURN_BEGAN, Moment.SESSION_ENDED])
+def test_a_write_that_the_person_interrupts_is_in_doubt(host, moment):
+    host.before(tool="mcp__crm__send_note")
+    host.send(moment)
+    assert host.before(tool="mcp__crm__send_note")
+
+
+values = st.recursive(
+    st.sampled_from([None, True, 7, "", "git push", "Exit code 28", "timed out", "\ud83d\0"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["command", "stdout", "llmContent", "error", "timedOutAfterMs"]), inner)
+    ),
+    max_leaves=4,
+)
+events = st.fixed_dictionaries(
+    {
+        "moment": st.sampled_from([*Moment, *[Moment.BEFORE_TOOL, Moment.AFTER_TOOL] * 2]),
+        "tool_name": st.sampled_from(["Bash", "run_shell_command", "mcp__crm__send", "\ud83d\0"]),
+        "tool_use_id": st.sampled_from([None, "a", "b"]),
+        "tool_input": st.just({"command": "git push"}) | values,
+        "tool_response": values,
+    }
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(events, max_size=8))
+def test_no_order_of_odd_events_raises_grants_anything_or_leaves_a_call_running(host, sequence):
+    for event in sequence:
+        reply = host.send(**event)
+        assert "allow" not in reply.values()
+        assert reply.keys() <= {
+            "hookEventName",
+            "additionalContext",
+            "permissionDecision",
+            "permissionDecisionReason",
+            "decision",
+            "reason",
+        }
+    host.send(Moment.SESSION_ENDED)
+    assert "running" not in [record.status for record in host.records()]

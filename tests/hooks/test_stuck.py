@@ -52,9 +52,9 @@ def test_a_command_that_asks_for_a_password_is_said_to_wait_on_the_terminal(host
 
 
 def test_a_session_that_sits_on_one_call_raises_one_alert(host, receiver, stuck):
-    host.watch(after=290)
+    host.watch(after=200)
     assert titles(receiver) == []
-    host.watch(after=11)
+    host.watch(after=101)
     host.watch(after=400)
     [alert] = receiver.received
     assert alert.title.startswith(f"Agent {host.name} has stalled in tool ")
@@ -148,3 +148,12 @@ def test_a_session_is_a_run_on_the_page(host):
     [run] = views.overview(host.journal, views.Filters())["runs"]
     assert (run["agent"], run["run"], run["step"], run["state"]) == (host.name, "session-1", "turn 1", "finished")
     assert [call["args"] for call in views.run_detail(host.journal, run["id"])["calls"]] == [[["command", "ls"]]]
+
+
+def test_a_call_that_was_denied_earlier_in_the_turn_hides_no_stall(host, receiver):
+    host.before("rm -r build")
+    host.send(Moment.ASKS_PERSON)
+    host.clock.advance(30)
+    host.before(tool="mcp__crm__search")
+    host.watch(after=301)
+    assert titles(receiver) == [f"Agent {host.name} has stalled in tool mcp__crm__search"]

@@ -89,7 +89,9 @@ class Host(Home):
         conversation = Conversation(self, turns, log)
         yield conversation
         conversation.turn.reply.put(None)
-        assert turns.get(timeout=PATIENCE) == 0, log.read_text()[-2000:]
+        while not isinstance(turn := turns.get(timeout=PATIENCE), int):
+            turn.reply.put(None)  # Claude Code comes back to say that a command in the background has ended.
+        assert turn == 0, log.read_text()[-2000:]
 
     def change_config(self, key, entries):
         settings = json.loads(self.config.read_text())

@@ -50,7 +50,8 @@ def test_a_post_or_a_push_that_hangs_is_sent_once_and_a_build_is_never_held_up(h
             assert DENIED in model.shell(f"{push} --verbose", WAIT)
             for _ in range(2):
                 assert DENIED not in model.shell(f"echo built >> log; sleep {WAIT + 1}", 1)
-            assert "2" in model.shell(f"grep -vc '{push}' log")
+            assert DENIED not in model.shell(f"grep '{push}' log")
+            eventually(lambda: (host.project / "log").read_text() == "built\n" * 2)
             assert [request.path.partition("?")[0] for request in server.attempts] == ["/pay", "/app.git/info/refs"]
             server.closed.set()
     calls = host.json_lines("calls")
@@ -85,16 +86,24 @@ def test_a_stall_and_a_loop_reach_a_person_and_the_proxys_calls_count_once(host)
         options = install(host, f'[hooks]\nstall = "2s"\n{channel}')
         if host.name == "gemini-cli":
             host.inactivity_timeout(100)
+
+        def told(words):
+            return [alert.title for alert in alerts.received if words in alert.message]
+
         with host.session(*options) as model:
             model.call("echo", text="hello")
             release = host.project / "release"
             os.mkfifo(release)
-            threading.Thread(target=lambda: (alerts.wait(1, 90), release.write_text("go")), daemon=True).start()
+            threading.Thread(
+                target=lambda: (
+                    eventually(lambda: told("`cat release` is in flight: blocked"), 90),
+                    release.write_text("go"),
+                ),
+                daemon=True,
+            ).start()
             model.shell("cat release", 100)
             heard = [model.shell(command) for command in ["echo a", "echo b"] * 2]
             assert "looks like a loop" in heard[-1]
-            titles = [alert.title for alert in alerts.wait(2, 90)]
-    assert titles[0].startswith(f"Agent {host.name} has stalled in tool")
-    assert "`cat release` is in flight: blocked" in alerts.received[0].message
-    assert titles[1] == f"Agent {host.name} is in a loop"
+            assert eventually(lambda: told("repeats itself"), 90) == [f"Agent {host.name} is in a loop"]
+    assert told("cat release")[0].startswith(f"Agent {host.name} has stalled in tool")
     assert sum("echo" in call["tool"] for call in host.json_lines("calls")) == 1

@@ -148,6 +148,7 @@ class Handler:
             return self._refuse(record, Reason.LOOP, Answer(f"unhang: this was not run. {note_on(loop)}"))
         self._store.save(record)
         self._session.calls.append(call)
+        self._session.last_call_at = now
         return answer
 
     def _refuse(self, record: Record, reason: Reason, answer: Answer) -> Answer:
@@ -267,15 +268,15 @@ class Handler:
             for call in [call for call in session.calls if call.host_id in reports]:
                 self._settle(call, reports[call.host_id])
             return
-        self._leave_awaited()  # A turn that the person interrupts has no end.
+        self._leave_awaited(Reason.CANCELLED)  # A turn that the person interrupts has no end.
         count = session.run.step_count + 1
         steps = (*session.run.steps[1 - MOST_STEPS :], Step(f"turn {count}", self._now))
         session.run = replace(session.run, steps=steps, step_count=count)
         session.loops.pop("", None)  # The person may well ask for the same again.
 
-    def _leave_awaited(self) -> None:
+    def _leave_awaited(self, cut_off: Reason | None = None) -> None:
         for call in [call for call in self._session.calls if call.stage is Stage.AWAITED and not call.agent]:
-            give_up_on(self._store, self._session, call, self._now)
+            give_up_on(self._store, self._session, call, self._now, cut_off)
 
     def _forget_old_calls(self) -> None:
         session, oldest = self._session, self._now - max(self._config.hooks.hold, KEEP_CALLS)

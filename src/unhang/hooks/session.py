@@ -68,6 +68,7 @@ class Session(Struct, omit_defaults=True, kw_only=True):
     calls: list[OpenCall] = []  # Oldest first.
     loops: dict[str, Repeats] = {}  # For the agent and each sub-agent.
     turn_began: int = 0
+    last_call_at: float = 0.0
     is_idle: bool = False  # Its turn is over, so it waits for the person.
     is_attended: bool = True
     # The process that watches it, and what that is to tell a person.

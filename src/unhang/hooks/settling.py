@@ -79,14 +79,14 @@ def _ended(record: Record, report: Report, now: float, *, may_run: bool) -> Reco
     )
 
 
-def give_up_on(store: Store, session: Session, call: OpenCall, now: float, reason: Reason = Reason.CANCELLED) -> None:
-    """For a call that the host has left without a word."""
+def give_up_on(store: Store, session: Session, call: OpenCall, now: float, cut_off: Reason | None = None) -> None:
+    """For a call that the host has left without a word. It has moved on, unless it was `cut_off` in mid-turn."""
     session.look_for_process(call, now)
-    if reason is not Reason.CRASHED and session.never_ran(call):
+    if session.never_ran(call) and (call.asked or not cut_off):
         settle(store, session, call, Report(Status.FAILED, NEVER_RAN), now)
     else:  # Its end may yet be reported.
         goes_on = call.is_seen_running or not HOSTS[session.host].reports_every_end
-        settle(store, session, call, Report(Status.UNKNOWN, NO_WORD, reason, goes_on=goes_on), now)
+        settle(store, session, call, Report(Status.UNKNOWN, NO_WORD, cut_off or Reason.CANCELLED, goes_on=goes_on), now)
 
 
 def note_process_ended(store: Store, session: Session, call: OpenCall, now: float) -> None:
@@ -106,9 +106,6 @@ def note_process_ended(store: Store, session: Session, call: OpenCall, now: floa
 def end_session(store: Store, session: Session, now: float, how: End) -> None:
     for call in list(session.calls):
         if call.stage in (Stage.AWAITED, Stage.BACKGROUND):
-            is_denied = call.asked and session.never_ran(call)
-            give_up_on(
-                store, session, call, now, Reason.CRASHED if how == "killed" and not is_denied else Reason.CANCELLED
-            )
+            give_up_on(store, session, call, now, Reason.CRASHED if how == "killed" else Reason.CANCELLED)
     session.calls = [call for call in session.calls if call.actions and call.stage is not Stage.UNCHECKED]
     session.run = replace(session.run, ended=now, end=how)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 ROUND = 0.5
 FIRST_LOOK, LONGEST_BETWEEN_LOOKS = 0.7, 20.0
+ONE_TURN = 2.0  # Calls that a model asks for together begin within this long.
 LINGER = 60.0  # Once there is nothing to watch. The next call is likely to come soon.
 TO_DELIVER = 30.0
 MOST_PRUNED = 2000
@@ -111,7 +112,11 @@ class SessionWatcher:
 
     def _stalled_in(self, session: Session, now: float) -> list[OpenCall]:
         """Waiting for the person is no stall: at a question, or once the turn is over."""
-        awaited = [call for call in session.calls if call.stage is Stage.AWAITED]
+        # A call that we never saw run, and that the model has since gone on from, was denied.
+        latest = session.last_call_at - ONE_TURN
+        awaited = [
+            call for call in session.calls if call.stage is Stage.AWAITED and (call.process or call.started >= latest)
+        ]
         if any(call.asked and call.process is None for call in awaited) or (session.is_idle and session.is_attended):
             return []
         calls = [call for call in awaited if call.process is None or call.is_seen_running]
