@@ -7,7 +7,8 @@ from typing import Any, Literal, ParamSpec, Self, TypeVar, Unpack, cast, overloa
 from weakref import WeakValueDictionary
 
 from unhang.agents.heartbeat import Heartbeat
-from unhang.agents.run import AgentRun, Labels, current_run, enclosing_labels
+from unhang.agents.mcp_clients import run_of_caller
+from unhang.agents.run import AgentRun, Labels, enclosing_labels
 from unhang.config import Config, ConfigSource, load_config
 from unhang.core.durations import Duration, parse_duration
 from unhang.core.errors import Kind
@@ -200,7 +201,7 @@ class Guard:
                 call_id: The id of that call.
                 done: True if you saw that its work was done, false if you saw that it was not.
             """
-            return resolving.resolve_for_model(self.engine, current_run.get(), call_id, done)
+            return resolving.resolve_for_model(self.engine, run_of_caller(self.engine), call_id, done)
 
         return resolve_call
 

@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from types import coroutine
 from typing import TYPE_CHECKING
 
+from unhang.agents.mcp_clients import notice_servers, run_of_caller
 from unhang.agents.run import AgentRun
 from unhang.agents.runs import Runs
 from unhang.config import Config
@@ -100,6 +101,7 @@ class Engine:
         self.on_alert: Callable[[Alert], None] | None = None
         self.after_fork()
         reset_after_fork(self)
+        notice_servers()
 
     def after_fork(self) -> None:
         self._exit_is_arranged = False
@@ -109,7 +111,8 @@ class Engine:
     def run(self, tool: str, work: Work, policy: Policy, run: AgentRun | None = None) -> Outcome:
         driver, answered, wait = self.driver, threading.Lock(), SIGNAL_CHECK
         answered.acquire()
-        call = new_call(driver, Request(tool, work, policy, run, None), answered.release, None, driver.now())
+        request = Request(tool, work, policy, run or run_of_caller(self), None)
+        call = new_call(driver, request, answered.release, None, driver.now())
         try:
             self._begin(call)
             while not answered.acquire(True, wait):
@@ -131,7 +134,8 @@ class Engine:
             raise RuntimeError(_NOT_ASYNCIO)
         driver, answered = self.driver, loop.create_future()
         wake = partial(_wake_task, answered, threading.get_ident())
-        call = new_call(driver, Request(tool, work, policy, run, loop), wake, started, driver.now())
+        request = Request(tool, work, policy, run or run_of_caller(self), loop)
+        call = new_call(driver, request, wake, started, driver.now())
         try:
             if policy.mode == "observe":
                 await self._observe(call, answered)
@@ -162,7 +166,8 @@ class Engine:
             if outcome := self.driver.take(call):
                 answer(outcome)
 
-        call = new_call(self.driver, Request(tool, work, policy, run, None), wake, started, self.driver.now())
+        request = Request(tool, work, policy, run or run_of_caller(self), None)
+        call = new_call(self.driver, request, wake, started, self.driver.now())
         self._begin(call)
         return Submitted(self.driver, call)
 

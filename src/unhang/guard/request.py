@@ -6,7 +6,7 @@ from functools import lru_cache
 from math import inf
 from typing import TYPE_CHECKING, Any
 
-from unhang.agents.run import AgentRun, Labels, current_run
+from unhang.agents.run import AgentRun, Labels
 from unhang.core.lifecycle import Now
 from unhang.core.limits import Place
 from unhang.core.policy import Policy
@@ -37,7 +37,7 @@ class Request:
     ) -> None:
         green.adapt()
         self.tool, self.work, self.policy, self.loop = tool, work, policy, loop
-        self.run = run = run or current_run.get()
+        self.run = run
         self.labels, self.step = (run.labels, run.current_step) if run else (_NO_RUN, None)
         self.variables: Context = copy_context()
         self.shown_args: dict[str, Any]
