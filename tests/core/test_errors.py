@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import json
 import socket
 import subprocess
 import urllib.request
@@ -7,7 +8,7 @@ import urllib.request
 import pytest
 
 from tests.support.receiver import Receiver
-from unhang.core.errors import Kind, classify
+from unhang.core.errors import Kind, NotDone, classify
 
 
 def with_urllib(url, timeout):
@@ -52,26 +53,6 @@ def with_aiohttp(url, timeout):
             await reply.read()
 
     asyncio.run(post())
-
-
-def with_botocore(url, timeout):
-    import boto3
-    from botocore.config import Config
-
-    config = Config(connect_timeout=timeout, read_timeout=timeout, retries={"total_max_attempts": 1})
-    boto3.client("sqs", endpoint_url=url, config=config).list_queues()
-
-
-def with_openai(url, timeout):
-    import openai
-
-    openai.OpenAI(base_url=url, api_key="x", timeout=timeout, max_retries=0).models.list()
-
-
-def with_anthropic(url, timeout):
-    import anthropic
-
-    anthropic.Anthropic(base_url=url, api_key="x", timeout=timeout, max_retries=0).models.list()
 
 
 each_client = pytest.mark.parametrize(
@@ -211,3 +192,75 @@ def test_a_users_rule_wins_and_a_broken_one_is_passed_over():
     assert classify(chained(ValueError(), TimeoutError()), rules) is Kind.never_began
     assert classify(chained(ValueError(), context=TimeoutError()), rules) is Kind.failed
     assert classify(chained(ValueError(), KeyError("busy")), rules) is Kind.tool_timeout
+
+
+def made(name, *args, base=Exception, **attributes):
+    """An error of a library that the rules have never heard of."""
+    return type(name, (base,), {"__module__": "acme.errors", **attributes})(*args)
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        (made("AcmeError", http_status=504), Kind.tool_timeout),
+        (made("AcmeError", "upstream timed out", status_code=400), Kind.failed),
+        (made("AcmeError", status=503), Kind.failed),
+        (made("AcmeError", sqlstate="08S01"), Kind.connection_lost),
+        (made("AcmeError", pgcode="08001"), Kind.failed),
+        (made("AcmeError", "key (note)=(timed out) exists", sqlstate="23505"), Kind.failed),
+        (made("AcmeConnectionError"), Kind.connection_lost),
+        (made("AcmeConnectionError", "could not connect to the bank"), Kind.failed),
+        (chained(made("AcmeConnectionError"), ConnectionRefusedError()), Kind.failed),
+        (made("AuthenticationError", base=type(made("ConnectionError"))), Kind.failed),
+        (made("PeerDisconnected"), Kind.connection_lost),
+        (made("TimeoutError", "QueuePool limit of size 5 reached, connection timed out"), Kind.failed),
+        (made("OperationalError", 2013, "Lost connection to server during query"), Kind.connection_lost),
+        (made("OperationalError", "database is locked"), Kind.failed),
+        (RuntimeError("gave up: Read timed out."), Kind.tool_timeout),
+        (RuntimeError("3 tests failed\ntest_login: timed out"), Kind.failed),
+        (subprocess.CalledProcessError(1, "grep 'timed out' log"), Kind.failed),
+        (subprocess.CalledProcessError(28, ["curl", "-m", "5", "-d", "x", "bank"]), Kind.tool_timeout),
+        (EOFError(), Kind.failed),
+        (json.JSONDecodeError("Expecting value", "<title>502 Bad Gateway</title>", 0), Kind.connection_lost),
+        (json.JSONDecodeError("Expecting value", "the request timed out", 0), Kind.failed),
+        (chained(NotDone(), TimeoutError()), Kind.never_began),
+    ],
+    ids=repr,
+)
+def test_an_error_is_judged_by_its_kind_and_not_by_its_library(error, kind):
+    assert classify(error) is kind
+
+
+@pytest.mark.parametrize(("last", "kind"), [(TimeoutError(), Kind.tool_timeout), (KeyError("id"), Kind.failed)])
+def test_an_error_that_survives_only_in_a_message_still_counts(last, kind):
+    def give_up(last):
+        raise ValueError(f"gave up: {last}")
+
+    assert classify(raised_by(give_up, last)) is kind
+
+
+@pytest.mark.parametrize(("status", "kind"), [(504, Kind.tool_timeout), (500, Kind.failed), (200, Kind.failed)])
+def test_a_tools_own_error_for_a_reply_is_judged_by_that_reply(status, kind):
+    import httpx
+
+    def pay(url):
+        reply = httpx.post(url, verify=False)
+        return reply.json()["receipt"]
+
+    with Receiver(status) as server:
+        assert classify(raised_by(pay, server.url)) is kind
+
+
+@pytest.mark.parametrize(("status", "kind"), [(200, Kind.connection_lost), (404, Kind.failed)])
+def test_a_success_that_cannot_be_read_is_no_failure(status, kind):
+    import httpx
+
+    with Receiver((status, {}, b'{"rece')) as server:
+        assert classify(raised_by(lambda: httpx.post(server.url, verify=False).json())) is kind
+
+
+def test_an_error_whose_every_attribute_raises_is_a_failure():
+    def broken(*_):
+        raise RuntimeError
+
+    assert classify(made("AcmeError", __str__=broken, __getattr__=broken, status=property(broken))) is Kind.failed

@@ -59,3 +59,8 @@ def test_the_words_of_other_languages_are_read(texts, doubt):
 def test_a_sign_is_found_at_either_end_of_a_long_text_and_in_any_case(text, padding, at_start, case):
     filler = "\nat frame" * padding + "\n"
     assert doubt_in(case(text + filler if at_start else filler + text)) == doubt_in(text)
+
+
+def test_the_sdks_code_for_a_timeout_is_none_where_a_server_uses_it_to_say_no():
+    assert doubt_in("gave up", -32001) == doubt_in("Invalid state: timed out", -32001) == "tool_timeout"
+    assert doubt_in("Unauthorized: no access to this project", -32001) is doubt_in("Session not found", -32001) is None

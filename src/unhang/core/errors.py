@@ -1,11 +1,13 @@
-"""What an exception proves about a call. Libraries are recognised by name, so none is imported."""
+"""What an exception, with all its causes, proves about a call."""
 
-import errno
-import re
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Collection, Sequence
 from enum import StrEnum
+from traceback import walk_stack
 
-from unhang.core.signs import DOUBTS, GATEWAY_STATUSES, doubt_in
+from unhang.core.evidence import firm_sign, lineage_of, quoted_by, weak_sign, wrapped_by
+from unhang.core.retried import Peer, follows_a_sent_try
+from unhang.core.signs import DOUBTS, Sign
 
 
 class Kind(StrEnum):
@@ -16,55 +18,22 @@ class Kind(StrEnum):
     control_flow = "control_flow"
 
 
+class NotDone(Exception):
+    """Raise it from a tool that knows that it has done nothing. The call is `failed`, whatever led to it."""
+
+
 Rule = tuple[type[BaseException] | Callable[[BaseException], bool], Kind]
 
+IN_DOUBT = (Kind.tool_timeout, Kind.connection_lost)
 MAX_DEPTH = 100  # Of a chain of causes.
 
-_ARGS = vars(BaseException)["args"]  # An exception may use that name for something of its own.
-_UNKNOWN = (Kind.tool_timeout, Kind.connection_lost)
-_HTTPX = ("httpx", "httpx2", "httpcore", "httpcore2")
-_MODEL_SDKS = ("openai", "anthropic")
+_VERDICT = "_unhang_kind"
 
 
-def _names(packages: str | tuple[str, ...], names: str) -> set[str]:
-    return {f"{p}.{name}" for p in ([packages] if isinstance(packages, str) else packages) for name in names.split()}
+def _names(package: str, names: str) -> set[str]:
+    return {f"{package}.{name}" for name in names.split()}
 
 
-# The request was never sent.
-_CONNECTING = {
-    *_names(_HTTPX, "ConnectError ConnectTimeout PoolTimeout"),
-    *_names("requests", "ConnectTimeout"),
-    *_names("urllib3", "ConnectTimeoutError EmptyPoolError"),
-    *_names("aiohttp", "ClientConnectorError ConnectionTimeoutError"),
-    *_names("botocore", "EndpointConnectionError ConnectTimeoutError ProxyConnectionError"),
-    *_names("psycopg", "ConnectionTimeout"),
-    *_names("psycopg_pool", "PoolTimeout"),
-}
-_LOST = {
-    *_names("builtins", "ConnectionResetError ConnectionAbortedError BrokenPipeError"),
-    *_names("ssl", "SSLEOFError SSLZeroReturnError SSLSyscallError"),
-    *_names("http", "BadStatusLine IncompleteRead"),
-    *_names("asyncio", "IncompleteReadError"),
-    *_names("smtplib", "SMTPServerDisconnected"),
-    *_names("concurrent", "BrokenExecutor"),
-    *_names("anyio", "BrokenResourceError ClosedResourceError EndOfStream IncompleteRead"),
-    *_names(_HTTPX, "ReadError WriteError CloseError RemoteProtocolError"),
-    *_names("requests", "ChunkedEncodingError"),
-    *_names("urllib3", "ProtocolError"),
-    *_names("aiohttp", "ServerDisconnectedError ClientPayloadError ClientOSError"),
-    *_names("botocore", "ConnectionClosedError ResponseStreamingError IncompleteReadError"),
-}
-# Raised alike before and after sending: the cause tells which, and with no cause we assume the worse.
-_VAGUE = {
-    **dict.fromkeys(_names(_MODEL_SDKS, "APITimeoutError"), Kind.tool_timeout),
-    **dict.fromkeys(_names(_MODEL_SDKS, "APIConnectionError"), Kind.connection_lost),
-    **dict.fromkeys(_names("pydantic_ai", "ModelTimeoutError"), Kind.tool_timeout),
-    **dict.fromkeys(_names("builtins", "ConnectionError"), Kind.connection_lost),
-    **dict.fromkeys(_names("requests", "ConnectionError"), Kind.connection_lost),
-    **dict.fromkeys(_names("aiohttp", "ClientConnectionError"), Kind.connection_lost),
-}
-# Proof enough of a failure, but unlike `_CONNECTING` they wrap nothing: an error behind one is an earlier attempt's.
-_REFUSED = _names("builtins", "ConnectionRefusedError") | _names("ssl", "SSLCertVerificationError")
 _CONTROL_FLOW = {
     *_names("langgraph", "GraphBubbleUp"),
     *_names("strands", "InterruptException"),
@@ -76,63 +45,89 @@ _CONTROL_FLOW = {
 }
 # Control flow that reports an error to the model. If that error was a timeout, the outcome is still unknown.
 _FOR_THE_MODEL = _names("pydantic_ai", "ModelRetry ToolFailed ToolRetryError ToolFailedError RetryModelRequest")
-_LOW_LEVEL = frozenset({"builtins", "ssl", "anyio", "asyncio"})
-
-_GATEWAY = {status: Kind(DOUBTS[sign]) for status, sign in GATEWAY_STATUSES.items()}
-_ERRNO = dict.fromkeys((errno.ENETRESET, errno.ENOTCONN, errno.EHOSTUNREACH, errno.ENETUNREACH), Kind.connection_lost)
-_SQLSTATE = {
-    **dict.fromkeys(("57014", "25P03", "25P04"), Kind.tool_timeout),
-    **dict.fromkeys(("08000", "08003", "08006", "08007", "40003", "57P01", "57P02"), Kind.connection_lost),
-}
-_CONNECTS = {
-    *_names("socket", "create_connection getaddrinfo"),
-    *_names("ssl", "do_handshake"),
-    *_names("asyncio", "_sock_connect _sock_connect_cb"),
-}
+_LOW_LEVEL = ("builtins.", "ssl.", "anyio.", "asyncio.")
 
 
-def classify(error: BaseException, extra: Sequence[Rule] = ()) -> Kind:
-    """What `error` says about the call that raised it. The first of the `extra` rules that matches wins."""
-    return _read(error, extra, set(), 0, connecting=False) or Kind.failed
+def classify(error: BaseException, rules: Sequence[Rule] = (), sent_to: Collection[Peer] | None = None) -> Kind:
+    """What `error` says about the call that raised it. The first of the `rules` that matches wins.
+
+    Call it on the thread that caught the error. `sent_to` holds the servers to which the call was seen to send.
+    """
+    chain = _Chain(rules)
+    kind = chain.read(error, 0, connecting=False) or Kind.failed
+    is_unproven = kind is Kind.failed and chain.has_unsent and not is_vouched_for(error, rules)
+    if is_unproven and follows_a_sent_try(list(chain.links.values()), sent_to):
+        return keep_verdict(error, Kind.connection_lost)
+    return kind
 
 
-def _read(error: BaseException, extra: Sequence[Rule], seen: set[int], depth: int, *, connecting: bool) -> Kind | None:
-    """None means that nothing here says when the error struck."""
-    seen.add(id(error))
-    if ruled := _by_rule(error, extra):
-        return ruled
-    lineage = [f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in type(error).__mro__]
-    is_group = isinstance(error, BaseExceptionGroup)
-    if not _CONTROL_FLOW.isdisjoint(lineage) or not (isinstance(error, Exception) or is_group):
-        return Kind.control_flow
-
-    own = _own_kind(error, lineage)
-    if own in _UNKNOWN and not (connecting and lineage[0].partition(".")[0] in _LOW_LEVEL):
-        return own
-    # A connect timeout wraps a plain TimeoutError, and a failed TLS handshake a reset: those are the same event.
-    connecting = own is not None and _REFUSED.isdisjoint(lineage)
-
-    def read(inner: BaseException | None) -> Kind | None:
-        if inner is None or depth >= MAX_DEPTH or id(inner) in seen:
-            return None
-        return _read(inner, extra, seen, depth + 1, connecting=connecting)
-
-    wrapped = [read(inner) for inner in _wrapped(error)]
-    # The context may be an earlier attempt, so it can add doubt and never remove it. It counts even after
-    # `from None`: hiding a timeout from the traceback does not undo the request.
-    if doubt := next((kind for kind in (*wrapped, read(error.__context__)) if kind in _UNKNOWN), None):
-        return doubt
-    if not _FOR_THE_MODEL.isdisjoint(lineage) or (is_group and Kind.control_flow in wrapped):
-        return Kind.control_flow
-    if set(wrapped) == {Kind.never_began}:
-        return Kind.never_began
-    if own is not None or Kind.failed in wrapped:
-        return Kind.failed
-    return next((_VAGUE[name] for name in lineage if name in _VAGUE), None)
+def keep_verdict(error: BaseException, kind: Kind) -> Kind:
+    """For an error that is judged again where its evidence is gone: in another process, or by an enclosing call."""
+    vars(error)[_VERDICT] = str(kind)
+    return kind
 
 
-def _by_rule(error: BaseException, extra: Sequence[Rule]) -> Kind | None:
-    for test, kind in extra:
+def is_vouched_for(error: BaseException, rules: Sequence[Rule]) -> bool:
+    """Whether the program itself says what this error, or one that it wraps, proves."""
+    links = [error]
+    for link in links:
+        links += wrapped_by(link)[: MAX_DEPTH - len(links)]
+    return any(_by_rule(link, rules) for link in links)
+
+
+class _Chain:
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self.rules = rules
+        self.links: dict[int, BaseException] = {}
+        self.has_unsent = False
+
+    def read(self, error: BaseException, depth: int, *, connecting: bool) -> Kind | None:
+        """None means that nothing here says when the error struck."""
+        self.links[id(error)] = error
+        if ruled := _by_rule(error, self.rules):
+            return ruled
+        lineage = lineage_of(error)
+        is_group = isinstance(error, BaseExceptionGroup)
+        if not _CONTROL_FLOW.isdisjoint(lineage) or not (isinstance(error, Exception) or is_group):
+            return Kind.control_flow
+        if (verdict := vars(error).get(_VERDICT)) and not is_vouched_for(error, self.rules):
+            return Kind(verdict)
+
+        own = firm_sign(error, lineage)
+        is_low_level = lineage[0].startswith(_LOW_LEVEL)
+        if own in DOUBTS and not (connecting and is_low_level):
+            return self._kind(own)
+        # A library's connect timeout wraps a plain TimeoutError, and its failed handshake a reset: the same event.
+        # A low-level error wraps nothing, so what stands behind one is an earlier try.
+        connecting = own in DOUBTS or (own is Sign.UNSENT and not is_low_level)
+
+        def read(inner: BaseException | None) -> Kind | None:
+            if inner is None or depth >= MAX_DEPTH or id(inner) in self.links:
+                return None
+            return self.read(inner, depth + 1, connecting=connecting)
+
+        wrapped = [read(inner) for inner in wrapped_by(error) or ([] if own else quoted_by(error))]
+        # The context may be an earlier try, so it can add doubt and never remove it. It counts even after
+        # `from None`: hiding a timeout from the traceback does not undo the request.
+        context = None if _is_the_callers(error.__context__) else read(error.__context__)
+        if doubt := next((kind for kind in (*wrapped, context) if kind in IN_DOUBT), None):
+            return doubt
+        if not _FOR_THE_MODEL.isdisjoint(lineage) or (is_group and Kind.control_flow in wrapped):
+            return Kind.control_flow
+        if set(wrapped) == {Kind.never_began}:
+            return Kind.never_began
+        self.has_unsent |= own is Sign.UNSENT
+        if own or Kind.failed in wrapped:
+            return Kind.failed
+        return self._kind(weak_sign(error, lineage))
+
+    def _kind(self, sign: Sign | None) -> Kind | None:
+        self.has_unsent |= sign is Sign.UNSENT
+        return sign and Kind(DOUBTS.get(sign, Kind.failed))
+
+
+def _by_rule(error: BaseException, rules: Sequence[Rule]) -> Kind | None:
+    for test, kind in (*rules, (NotDone, Kind.never_began)):
         try:
             if isinstance(error, test) if isinstance(test, type | tuple) else test(error):
                 return Kind(kind)
@@ -141,61 +136,10 @@ def _by_rule(error: BaseException, extra: Sequence[Rule]) -> Kind | None:
     return None
 
 
-def _own_kind(error: BaseException, lineage: list[str]) -> Kind | None:
-    """What this one exception says. `failed` here means that it struck before anything was sent."""
-    if not _CONNECTING.isdisjoint(lineage) or not _REFUSED.isdisjoint(lineage) or _raised_while_connecting(error):
-        return Kind.failed
-    try:
-        if coded := _by_code(error, lineage):
-            return coded
-    except Exception:  # Attributes are other people's properties.
-        pass
-    for name in lineage:
-        if name in _VAGUE:
-            return None
-        if name in _LOST:
-            return Kind.connection_lost
-        if name.endswith(("Timeout", "TimeoutError", "TimeoutException", "TimeoutExpired", "TimedOut")):
-            return Kind.tool_timeout
-    return None
+def _is_the_callers(context: BaseException | None) -> bool:
+    """Under `except TimeoutError: asyncio.run(...)`, every error of every task has that timeout as its context.
 
-
-def _raised_while_connecting(error: BaseException) -> bool:
-    """The standard library raises the same types for connecting as for reading. Only the place differs."""
-    trace = error.__traceback__
-    if trace is None or not isinstance(error, OSError):
-        return False
-    while trace.tb_next:
-        trace = trace.tb_next
-    package = str(trace.tb_frame.f_globals.get("__name__")).partition(".")[0]
-    return f"{package}.{trace.tb_frame.f_code.co_name}" in _CONNECTS
-
-
-def _by_code(error: BaseException, lineage: list[str]) -> Kind | None:
-    if "mcp.McpError" in lineage or "mcp.MCPError" in lineage:
-        said = vars(error)["error"]
-        doubt = doubt_in(said.message, said.code)
-        return Kind(doubt) if doubt else Kind.connection_lost if said.code == -32000 else None
-    if "psycopg.Error" in lineage:
-        if state := getattr(error, "sqlstate", None):
-            return _SQLSTATE.get(state)
-        if "psycopg.OperationalError" in lineage:
-            connecting = str(error).startswith(
-                ("connection failed", "connection is bad", "failed to resolve", "[Errno")
-            )
-            return Kind.failed if connecting else Kind.connection_lost
-    if "urllib3.ResponseError" in lineage and (match := re.match(r"too many (\d+) error", str(error))):
-        return _GATEWAY.get(int(match[1]))
-    if type(error) is OSError:
-        return _ERRNO.get(error.errno or 0)
-    response = getattr(error, "response", None)
-    if isinstance(response, dict):
-        return _GATEWAY.get(response["ResponseMetadata"]["HTTPStatusCode"])
-    statuses = (getattr(holder, name, None) for holder in (response, error) for name in ("status_code", "status"))
-    return _GATEWAY.get(next((status for status in statuses if isinstance(status, int)), 0))
-
-
-def _wrapped(error: BaseException) -> list[BaseException]:
-    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    candidates = (error.__cause__, *members, vars(error).get("reason"), *_ARGS.__get__(error))
-    return list({id(inner): inner for inner in candidates if isinstance(inner, BaseException)}.values())
+    The tool's frames have ended by now, so an error that was caught in a frame that still runs is not the tool's.
+    """
+    trace = context.__traceback__ if context is not None else None
+    return trace is not None and any(frame is trace.tb_frame for frame, _ in walk_stack(sys._getframe()))

@@ -17,6 +17,7 @@ __all__ = [
     "REDACTED",
     "describe_error",
     "describe_value",
+    "error_message",
     "one_line",
     "printable",
     "redact_arguments",
@@ -100,13 +101,14 @@ def _cut(text: str, limit: int) -> str:
 
 def _describe_link(error: BaseException, secrets: Collection[str], limit: int) -> str:
     try:
-        message = mask(_message(error, secrets, limit), limit, secrets, None)
+        message = mask(error_message(error, secrets, limit), limit, secrets, None)
     except Exception:
         message = "<unreadable>"
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
-def _message(error: BaseException, secrets: Collection[str], limit: int, depth: int = 0) -> str:
+def error_message(error: BaseException, secrets: Collection[str] = (), limit: int = TEXT_LIMIT, depth: int = 0) -> str:
+    """Like `str(error)`, and not yet redacted. It may raise."""
     # The built-in `__str__` methods print their arguments with `repr`, so those get only plain values.
     inherited = next(cls for cls in type(error).__mro__ if "__str__" in vars(cls)).__module__ == "builtins"
     if not inherited or isinstance(error, BaseExceptionGroup | UnicodeError):
@@ -119,7 +121,7 @@ def _message(error: BaseException, secrets: Collection[str], limit: int, depth: 
         if type(argument) is str:
             parts.append(argument[: limit + MAX_SECRET_LENGTH])
         elif issubclass(type(argument), BaseException) and depth < MAX_CAUSES:
-            parts.append(_message(argument, secrets, limit, depth + 1))
+            parts.append(error_message(argument, secrets, limit, depth + 1))
         else:
             parts.append(describe_value(argument, secrets, limit))
     return ", ".join(parts)

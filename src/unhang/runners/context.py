@@ -12,7 +12,9 @@ from unhang.core.durations import Duration
 class CallContext:
     """What `unhang.current()` gives. Outside a guarded call it is inert, so a tool also runs unguarded."""
 
-    __slots__ = ()
+    __slots__ = ("_sent_to",)
+
+    _sent_to: set[tuple[str, int]]  # Unset until the call first uses a socket.
 
     @property
     def _origin(self) -> Any:

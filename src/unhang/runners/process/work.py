@@ -3,8 +3,9 @@
 import pickle
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
+from unhang.core.errors import Kind, keep_verdict
 from unhang.core.exit_codes import describe_exit
 from unhang.core.redaction import describe_error
 from unhang.core.status import Reason, Status
@@ -38,7 +39,7 @@ class ProcessWork(FunctionWork):
         try:
             call = pickler.dumps_call(self.fn, self.args, self.kwargs, about)
         except Exception as error:
-            return Ending(Status.FAILED, error=self._unpicklable(error))
+            return Ending(Status.FAILED, error=self._unpicklable(error), never_began=True)
         try:
             worker = pool.take()
         except OSError as error:
@@ -98,10 +99,12 @@ def _error(pickled: bytes | None, text: str, kind: str) -> BaseException:
         error = pickle.loads(pickled or b"")
     except Exception:
         error = None
-    if isinstance(error, BaseException):
-        return error
-    stand_in = {"tool_timeout": TimeoutError, "connection_lost": ConnectionAbortedError}.get(kind, RuntimeError)
-    return stand_in(f"{text} (the exception itself could not be sent back from the worker process)")
+    if not isinstance(error, BaseException):
+        stand_in = {"tool_timeout": TimeoutError, "connection_lost": ConnectionAbortedError}.get(kind, RuntimeError)
+        error = stand_in(f"{text} (the exception itself could not be sent back from the worker process)")
+    if kind != Kind.control_flow:
+        keep_verdict(error, Kind(kind))
+    return cast(BaseException, error)
 
 
 def _not_run(why: str) -> Ending:

@@ -17,6 +17,7 @@ from unhang.runners.process.channel import READY, Channel
 from unhang.runners.process.remote import Listener, RemoteContext
 from unhang.runners.process.results import dumps_result, received_classes
 from unhang.runners.process.surroundings import Surroundings
+from unhang.runners.sends import sent_to, watch_sends
 from unhang.system import owner
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class Server:
         try:
             value = contextvars.Context().run(_run, context, tool)
         except BaseException as error:
-            return _raised(error)
+            return _raised(error, context)
         finally:
             context.close()
             for stream in (sys.stdout, sys.stderr):
@@ -97,6 +98,7 @@ class Server:
 
 def _run(context: RemoteContext, tool: Callable[[], Any]) -> object:
     current_context.set(context)
+    watch_sends()
     value = tool()
     return _complete(context, value) if hasattr(type(value), "__await__") else value
 
@@ -119,7 +121,7 @@ def _event_loop() -> "asyncio.AbstractEventLoop":
     return asyncio.new_event_loop()
 
 
-def _raised(error: BaseException) -> Message:
+def _raised(error: BaseException, context: RemoteContext) -> Message:
     from unhang.core.errors import classify
 
     trace = error.__traceback__
@@ -129,7 +131,7 @@ def _raised(error: BaseException) -> Message:
     pickled = None
     with suppress(Exception):
         pickled = dumps_result(error)
-    return "raised", pickled, _text(error), str(classify(error))
+    return "raised", pickled, _text(error), str(classify(error, (), sent_to(context)))
 
 
 def _text(error: BaseException) -> str:
