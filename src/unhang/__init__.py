@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from unhang.agents.loops import Loop, LoopDetector
     from unhang.core.commands import ShellResult
     from unhang.core.diagnosis import Diagnosis
+    from unhang.core.errors import NotDone
     from unhang.core.events import Event
     from unhang.core.outcome import CallRefused, Outcome, OutcomeUnknown
     from unhang.core.problems import ConfigError, UnhangError
@@ -25,6 +26,7 @@ __all__ = [
     "Guard",
     "Loop",
     "LoopDetector",
+    "NotDone",
     "Outcome",
     "OutcomeUnknown",
     "Reason",
@@ -40,6 +42,7 @@ _HOMES = {
     "agents.loops": ("Loop", "LoopDetector"),
     "core.commands": ("ShellResult",),
     "core.diagnosis": ("Diagnosis",),
+    "core.errors": ("NotDone",),
     "core.events": ("Event",),
     "core.outcome": ("CallRefused", "Outcome", "OutcomeUnknown"),
     "core.problems": ("ConfigError", "UnhangError"),

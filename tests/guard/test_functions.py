@@ -188,7 +188,7 @@ def test_closures_of_one_function_each_keep_their_own_signature(guard, events):
     assert shown == [{"text": "one"}, {"text": "two"}, {"first": 1}, {"second": 2}]
 
 
-def test_generators_are_refused_with_the_reason(guard):
+def test_a_generator_has_no_one_outcome(guard):
     def lines():
         yield 1
 
@@ -197,8 +197,6 @@ def test_generators_are_refused_with_the_reason(guard):
 
     for generator in (lines, alines, functools.partial(lines)):
         with pytest.raises(TypeError, match=r"generator.*Return a list"):
-            guard.tool(generator)
-        with pytest.raises(TypeError, match="generator"):
             guard.call("tool", generator)
 
 
@@ -248,11 +246,10 @@ async def test_another_decorator_hides_neither_a_coroutine_nor_a_generator(guard
         return unhang.current().id
 
     def generator():
-        yield 1
+        yield unhang.current().id
 
     assert await guard.tool(passed_through(coroutine))()
-    with pytest.raises(TypeError, match="generator"):
-        guard.tool(passed_through(generator))()
+    assert next(guard.tool(passed_through(generator))())
 
 
 def test_a_misspelt_secret_argument_is_warned_of(guard):

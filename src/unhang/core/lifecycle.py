@@ -248,6 +248,12 @@ class Execution(Struct, eq=False, kw_only=True):
         is_step = saved is not None and (now.date_of(moment) or saved) - saved > span / 10
         return self._save_times(now) if is_step else ()
 
+    def credit(self, seconds: float, now: Now) -> Effects:
+        """As a pause of that length that is over, followed by progress."""
+        for call in self.calls:
+            call.budget.cap += seconds
+        return self.progress(now)
+
     def pause(self, limit: float, now: Now) -> Effects:
         self.pauses += 1
         if self.pauses > 1:

@@ -29,6 +29,7 @@ class Policy(Struct, frozen=True):
 
     budget: float = 15.0
     max_budget: float = 0.0  # Never below `budget`: see `merge`.
+    stream_budget: float = inf  # What `max_budget` is for a stream, which has none unless one was set.
     effect: Effect | Callable[..., str] = Effect.WRITE
     grace: float | None = None  # None: it depends on the effect and the runner.
     background: float | None = None  # A grace that is meant to be used.
@@ -169,6 +170,8 @@ def merge(*layers: Mapping[str, Any]) -> Policy:
     if merged.setdefault("max_budget", budget) < budget:  # They come from different layers, and the stronger wins.
         strongest = next(layer for layer in layers if "budget" in layer or "max_budget" in layer)
         merged["budget"] = merged["max_budget"] = strongest.get("budget", merged["max_budget"])
+    if any("max_budget" in layer for layer in layers):
+        merged["stream_budget"] = merged["max_budget"]
     if merged.get("mode") == "observe":  # The tool runs as it would with no guard.
         merged |= {"retries": 0, "isolation": None, "background": None}
     return Policy(**merged, effect_assumed="effect" not in merged)

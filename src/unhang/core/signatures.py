@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
@@ -21,9 +21,9 @@ class Signature(Struct, frozen=True):
     rest: str = "args"
     names: frozenset[str] | None = None  # None if it takes any keyword.
     is_async: bool = False
+    yields: Literal["sync", "async"] | None = None
     # What it has inside another decorator, which may or may not have changed its kind.
     wraps_async: bool = False
-    wraps_generator: bool = False
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         bound = {**self.defaults, **kwargs}
@@ -75,8 +75,6 @@ def _learn(fn: FunctionType) -> Signature:
 
 
 def _read(fn: Callable[..., Any]) -> Signature:
-    if _is_generator(fn):
-        raise generator_error(fn)
     is_async = inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
     try:
         parameters = list(inspect.signature(fn).parameters.values())
@@ -89,17 +87,6 @@ def _read(fn: Callable[..., Any]) -> Signature:
         rest=next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args"),
         names=None if takes_any else frozenset(p.name for p in parameters),
         is_async=is_async,
-        wraps_async=inspect.iscoroutinefunction(inner := inspect.unwrap(fn)),
-        wraps_generator=_is_generator(inner),
-    )
-
-
-def _is_generator(fn: Callable[..., Any]) -> bool:
-    return inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn)
-
-
-def generator_error(fn: Callable[..., Any]) -> TypeError:
-    return TypeError(
-        f"{getattr(fn, '__name__', 'The tool')} is a generator, whose work happens after the call has returned, "
-        "where no deadline covers it. Return a list, and report each item with unhang.current().progress()."
+        yields="sync" if inspect.isgeneratorfunction(fn) else "async" if inspect.isasyncgenfunction(fn) else None,
+        wraps_async=inspect.iscoroutinefunction(inspect.unwrap(fn)),
     )

@@ -1,7 +1,7 @@
 """The guard, as its users see it. The path that a call takes is in `engine`."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from inspect import iscoroutinefunction
 from typing import Any, Literal, ParamSpec, Self, TypeVar, Unpack, cast, overload
 from weakref import WeakValueDictionary
@@ -19,10 +19,12 @@ from unhang.core.record import CallRecord
 from unhang.core.settings import one_of, under, whole_number
 from unhang.guard import resolving
 from unhang.guard.declared import declaration_of, decorate, function_work
+from unhang.guard.endings import value_of
 from unhang.guard.engine import Engine
 from unhang.guard.policies import NOTHING, check_names
 from unhang.guard.tool_calls import Mistake, read_tool_call
 from unhang.journal import Document, Query, open_journal
+from unhang.runners.function import FunctionWork
 from unhang.runners.work import Work
 from unhang.system import green
 from unhang.system.clock import Clock
@@ -33,6 +35,9 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Path = str | os.PathLike[str]
 Tools = Mapping[str, Callable[..., Any]]
+Source = Iterable[T] | Callable[[], Iterable[T]]
+AsyncItems = AsyncIterable[T] | Awaitable[AsyncIterable[T]]
+AsyncSource = Source[T] | AsyncItems[T] | Callable[[], AsyncItems[T]]
 Prepared = tuple[str, Work, Policy]
 
 OPENING_WAIT = 1.0
@@ -105,14 +110,20 @@ class Guard:
 
     def run_tool(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Raises the tool's own exception, `OutcomeUnknown` or `CallRefused`."""
-        return cast(T, self.engine.run(*self._function(name, fn, args, kwargs, NOTHING)).unwrap())
+        _, work, policy = self._function(name, fn, args, kwargs, NOTHING, may_yield=True)
+        if work.yields:
+            return cast(T, self.engine.stream(name, work, policy, is_async=work.yields == "async"))
+        return cast(T, value_of(self.engine.run(name, work, policy)))
 
     @overload
     async def arun_tool(self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
     @overload
     async def arun_tool(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
     async def arun_tool(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        return (await self.engine.arun(*self._function(name, fn, args, kwargs, NOTHING))).unwrap()
+        _, work, policy = self._function(name, fn, args, kwargs, NOTHING, may_yield=True)
+        if work.yields:
+            return self.engine.stream(name, work, policy, is_async=work.yields == "async")
+        return value_of(await self.engine.arun(name, work, policy))
 
     @overload
     def tool(self, fn: F, /, *, name: str | None = None, **policy: Unpack[PolicyKeywords]) -> F: ...
@@ -149,6 +160,19 @@ class Guard:
             return resolving.result_for_model(self.engine, call_id, seconds, enclosing_labels() or Labels())
 
         return unhang_result
+
+    # Streams
+
+    def stream(self, name: str, source: Source[T], **policy: Unpack[PolicyKeywords]) -> Generator[T, None, None]:
+        """The items of `source`, or of what it returns if it is a function. `budget` is the longest wait for one.
+
+        A stall closes the source and raises `OutcomeUnknown`.
+        """
+        return cast(Generator[T, None, None], self._stream(name, source, policy, is_async=False))
+
+    def astream(self, name: str, source: AsyncSource[T], **policy: Unpack[PolicyKeywords]) -> AsyncGenerator[T, None]:
+        """As `stream`. A plain iterator is read on a thread, so the event loop stays free."""
+        return cast(AsyncGenerator[T, None], self._stream(name, source, policy, is_async=True))
 
     # Everything else
 
@@ -269,7 +293,8 @@ class Guard:
         args: tuple[Any, ...],
         kwargs: Mapping[str, Any],
         keywords: Mapping[str, Any],
-    ) -> Prepared:
+        may_yield: bool = False,
+    ) -> tuple[str, FunctionWork, Policy]:
         if not isinstance(name, str):
             raise TypeError(f"The name of the tool comes first, and must be text, not {type(name).__name__}.")
         declaration = declaration_of(fn)
@@ -279,9 +304,23 @@ class Guard:
         else:
             policy = self.engine.policies.resolve(name, keywords, declared=declaration.settings)
             work = declaration.work_for(policy, fn, args, kwargs)
+        if work.yields and not may_yield:
+            raise TypeError(f"{name} is a generator, which has no one outcome. Return a list, or use guard.stream.")
         if keywords and (policy.key_arg or policy.identity or policy.secret_args):
             check_names(name, keywords, work.parameters)
         return name, work, policy
+
+    def _stream(self, name: str, source: Any, keywords: Mapping[str, Any], *, is_async: bool) -> Any:
+        is_open = isinstance(source, Iterable | AsyncIterable | Awaitable)
+        if not (is_open or callable(source)):
+            raise TypeError(f"A stream needs an iterable, or a function that returns one, not {type(source).__name__}.")
+        if is_open or declaration_of(source) is None:
+            # It has no arguments by which to tell a repeat from the next stream, so it is a read unless declared.
+            work = FunctionWork((lambda: source) if is_open else source, (), NOTHING)
+            policy = self.engine.policies.resolve(name, keywords, hints={"effect": "read"})
+        else:
+            _, work, policy = self._function(name, source, (), NOTHING, keywords, may_yield=True)
+        return self.engine.stream(name, work, policy, source if is_open else None, is_async=is_async)
 
     def _command(self, tool: str, keywords: Mapping[str, Any], command: Any, **options: Any) -> Prepared:
         from unhang.runners.shell.work import ShellWork

@@ -1,6 +1,7 @@
 """`@guard.tool`, and the mark that it leaves on a function so that it is guarded once however it is reached."""
 
 from collections.abc import Callable, Mapping
+from contextlib import aclosing, suppress
 from functools import cached_property, partial, wraps
 from types import FunctionType, MethodType
 from typing import Any, Protocol
@@ -8,6 +9,7 @@ from typing import Any, Protocol
 from unhang.core.policy import Policy
 from unhang.core.signatures import take_apart
 from unhang.core.status import Effect
+from unhang.guard.endings import value_of
 from unhang.guard.engine import Engine
 from unhang.guard.policies import check_names, checked
 from unhang.runners.context import current_context
@@ -37,13 +39,19 @@ class Declaration:
         if (fn := current_context.get()._unguarded(self)) is not None:
             return fn(*args, **kwargs)
         work = function_work(self.policy, self.fn, args, kwargs)
-        return self.guard.engine.run(self.name, work, self.policy).unwrap()
+        return value_of(self.guard.engine.run(self.name, work, self.policy))
 
     async def acall(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if (fn := current_context.get()._unguarded(self)) is not None:
             return await fn(*args, **kwargs)
         work = function_work(self.policy, self.fn, args, kwargs)
-        return (await self.guard.engine.arun(self.name, work, self.policy)).unwrap()
+        return value_of(await self.guard.engine.arun(self.name, work, self.policy))
+
+    def stream(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if (fn := current_context.get()._unguarded(self)) is not None:
+            return fn(*args, **kwargs)
+        work = function_work(self.policy, self.fn, args, kwargs)
+        return self.guard.engine.stream(self.name, work, self.policy, is_async=work.yields == "async")
 
     def stays_guarded_in(self, fn: Callable[..., Any], name: str) -> bool:
         """A write in a partial or an object is on record under its own name, and only there are its repeats seen."""
@@ -90,7 +98,19 @@ def decorate(guard: Guard, fn: Any, name: str | None, settings: Mapping[str, Any
     async def aguarded(*args: Any, **kwargs: Any) -> Any:
         return await declaration.acall(args, kwargs)
 
-    wrapper = declaration.wrapper = wraps(fn)(aguarded if signature.is_async else guarded)
+    def streamed(*args: Any, **kwargs: Any) -> Any:
+        return (yield from declaration.stream(args, kwargs))
+
+    async def astreamed(*args: Any, **kwargs: Any) -> Any:
+        async with aclosing(declaration.stream(args, kwargs)) as items:
+            sent = None
+            with suppress(StopAsyncIteration):
+                while True:
+                    sent = yield await items.asend(sent)
+
+    # Frameworks ask what kind of function a tool is, so the wrapper is of the same kind.
+    of_its_kind = {"sync": streamed, "async": astreamed, None: aguarded if signature.is_async else guarded}
+    wrapper = declaration.wrapper = wraps(fn)(of_its_kind[signature.yields])
     if not hasattr(fn, "__name__"):
         wrapper.__name__ = wrapper.__qualname__ = name
     setattr(wrapper, _MARK, declaration)

@@ -9,8 +9,10 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from functools import cached_property, partial
-from types import coroutine
-from typing import TYPE_CHECKING
+from types import AsyncGeneratorType, coroutine
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from unhang.agents.mcp_clients import notice_servers, run_of_caller
 from unhang.agents.run import AgentRun
@@ -33,6 +35,8 @@ from unhang.guard.request import Request
 from unhang.guard.start import Starter
 from unhang.journal import Journal, Query, review
 from unhang.journal.recorder import Recorder
+from unhang.runners.context import current
+from unhang.runners.function import GENERATORS, FunctionWork
 from unhang.runners.work import Work
 from unhang.system.background import BackgroundQueue, logging_faults
 from unhang.system.clock import Clock
@@ -124,7 +128,7 @@ class Engine:
         except BaseException:
             driver.walk_away(call)
             raise
-        return _hand_over(call, outcome)
+        return self._hand_over(call, outcome)
 
     async def arun(
         self, tool: str, work: Work, policy: Policy, run: AgentRun | None = None, *, started: float | None = None
@@ -147,7 +151,7 @@ class Engine:
         except BaseException:
             driver.walk_away(call)
             raise
-        return _hand_over(call, outcome)
+        return self._hand_over(call, outcome)
 
     def submit(
         self,
@@ -158,6 +162,7 @@ class Engine:
         run: AgentRun | None = None,
         *,
         started: float | None = None,
+        loop: "asyncio.AbstractEventLoop | None" = None,
     ) -> Submitted:
         """Returns at once. `answer` is called once at most, on any thread, even the watchdog's. It must not wait."""
 
@@ -166,7 +171,7 @@ class Engine:
             if outcome := self.driver.take(call):
                 answer(outcome)
 
-        request = Request(tool, work, policy, run or run_of_caller(self), None)
+        request = Request(tool, work, policy, run or run_of_caller(self), loop)
         call = new_call(self.driver, request, wake, started, self.driver.now())
         self._begin(call)
         return Submitted(self.driver, call)
@@ -180,6 +185,22 @@ class Engine:
         await asyncio.wait([work, answered], return_when=asyncio.FIRST_COMPLETED)
         if work.done():
             await work.result()()
+
+    def stream(self, tool: str, work: FunctionWork, policy: Policy, source: Any = None, *, is_async: bool) -> Any:
+        """A generator of the items of `source`, or of what `work` returns."""
+        from unhang.guard.streams import open_stream
+
+        return open_stream(self, tool, work, policy, source, is_async=is_async)
+
+    def _hand_over(self, call: Call, outcome: Outcome | None) -> Outcome:
+        assert outcome is not None
+        call.request.adopt_tools_variables()
+        if call.ending is not None and call.ending.control_flow and call.ending.error is not None:
+            raise call.ending.error
+        if (kind := type(outcome.value)) in GENERATORS and isinstance(call.work, FunctionWork):
+            items = self.stream(call.tool, call.work, call.policy, outcome.value, is_async=kind is AsyncGeneratorType)
+            return replace(outcome, value=items)
+        return outcome
 
     def _begin(self, call: Call) -> None:
         if not self._exit_is_arranged:
@@ -202,7 +223,7 @@ class Engine:
         self._starter.rules = (rule, *self._starter.rules)
 
     def ending_for(self, error: BaseException) -> Ending:
-        return ending_for(error, self._starter.rules)
+        return ending_for(error, self._starter.rules, current())
 
     # Alerts
 
@@ -302,14 +323,6 @@ class Engine:
         give_up = time.monotonic() + timeout
         while are_any_left() and time.monotonic() < give_up:
             time.sleep(0.005)
-
-
-def _hand_over(call: Call, outcome: Outcome | None) -> Outcome:
-    assert outcome is not None
-    call.request.adopt_tools_variables()
-    if call.ending is not None and call.ending.control_flow and call.ending.error is not None:
-        raise call.ending.error
-    return outcome
 
 
 @coroutine

@@ -14,11 +14,12 @@ from unhang.core.targets import TaskTarget
 from unhang.guard.call import Execution
 from unhang.guard.context import ToolContext
 from unhang.guard.driver import Driver
-from unhang.guard.endings import ending_for
+from unhang.guard.endings import ending_for, under_policy
 from unhang.guard.request import Request
 from unhang.runners.context import CallContext, current_context
 from unhang.runners.function import StillToAwait
 from unhang.runners.pinned import pinned_threads
+from unhang.runners.sends import watch_sends
 from unhang.system.loops import call_on_loop, in_context, running_loop
 from unhang.system.threads import this_thread
 from unhang.system.workers import Job, workers
@@ -56,6 +57,7 @@ class Starter:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self.rules: tuple[Rule, ...] = ()  # From `guard.recognise`.
+        watch_sends()
 
     def on_worker(self, execution: Execution, job: Job) -> None:
         if not workers.submit(job):
@@ -84,7 +86,8 @@ class Starter:
     def _ended(self, execution: Execution, context: ToolContext, ending: Ending | BaseException) -> LastStep:
         """Whatever a tool returns or raises comes through here, on its own thread or task."""
         if isinstance(ending, BaseException):
-            ending = ending_for(ending, self.rules)
+            ending = ending_for(ending, self.rules, context)
+        ending = under_policy(ending, execution, self.rules)
         return self._driver.end_but_for_last_step(execution, ending)
 
     def _context_for(self, execution: Execution) -> tuple[Context, ToolContext]:

@@ -6,16 +6,17 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from unhang.core.identity import without_context
-from unhang.core.signatures import generator_error, take_apart
+from unhang.core.signatures import take_apart
 from unhang.core.status import OK
 from unhang.runners.context import CallContext
 from unhang.runners.work import Ending, Work
 
+GENERATORS = (GeneratorType, AsyncGeneratorType)
 _PLAIN_VALUES = frozenset({type(None), str, int, float, bool, dict, list, tuple})
 
 
 class FunctionWork(Work):
-    """Raises TypeError for what cannot be guarded, such as a generator function."""
+    """Raises TypeError for what cannot be guarded, such as a value that is not callable."""
 
     movable = True
 
@@ -23,7 +24,7 @@ class FunctionWork(Work):
         self.fn, self.args, self.kwargs = fn, args, kwargs
         self._callee = callee = take_apart(fn)
         self.function = callee.function
-        self.parameters = callee.signature.names
+        self.parameters, self.yields = callee.signature.names, callee.signature.yields
         named = {**callee.kwargs, **kwargs} if callee.kwargs else kwargs
         self.arguments = without_context(callee.signature.bind(callee.args + args, named))
         if callee.signature.is_async:
@@ -35,8 +36,8 @@ class FunctionWork(Work):
             # By its type: `isinstance` would ask a lazy proxy, whose error would pass for the tool's.
             if hasattr(kind, "__await__") or (kind is GeneratorType and isawaitable(value)):
                 raise StillToAwait(value)
-            if self._callee.signature.wraps_generator and kind in (GeneratorType, AsyncGeneratorType):
-                raise generator_error(self.fn)
+            if kind in GENERATORS:  # Its caller gets it as a stream, and only that does the work.
+                return Ending(OK, value, interim=True)
         return Ending(OK, value)
 
     async def arun(self, context: CallContext) -> Ending:
