@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 LONGEST_LINE = 100_000
 MOST_PIPES = 1000  # The parser's time grows with the square of a pipeline's length.
+MOST_WRAPPERS = 20
 MOST_NESTED = 4  # Of `sh -c` in `sh -c`.
 
 # Programs that run another: their options that take a value, and how many words of their own follow the options.
@@ -84,8 +85,9 @@ def _walk(node: "Node", around: Command) -> Iterator[Command]:
 def _sequence(nodes: list["Node"], around: Command) -> Iterator[Command]:
     nodes = [node for node in nodes if node.type != "comment"]
     last = max((index for index, node in enumerate(nodes) if node.is_named), default=0)
+    kinds = ["", *(node.type for node in nodes), ""]
     for index, node in enumerate(nodes):
-        before, after = nodes[index - 1].type if index else "", nodes[index + 1].type if nodes[index + 1 :] else ""
+        before, after = kinds[index], kinds[index + 2]
         inner = around._replace(
             ends_line=around.ends_line and after != "&" and (index == last or after == "&&"),
             in_background=around.in_background or after == "&",
@@ -154,7 +156,7 @@ def _program(word: str) -> str:
 
 
 def _unwrap(command: Command, depth: int) -> Iterator[Command]:
-    while command.program in _WRAPPERS and (inner := _wrapped_by(command)):
+    while command.program in _WRAPPERS and len(command.wrappers) < MOST_WRAPPERS and (inner := _wrapped_by(command)):
         command = inner
     script = _script(command) if depth < MOST_NESTED else None
     if script is not None:
