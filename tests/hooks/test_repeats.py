@@ -254,3 +254,10 @@ def test_no_order_of_odd_events_raises_grants_anything_or_leaves_a_call_running(
         }
     host.send(Moment.SESSION_ENDED)
     assert "running" not in [record.status for record in host.records()]
+
+
+def test_in_observe_mode_a_repeat_runs_and_is_marked(host):
+    host.configure('[defaults]\nmode = "observe"')
+    hang(host)
+    assert host.before(PUSH) is None
+    assert [record.would_refuse for record in host.records()] == [None, "unsafe_repeat"]

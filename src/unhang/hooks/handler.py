@@ -134,7 +134,9 @@ class Handler:
             else []
         )
         answer, refuses_loops = Answer(), self._config.loops.action == "refuse"
-        if blocks:
+        if self._policy.get("mode", self._config.defaults.get("mode")) == "observe":
+            record = replace(record, would_refuse=Reason.UNSAFE_REPEAT) if blocks else record
+        elif blocks:
             block = min(blocks, key=lambda each: (each.is_done, not each.pid))
             answer = Answer(text.refusal(block, now), event.host.can_ask and event.is_attended and not block.is_done)
             record = replace(record, repeat_of=block.earlier.id)
