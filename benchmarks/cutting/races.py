@@ -14,13 +14,13 @@ import sys
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 
 import unhang
 from benchmarks.cutting import server
 
-CALLERS = 6
+PROCESSES, CALLERS = 2, 6  # Each process has a client and a server of its own.
 BUDGET = CUT = 0.008
 CONNECTIONS = 200
 
@@ -73,7 +73,10 @@ class Races:
                 ended.set()
 
         outcome = self.guard.call("pay", pay, {"number": number})
-        if outcome.status == "refused" or not ended.wait(10):
+        if outcome.status == "refused":
+            return
+        if not ended.wait(60):
+            self.counts["stuck"] += 1
             return
         if answers not in ([], [str(number)]):
             self.harmed.append(f"payment {number} got the answer {answers}")
@@ -82,17 +85,26 @@ class Races:
             self._delay *= 1.01 if answers else 0.99
 
 
-def main(races="100000", client="urllib3"):
+def run_share(races, client):
     logging.disable()
     with server.running() as port, ThreadPoolExecutor(CALLERS) as callers:
-        began, race = time.monotonic(), Races(globals()[f"with_{client}"](port), int(races))
+        race = Races(globals()[f"with_{client}"](port), races)
         list(callers.map(race.run, range(CALLERS)))
-        twice = server.ask(port, "/counts")["twice"]
-    cut, answered = race.counts["cut"], race.counts["answered"]
+        for harm in race.harmed[:5]:
+            print(harm, file=sys.stderr)
+        return race.counts + Counter(harmed=len(race.harmed), twice=server.ask(port, "/counts")["twice"])
+
+
+def main(races="100000", client="urllib3"):
+    began = time.monotonic()
+    with ProcessPoolExecutor(PROCESSES) as pool:
+        counts = sum(pool.map(run_share, [int(races) // PROCESSES] * PROCESSES, [client] * PROCESSES), Counter())
+    cut, answered = counts["cut"], counts["answered"]
     print(f"{cut + answered:,} races on {client} in {time.monotonic() - began:.0f} s:", end=" ")
     print(f"{cut:,} were cut, and {answered:,} got their answer first")
-    print(f"healthy calls harmed: {len(race.harmed)}\nwrites sent twice: {twice}", *race.harmed[:5], sep="\n")
-    return int(bool(race.harmed or twice or not cut))
+    print(f"healthy calls harmed: {counts['harmed']}\nwrites sent twice: {counts['twice']}")
+    print(f"writes that never ended: {counts['stuck']}")
+    return int(bool(counts["harmed"] or counts["twice"] or counts["stuck"] or not cut))
 
 
 if __name__ == "__main__":

@@ -23,9 +23,9 @@ import psutil
 
 from benchmarks.cutting import server
 
-CALLERS, CONNECTIONS = 24, 100
-BUDGET, CUT = 0.1, 0.1
-LONGEST, RECOVERY = 60.0, 3.0
+CALLERS, CONNECTIONS = 24, 80
+BUDGET, CUT = 0.2, 0.2
+LONGEST, RECOVERY = 150.0, 3.0
 GROWTH = {"threads": 40, "descriptors": 40, "MB": 15}  # allowed between the second fifth of the reads and the last
 
 
@@ -43,7 +43,7 @@ def with_unhang():
     import unhang
 
     guard = unhang.Guard(
-        {"defaults": {"budget": BUDGET, "cut": CUT, "effect": "read", "max_abandoned": 100}}, "soak.db"
+        {"defaults": {"budget": BUDGET, "cut": CUT, "effect": "read", "max_abandoned": CONNECTIONS}}, "soak.db"
     )
     return lambda url: guard.call("read", read, {"url": url}).unwrap()
 

@@ -7,8 +7,9 @@ from contextlib import suppress
 
 import psutil
 
-from unhang.cutting.look import Look, NotCut, Others
+from unhang.cutting.look import Look, NotCut
 from unhang.cutting.objects import self_of
+from unhang.cutting.sharing import Survey
 from unhang.diagnosis.sockets import SocketTable
 from unhang.diagnosis.text import clean
 from unhang.diagnosis.waits import Waiter, thread_wait
@@ -48,14 +49,16 @@ def _age(pid: int) -> float:
 
 
 class Child:
+    is_query = is_quick = False
+
     def __init__(self, pid: int) -> None:
         self._process = psutil.Process(pid)  # It knows when it started, so it is never a later one with that pid.
         self.mark: object = self._process
         if not _is_alive(self._process):
             raise NotCut("its child has exited, and a process that the child left behind keeps its output open")
 
-    def check_unshared(self, others: Others, is_due: Callable[[int], bool]) -> None:
-        """This call started it."""
+    def users(self, survey: Survey) -> set[int]:
+        return set()  # This call started it.
 
     def cut(self, again: bool) -> str:
         name = clean(self._process.name())

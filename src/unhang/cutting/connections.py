@@ -3,12 +3,13 @@
 import os
 import socket
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 
 from unhang.config.model import DatabaseSettings
-from unhang.cutting import interpreter, libpq, sharing
-from unhang.cutting.look import Look, NotCut, Others
+from unhang.cutting import interpreter, libpq
+from unhang.cutting.look import SHARED, Look, NotCut
+from unhang.cutting.sharing import Layers, Survey
 from unhang.diagnosis import databases
 from unhang.diagnosis.sockets import TCP_INFO, SocketTable, address
 from unhang.diagnosis.text import clean
@@ -29,6 +30,7 @@ class Connection:
     def __init__(self, look: Look, fd: int, link: str, known: Mapping[str, DatabaseSettings]) -> None:
         self._look, self._fd, self._link, self._known = look, fd, link, known
         self._driver = libpq.find(look.frames, fd)
+        self.is_query, self.is_quick = bool(self._driver), not (self._driver or known)
         # The kernel gives only a number, which is another socket's by now if another thread has closed the tool's.
         if not (self._driver or any(interpreter.holds_socket(frame, fd) for frame in look.frames[::-1][:NEAR])):
             raise NotCut(REPLACED)
@@ -46,12 +48,13 @@ class Connection:
         counters = look.proc.counters(look.tid)
         return look.place, None if self._driver else counters and counters.wakeups
 
-    def check_unshared(self, others: Others, is_due: Callable[[int], bool]) -> None:
-        sharing.check_no_thread_waits_on(self._link, self._look)
-        if self._driver:
-            sharing.check_no_thread_queries(self._driver.is_it, self._look, others, is_due)
-        else:
-            sharing.check_no_thread_is_in(self._is_it, self._look, others.values())
+    def users(self, survey: Survey) -> set[int]:
+        if survey.waiting_on(self._link) - {self._look.tid}:
+            raise NotCut(SHARED)
+        layers = Layers(self._driver.is_it if self._driver else self._is_it, self._look.frames)
+        if layers.are_http2:
+            raise NotCut("its connection is HTTP/2, which any other call may use at any moment")
+        return survey.in_methods_of(layers) | (survey.calling(self._driver.is_it) if self._driver else set())
 
     def _is_it(self, held: object) -> bool:
         return issubclass(type(held), socket.SocketType) and socket.SocketType.fileno(held) == self._fd  # type: ignore[arg-type]

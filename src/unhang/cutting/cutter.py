@@ -5,8 +5,6 @@ is taken with its thread held, so that it cannot hand the connection to another 
 """
 
 import logging
-import sys
-import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,14 +13,17 @@ from unhang.config.model import DatabaseSettings
 from unhang.core.targets import Target, TaskTarget, ThreadTarget
 from unhang.cutting import children, connections, interpreter, sqlite
 from unhang.cutting.leash import Leash
-from unhang.cutting.look import Blockage, Look, NotCut
+from unhang.cutting.look import SHARED, Blockage, Look, NotCut
+from unhang.cutting.sharing import Survey
 from unhang.diagnosis.stacks import reading_other_threads
 from unhang.runners.watchdog import watchdog
+from unhang.system.background import BackgroundQueue
 from unhang.system.workers import workers
 
 SHORTEST_QUIET = 0.002
 LONGEST_PAUSE = 30.0  # between two looks
 TRIES = 3  # at the third look. A driver that polls wakes now and then, and may do so just as it is held.
+MOST_DUE = 100_000  # Each of them has a thread, so this is never reached.
 MOST_REASONS = 4  # that are reported for one tool
 
 log = logging.getLogger("unhang.cutting")
@@ -39,14 +40,14 @@ def cut_when_blocked(
     quiet: float,
     databases: Mapping[str, DatabaseSettings] | None = None,
 ) -> None:
-    """Cuts the tool once nothing has moved for `quiet` seconds. Takes the first look at once, and the rest by itself.
+    """Cuts the tool once nothing has moved for `quiet` seconds. Returns at once.
 
     `still_runs` takes no lock, and turns false before the tool's thread does any other work. `began` is when the tool
     started, by `time.monotonic()`. `report(text, True)` says what was cut, and returns before the tool goes on.
     `report(text, False)` says why nothing was.
     """
     if isinstance(target, ThreadTarget | TaskTarget):
-        _Cutter(target, still_runs, report, began, max(quiet, SHORTEST_QUIET), databases or {}).step()
+        _Cutter(target, still_runs, report, began, max(quiet, SHORTEST_QUIET), databases or {}).on_due()
 
 
 class _Cutter:
@@ -73,37 +74,42 @@ class _Cutter:
 
     def on_due(self) -> None:
         watchdog.forget(self)
-        if not workers.submit(self.step):
-            self._look_again(LONGEST_PAUSE)
+        _due.send(self)
 
-    def step(self) -> None:
+    def look(self) -> None:
+        """All tools take turns on one thread for this, so a cut that has to wait goes to another."""
         if lacking := interpreter.lacking():
             self._spare(lacking)
             return
+        _cutters[self._thread.ident] = self
+        blockage = self._safely(self._blockage_to_cut)
+        if blockage is None or blockage.is_quick or not workers.submit(lambda: self._finish(blockage)):
+            self._finish(blockage)
+
+    def _finish(self, blockage: Blockage | None) -> None:
+        if blockage:
+            self._safely(lambda: self._cut(blockage))
+        if self._still_runs():
+            is_hopeless, now = isinstance(self._seen, str), time.monotonic()
+            self.due = now + min(max((now - self._first_look) / 10 * is_hopeless, self._quiet), LONGEST_PAUSE)
+            watchdog.watch(self)
+        elif _cutters.get(self._thread.ident) is self:
+            _cutters.pop(self._thread.ident, None)
+
+    def _safely(self, step: Callable[[], Blockage | None]) -> Blockage | None:
         try:
-            if self._still_runs():
-                _cutters[self._thread.ident] = self
-                self._cut_if_unchanged()
+            return step() if self._still_runs() else None
         except NotCut as reason:
             self._spare(str(reason))
         except Exception:
             log.debug("Could not cut a call.", exc_info=True)
-        if self._still_runs():
-            watched_for = time.monotonic() - self._first_look
-            is_hopeless = isinstance(self._seen, str)
-            self._look_again(min(max(watched_for / 10 * is_hopeless, self._quiet), LONGEST_PAUSE))
-        elif _cutters.get(self._thread.ident) is self:
-            _cutters.pop(self._thread.ident, None)
-
-    def _look_again(self, pause: float) -> None:
-        self.due = time.monotonic() + pause
-        watchdog.watch(self)
+        return None
 
     def _has_the_thread(self) -> bool:
         """A task shares its thread with others, and can block it only while its own coroutine runs."""
         return self._still_runs() and (self._coroutine is None or getattr(self._coroutine, "cr_running", False))
 
-    def _cut_if_unchanged(self) -> None:
+    def _blockage_to_cut(self) -> Blockage | None:
         before = self._seen
         try:
             blockage = self._find()
@@ -111,17 +117,20 @@ class _Cutter:
             self._seen = str(reason)
             if self._seen == before:  # One look may have caught it between two waits.
                 raise
-            return
+            return None
         self._seen = blockage.mark
         if before is None or isinstance(before, str):
-            return
+            return None
         if blockage.mark != before:
             raise NotCut("it still makes progress")
-        both = self._thread.ident, threading.get_ident()
         with reading_other_threads():
-            blockage.check_unshared(
-                {key: top for key, top in sys._current_frames().items() if key not in both}, _is_due
-            )
+            others = blockage.users(_survey()) - {self._thread.ident}
+        # If all who wait behind a query are to be cut as well, nobody is left to harm.
+        if others and not (blockage.is_query and all(map(_is_due, others))):
+            raise NotCut(SHARED)
+        return blockage
+
+    def _cut(self, blockage: Blockage) -> None:
         for _ in range(TRIES):
             with self._leash.held():
                 if (now := self._find_while_held()) and now.mark == blockage.mark:
@@ -161,3 +170,19 @@ def _is_due(ident: int) -> bool:
     """Whether that thread runs a tool that is itself to be cut."""
     cutter = _cutters.get(ident)
     return cutter is not None and cutter._has_the_thread()
+
+
+def _survey() -> Survey:
+    if not _surveys or _surveys[0].is_stale:
+        _surveys[:] = [Survey()]
+    return _surveys[0]
+
+
+def _look_at(cutter: _Cutter) -> None:
+    cutter.look()
+    if not _due.waiting:
+        _surveys.clear()  # It keeps other threads' frames alive.
+
+
+_surveys: list[Survey] = []  # the latest, for as long as tools are waiting to be looked at
+_due = BackgroundQueue(_look_at, MOST_DUE)

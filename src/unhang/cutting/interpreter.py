@@ -10,6 +10,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from types import FrameType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from unhang.core.targets import ThreadTarget
 from unhang.diagnosis import procfs, waits
@@ -19,6 +20,8 @@ WORD = 8
 STATE_WORDS = 32  # of a PyThreadState: as far as its thread's ids
 FRAME_HEADER_WORDS = 10
 MOST_THREADS = 100_000
+
+_states: WeakKeyDictionary[threading.Thread, int] = WeakKeyDictionary()
 
 
 @functools.cache
@@ -39,18 +42,18 @@ def lacking() -> str:
 
 def set_profile(thread: ThreadTarget, function: Callable[..., object]) -> bool:
     """`sys.setprofile` for another thread. False if that thread is gone."""
-    state, call = _state_of(thread), _trampoline()
+    alive, call = _running(thread), _trampoline()
+    state = _state_of(alive)
     # A thread that exits takes this lock before it frees its state, so it cannot free it while we write there.
     with threading._active_limbo_lock:  # type: ignore[attr-defined]
-        alive = threading._active.get(thread.ident)  # type: ignore[attr-defined]
-        if not (state and alive and alive.native_id == thread.native_id):
+        if not (state and _running(thread) is alive):
             return False
         _api()._PyEval_SetProfile(state, call, function)
     return True
 
 
 def has_profile(thread: ThreadTarget, function: object) -> bool:
-    return id(function) in _words(_state_of(thread), STATE_WORDS)
+    return id(function) in _words(_state_of(_running(thread)), STATE_WORDS)
 
 
 def holds_socket(frame: FrameType, fd: int) -> bool:
@@ -77,16 +80,40 @@ def _words(address: int, count: int) -> tuple[int, ...]:
     return struct.unpack(f"{count}Q", data) if len(data) == count * WORD else ()
 
 
-def _state_of(thread: ThreadTarget) -> int:
-    """The address of its PyThreadState, or 0. They form a list, in which the second word leads to the next."""
+def _running(target: ThreadTarget) -> threading.Thread | None:
+    """Not a thread that C code started: that one gets a new state each time it enters Python."""
+    thread: threading.Thread | None = threading._active.get(target.ident)  # type: ignore[attr-defined]
+    is_ours = thread and thread.native_id == target.native_id and not isinstance(thread, threading._DummyThread)
+    return thread if is_ours else None
+
+
+def _state_of(thread: threading.Thread | None) -> int:
+    """The address of its PyThreadState, or 0."""
+    if thread is None:
+        return 0
+    if thread not in _states:
+        _states.update(_find_states())
+    state = _states.get(thread, 0)
+    return state if (thread.ident, thread.native_id) in pairwise(_words(state, STATE_WORDS)) else 0
+
+
+def _find_states() -> dict[threading.Thread, int]:
+    """They form a list, newest first, in which the second word leads to the next.
+
+    A thread that is just starting still has the ids of the one that started it, whose own state comes later. So the
+    last match counts, and a walk that an exiting thread has broken off before the oldest state counts for nothing.
+    """
+    threads = {(each.ident, each.native_id): each for each in threading.enumerate()}
+    found: dict[threading.Thread, int] = {}
     state: int = _api().PyInterpreterState_ThreadHead(_api().PyInterpreterState_Get())
     for _ in range(MOST_THREADS):
         if not (words := _words(state, STATE_WORDS)):
             break
-        if (thread.ident, thread.native_id) in pairwise(words):
-            return state
+        found |= {threads[ids]: state for ids in pairwise(words) if ids in threads}
+        if not words[1]:
+            return found if found.get(threading.main_thread()) == state else {}
         state = words[1]
-    return 0
+    return {}
 
 
 @functools.cache

@@ -2,14 +2,13 @@
 
 import os
 import sys
-from collections.abc import Callable
-from types import FrameType
 from typing import Protocol
 
 from unhang.core.targets import ThreadTarget
+from unhang.cutting.sharing import Survey
 from unhang.diagnosis import procfs, stacks, waits
 
-Others = dict[int, FrameType]  # the innermost frame of each other thread, by its ident
+SHARED = "another thread uses the same connection"
 
 
 class NotCut(Exception):
@@ -20,9 +19,11 @@ class Blockage(Protocol):
     """What a tool waits for."""
 
     mark: object  # equal in two looks only if it is the same thing, and has made no progress
+    is_query: bool  # Those who wait behind a query have sent nothing yet.
+    is_quick: bool  # to cut: that waits for no server and no process
 
-    def check_unshared(self, others: Others, is_due: Callable[[int], bool]) -> None:
-        """Raises NotCut if another thread uses it."""
+    def users(self, survey: Survey) -> set[int]:
+        """The idents of the threads that wait for their turn on it. Raises NotCut if it is shared in a worse way."""
 
     def cut(self, again: bool) -> str:
         """Returns what was done. `again` says that this has been cut before, and the tool is no freer for it."""

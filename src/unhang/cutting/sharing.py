@@ -1,56 +1,101 @@
 """Whether another thread uses the connection that a tool is blocked on."""
 
+import functools
+import os
+import sys
+import threading
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 
-from unhang.cutting.look import Look, NotCut, Others
 from unhang.cutting.objects import named_in_call, self_of, within
-from unhang.diagnosis import stacks, waits
+from unhang.diagnosis import procfs, stacks, waits
 
-SHARED = "another thread uses the same connection"
+FRESH_FOR = 0.05  # seconds
 
-
-def check_no_thread_waits_on(link: str, look: Look) -> None:
-    """By the kernel's word. `link` is what /proc calls the socket."""
-    proc = look.proc
-    for tid in proc.numbers("task"):
-        fds, _ = waits.descriptors(proc, waits.syscall(proc, tid))
-        if tid != look.tid and any(proc.descriptor(fd) == link for fd in fds or ()):
-            raise NotCut(SHARED)
+Users = dict[int, set[int]]  # the idents of the threads that use each object, by its id
 
 
-def check_no_thread_is_in(is_it: Callable[[object], bool], look: Look, others: Iterable[FrameType]) -> None:
-    """By the stacks: a thread that waits for its turn on a connection is in a method of an object that has it."""
-    holders = _holders(is_it, look.frames)
-    if any(str(type(each).__module__).startswith("h2.") for held in holders.values() for each in within(held, 1)):
-        raise NotCut("its connection is HTTP/2, which any other call may use at any moment")
-    packages = {_package(frame) for frame in look.frames if id(self_of(frame)) in holders}
-    for innermost in others:
-        frames = [frame for frame in stacks.unwind(innermost) if _package(frame) in packages]
-        if any(id(each) in holders or is_it(each) for frame in frames for each in within(self_of(frame), 1)):
-            raise NotCut(SHARED)
+class Survey:
+    """One look at all threads. When many tools are cut at once they share it, or the work would grow as its square."""
+
+    def __init__(self) -> None:
+        began, proc = time.monotonic(), procfs.own(os.getpid())
+        self._waiting_on: dict[str, set[int]] = defaultdict(set)
+        on_a_socket = set()
+        for tid in proc.numbers("task"):
+            fds, _ = waits.descriptors(proc, waits.syscall(proc, tid))
+            for link in map(proc.descriptor, fds or ()):
+                self._waiting_on[link].add(tid)
+                if link.startswith("socket:") and len(fds or ()) == 1:
+                    on_a_socket.add(tid)
+        # A thread that waits on one socket is not waiting for its turn on another.
+        busy = {each.ident for each in threading.enumerate() if each.native_id in on_a_socket} | {threading.get_ident()}
+        self._stacks = {ident: stacks.unwind(top) for ident, top in sys._current_frames().items() if ident not in busy}
+        self._by_package: dict[str, Users] = {}
+        self._kept: list[object] = []  # so that no id is reused
+        self._stale_at = 2 * time.monotonic() - began + FRESH_FOR
+
+    @property
+    def is_stale(self) -> bool:
+        return time.monotonic() > self._stale_at
+
+    def waiting_on(self, link: str) -> set[int]:
+        """The native ids of the threads that, by the kernel's word, wait on the socket that /proc calls `link`."""
+        return self._waiting_on[link]
+
+    def in_methods_of(self, layers: "Layers") -> set[int]:
+        """A thread that waits for its turn on a connection is in a method of an object that has it."""
+        found = set()
+        for package in layers.packages:
+            if package not in self._by_package:
+                self._by_package[package] = self._users(functools.partial(_selves, package))
+            found |= {ident for key in layers.objects for ident in self._by_package[package].get(key, ())}
+        return found
+
+    def calling(self, is_it: Callable[[object], bool]) -> set[int]:
+        """A driver that is written in C has no frames, so this goes by what each thread's current call names."""
+        return {ident for ident, held in self._named if is_it(held)}
+
+    @functools.cached_property
+    def _named(self) -> list[tuple[int, object]]:
+        return [(ident, held) for ident, frames in self._stacks.items() for held in named_in_call(frames[-1])]
+
+    def _users(self, objects_in: Callable[[Sequence[FrameType]], Iterable[object]]) -> Users:
+        users = defaultdict(set)
+        for ident, frames in self._stacks.items():
+            for held in objects_in(frames):
+                users[id(held)].add(ident)
+                self._kept.append(held)
+        return users
 
 
-def check_no_thread_queries(
-    is_it: Callable[[object], bool], look: Look, others: Others, is_due: Callable[[int], bool]
-) -> None:
-    """Those who wait behind a query have sent nothing yet. If they are to be cut as well, nobody is left to harm."""
-    users = [innermost for ident, innermost in others.items() if not is_due(ident)]
-    check_no_thread_is_in(is_it, look, users)
-    if any(is_it(held) for innermost in users for held in named_in_call(innermost)):  # A driver in C has no frames.
-        raise NotCut(SHARED)
+class Layers:
+    """The objects that make up a connection, such as a socket, a stream on it and a protocol on that."""
+
+    def __init__(self, is_it: Callable[[object], bool], frames: Sequence[FrameType]) -> None:
+        self.objects: dict[int, object] = {}
+        self.packages: set[str] = set()
+        for frame in reversed(frames):
+            # Further out than a library, an object that has the connection is the program, and no layer.
+            if frame is not frames[-1] and stacks.is_own_code(frame.f_code.co_filename):
+                continue
+            if (held := self_of(frame)) is not None and id(held) not in self.objects:
+                inner = [each for each in within(held, 2) if id(each) in self.objects or is_it(each)]
+                self.objects |= {id(each): each for each in (held, *inner)} if inner else {}
+            if id(held) in self.objects:
+                self.packages.add(_package(frame))
+
+    @property
+    def are_http2(self) -> bool:
+        parts = (each for held in self.objects.values() for each in within(held, 1))
+        return any(str(type(each).__module__).startswith("h2.") for each in parts)
 
 
-def _holders(is_it: Callable[[object], bool], frames: Sequence[FrameType]) -> dict[int, object]:
-    """The layers of the connection, by their ids. Further out than a library, an object is the program and no layer."""
-    holders: dict[int, object] = {}
-    for frame in reversed(frames):
-        if frame is not frames[-1] and stacks.is_own_code(frame.f_code.co_filename):
-            continue
-        held = self_of(frame)
-        if held is not None and any(id(each) in holders or is_it(each) for each in within(held, 2)):
-            holders[id(held)] = held
-    return holders
+def _selves(package: str, frames: Sequence[FrameType]) -> Iterable[object]:
+    selves = {id(held): held for frame in frames if _package(frame) == package and (held := self_of(frame)) is not None}
+    return (each for held in selves.values() for each in within(held, 1))
 
 
 def _package(frame: FrameType) -> str:

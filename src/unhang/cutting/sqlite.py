@@ -1,12 +1,11 @@
 """A tool that is inside SQLite: its query is interrupted."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
-from unhang.cutting import sharing
-from unhang.cutting.look import Look, Others
+from unhang.cutting.look import Look
 from unhang.cutting.objects import named_in_call
+from unhang.cutting.sharing import Survey
 
 
 def find(look: Look) -> "Query | None":
@@ -21,12 +20,14 @@ def find(look: Look) -> "Query | None":
 
 
 class Query:
+    is_query = is_quick = True
+
     def __init__(self, look: Look, connection: Any) -> None:
-        self._look, self._connection = look, connection
+        self._connection = connection
         self.mark: object = look.place, id(connection)
 
-    def check_unshared(self, others: Others, is_due: Callable[[int], bool]) -> None:
-        sharing.check_no_thread_queries(self._is_it, self._look, others, is_due)
+    def users(self, survey: Survey) -> set[int]:
+        return survey.calling(self._is_it)
 
     def _is_it(self, held: object) -> bool:
         return _connection_of(held) is self._connection
