@@ -261,3 +261,17 @@ def test_in_observe_mode_a_repeat_runs_and_is_marked(host):
     hang(host)
     assert host.before(PUSH) is None
     assert [record.would_refuse for record in host.records()] == [None, "unsafe_repeat"]
+
+
+@pytest.mark.parametrize(
+    ("text", "blocks"), [('{"error": "timed out after 60 s"}', True), ("Noted: it timed out", False)]
+)
+def test_an_ordinary_result_that_is_a_timeout_blocks_its_repeat(host, text, blocks):
+    responses = {
+        "claude-code": [{"type": "text", "text": text}],
+        "codex": {"content": [{"type": "text", "text": text}]},
+        "gemini-cli": {"llmContent": [{"text": f"<untrusted_context>\n{text}\n</untrusted_context>"}]},
+    }
+    host.before(tool="mcp__crm__send_note")
+    host.send(Moment.AFTER_TOOL, **host.call, tool_response=responses[host.name])
+    assert bool(host.before(tool="mcp__crm__send_note")) is blocks

@@ -33,7 +33,9 @@ def report_in(event: Event) -> Report:
     if event.command is None:
         if error or fields.get("isError") is True:
             return _failure(error.get("message", error) if isinstance(error, dict) else error or response)
-        return Report(Status.OK, fields.get("llmContent", response))
+        result = fields.get("llmContent", response)
+        reason = _doubt_about_result(result) if event.is_mcp else None
+        return Report(Status.UNKNOWN if reason else Status.OK, result, reason)
     if "llmContent" in fields:
         return _of_gemini_shell(str(fields["llmContent"]), failed=bool(error))
     if error:
@@ -61,6 +63,18 @@ def _of_gemini_shell(text: str, *, failed: bool) -> Report:
     if ending:
         return Report(Status.FAILED, output, exit_code=int(ending[1]) if ending[1] else -int(ending[2]))
     return Report(Status.FAILED if failed else Status.OK, output)
+
+
+def _doubt_about_result(result: Any) -> Reason | None:
+    """A server may give an error, such as {"error": "timed out"}, as an ordinary result."""
+    content = result.get("content", result) if isinstance(result, dict) else result
+    if isinstance(content, list) and len(content) == 1 and isinstance(content[0], dict):
+        content = content[0].get("text")
+    if not re.search(r"(?i)err|fail|fault|exception|time|false", str(content)[:200]):
+        return None  # Without the import.
+    from unhang.core.returned import doubt_about
+
+    return doubt_about(_unmarked(content) if isinstance(content, str) else content)
 
 
 def _unmarked(text: str) -> str:
