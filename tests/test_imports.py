@@ -9,4 +9,4 @@ def test_no_import_leads_back_to_where_it_began():
     graph = grimp.build_graph("unhang", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) - {module} for module in graph.modules}
     order = list(TopologicalSorter(imports).static_order())  # A CycleError names the circle.
-    assert order.index("unhang.core.lifecycle") < order.index("unhang.guard.driver") < order.index("unhang.guard")
+    assert order.index("unhang.core.lifecycle.call") < order.index("unhang.guard.driver") < order.index("unhang.guard")

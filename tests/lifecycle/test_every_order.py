@@ -3,7 +3,6 @@
 import pytest
 
 from tests.lifecycle.bench import DECLINED, LOST, PAID, Bench
-from unhang.core import lifecycle
 from unhang.journal import Query
 
 BUDGET = 4.0
@@ -166,8 +165,10 @@ class World:
     ids=["blocked callers", "awaiting callers", "with a key"],
 )
 def test_the_promise_holds_in_every_order(monkeypatch, awaited, policy):
-    monkeypatch.setattr(lifecycle, "SAMPLE_AT", ())  # Samples change no state, and would multiply the orders.
-    monkeypatch.setattr("unhang.guard.call.FIRST_STEP", 1.0)
+    monkeypatch.setattr(
+        "unhang.core.lifecycle.call.SAMPLE_AT", ()
+    )  # Samples change no state, and would multiply the orders.
+    monkeypatch.setattr("unhang.core.lifecycle.call.FIRST_STEP", 1.0)
     seen, histories, outcomes = set(), [()], set()
     while histories:
         history, world = histories.pop(), World(awaited, policy)

@@ -52,10 +52,7 @@ class Policy(Struct, frozen=True):
     on_error: Literal["failed", "unknown"] = "failed"
     judge: Callable[[Any], object] | None = None
     effect_assumed: bool = False  # No layer sets `effect`.
-
-    @property
-    def depends_on_arguments(self) -> bool:
-        return callable(self.effect) or callable(self.scope) or callable(self.call_id) or bool(self.safe_commands)
+    depends_on_arguments: bool = False  # For its effect, its scope or its call id.
 
     def grace_for(self, effect: Effect, runners_own: float | None) -> float:
         grace = self.background or (runners_own if self.grace is None else self.grace)
@@ -174,4 +171,5 @@ def merge(*layers: Mapping[str, Any]) -> Policy:
         merged["stream_budget"] = merged["max_budget"]
     if merged.get("mode") == "observe":  # The tool runs as it would with no guard.
         merged |= {"retries": 0, "isolation": None, "background": None}
-    return Policy(**merged, effect_assumed="effect" not in merged)
+    depends = any(callable(merged.get(key)) for key in ("effect", "scope", "call_id")) or merged.get("safe_commands")
+    return Policy(**merged, effect_assumed="effect" not in merged, depends_on_arguments=bool(depends))

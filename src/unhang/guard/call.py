@@ -7,9 +7,10 @@ from typing import Any, Protocol
 from msgspec import field
 
 from unhang.agents.run import AgentRun
-from unhang.core import lifecycle
 from unhang.core.budget import Budget
-from unhang.core.lifecycle import FIRST_STEP, Now
+from unhang.core.lifecycle import call as pure_call
+from unhang.core.lifecycle import execution as pure_execution
+from unhang.core.lifecycle.effects import Now
 from unhang.core.outcome import Outcome
 from unhang.core.targets import Target, TaskTarget
 from unhang.guard.request import Request
@@ -27,7 +28,7 @@ class Events(Protocol):
     def cancel(self, call: "Call") -> None: ...
 
 
-class Call(lifecycle.Call, kw_only=True):
+class Call(pure_call.Call, kw_only=True):
     execution: "Execution"
     parent: "Execution | None"
 
@@ -73,14 +74,14 @@ class Call(lifecycle.Call, kw_only=True):
         return (work.target() or self.execution.target) if work.is_sampled else None
 
 
-class Execution(lifecycle.Execution, kw_only=True):
+class Execution(pure_execution.Execution, kw_only=True):
     calls: tuple[Call, ...] = ()
 
     events: Events
     request: Request
     parent: "Execution | None"
     children: dict[Call, None] = field(default_factory=dict)  # Calls that its tool has made, and that still wait.
-    may_be_replayed: bool = False  # It has no `call_id`, but a repeat that it served has.
+    is_wanted_again: bool = False  # Its result may be asked for after its block has gone.
     variables: Context | None = None  # Its tool's, while that runs.
     target: Target | None = None
     interrupt: Callable[[], object] | None = None  # The runner's own way to stop it. Must not wait.
@@ -114,7 +115,7 @@ def new_call(events: Events, request: Request, wake: Callable[[], object], start
         policy=policy,
         started=started,
         budget=budget,
-        due=started + policy.budget * FIRST_STEP,
+        due=started + policy.budget * pure_call.FIRST_STEP,
         is_awaited=execution.is_awaited,
         parent=parent,
         execution=execution,
@@ -129,7 +130,7 @@ def new_call(events: Events, request: Request, wake: Callable[[], object], start
 
 
 def new_execution(events: Events, request: Request, budget: Budget, parent: Execution | None, now: Now) -> Execution:
-    work, deadline = request.work, budget.deadline if parent is None else min(budget.deadline, parent.stops_at())
+    deadline = budget.deadline if parent is None else min(budget.deadline, parent.stops_at())
     record = request.start_record(deadline, budget.cap, events.number, now)
     return Execution(
         id=record.id,
@@ -137,10 +138,7 @@ def new_execution(events: Events, request: Request, budget: Budget, parent: Exec
         policy=request.policy,
         started=now.tick,
         is_awaited=request.loop is not None,
-        default_grace=work.default_grace,
-        grace_follows_progress=work.grace_follows_progress,
-        is_killable=work.killable,
-        is_seen_to_run=work.is_seen_to_run,
+        runner=request.work,
         events=events,
         request=request,
         parent=parent,

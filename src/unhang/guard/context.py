@@ -78,7 +78,7 @@ class ToolContext(CallContext):
         return inf if self._own.policy.mode == "observe" else max(self._own.deadline() - time.monotonic(), 0.0)
 
     def on_cancel(self, fn: Callable[[], object]) -> None:
-        self._driver.on_cancel(self._own, fn)
+        self._driver.tools.on_cancel(self._own, fn)
 
     def progress(self, note: str | None = None, partial: object = None) -> None:
         execution = self._own

@@ -6,7 +6,7 @@ runs code that is not ours, comes after it.
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from itertools import count
 from math import inf
@@ -14,20 +14,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from unhang.config.model import DatabaseSettings
 from unhang.core.ending import Ending
 from unhang.core.events import EventKind
-from unhang.core.lifecycle import EffectName, Effects, Now, Parting
+from unhang.core.lifecycle.effects import EffectName, Effects, Now
 from unhang.core.limits import Limits
 from unhang.core.outcome import Outcome
 from unhang.core.record import Record
 from unhang.core.redaction import describe_error, describe_value, redact_text
-from unhang.core.status import OK, TIMEOUTS, UNKNOWN, Reason, Status
+from unhang.core.status import TIMEOUTS, UNKNOWN, Status
 from unhang.core.targets import Target
+from unhang.guard.aftermath import Aftermath
 from unhang.guard.call import Call, Execution, new_execution
-from unhang.guard.late_news import LateNews
 from unhang.guard.listeners import Listeners
-from unhang.guard.sampling import Sampler
+from unhang.guard.tools import Tools, partial_of, parting
 from unhang.journal.recorder import Recorder
 from unhang.runners.watchdog import Timers, watchdog
 from unhang.runners.work import Work
@@ -37,7 +36,6 @@ from unhang.system.forks import reset_after_fork
 from unhang.system.workers import workers
 
 MOST_KEPT = 1000
-MOST_CANCEL_CALLBACKS = 1000
 
 Steps = list[tuple[Callable[[Any], object], Any]]  # The effects that come after the lock, each with its subject.
 _numbers = count()
@@ -63,8 +61,8 @@ class Driver:
     ) -> None:
         self.number = next(_numbers)
         self.recorder, self.journal = recorder, recorder.journal
-        self.databases: Mapping[str, DatabaseSettings] = {}  # Those that a diagnosis or a cut may ask.
         self.listeners, self.jobs = Listeners(), BackgroundJobs()
+        self.tools = Tools(self.jobs, self.send)
         self._clock, self._tick, self._timers = clock, tick, timers
         self._date, self._guesses_time = self.journal.now, self.journal.guesses_time
         self._admit, self._follow_up = admit, follow_up
@@ -83,9 +81,9 @@ class Driver:
         }
         self._after_lock: dict[EffectName, Callable[[Any], object]] = {
             "commit": lambda execution: recorder.save(execution.record),
-            "stop": self._stop,
-            "cut": self._cut,
-            "sample": self._sample,
+            "stop": self.tools.stop,
+            "cut": self.tools.cut,
+            "sample": self.tools.sample,
             "part": self._part,
             "retry": self._retry,
             "wake": self._wake,
@@ -100,9 +98,7 @@ class Driver:
         self.limits = Limits()
         self.running: dict[str, Execution] = {}
         self.kept: dict[str, Execution] = {}
-        self.results: dict[str, Ending] = {}  # For replays, and for whoever asks for a job's.
-        self.waits: dict[threading.Event, str] = {}  # Each is set when the execution with that id ends.
-        self.late_news = LateNews()
+        self.aftermath = Aftermath()
 
     def now(self) -> Now:
         return Now(self._tick(), self._date())
@@ -139,14 +135,12 @@ class Driver:
         self.send(machine.execution if isinstance(machine, Call) else machine, machine.timer)
 
     def over_limit(self, execution: Execution) -> Ending | None:
-        if not (self.limits.abandoned or execution.policy.breaker):
-            return None
         return self.limits.refusal(execution.request.place, execution.policy, self._clock.monotonic())
 
     def start(self, execution: Execution, target: Target | None) -> bool:
         """Whether the tool may run. If not, its caller has been answered."""
         with self.lock:
-            refusal = self.over_limit(execution)
+            refusal = self.over_limit(execution) if self.limits.abandoned or execution.policy.breaker else None
             steps = self._apply(execution, execution.object_to, refusal) if refusal else []
             steps += self._apply(execution, execution.start)
             if has_started := execution.state == "running":
@@ -173,11 +167,11 @@ class Driver:
         """It may be asked for again after its block has gone."""
         with self.lock:
             if execution := self.running.get(call_id) or self.kept.get(call_id):
-                execution.may_be_replayed = True
-                self._keep_result(execution)
+                execution.is_wanted_again = True
+                self.aftermath.keep_result(execution)
 
     def replay(self, earlier: Record, call: Call) -> None:
-        self.send(call.execution, call.replayed, earlier, self.results.get(earlier.id))
+        self.send(call.execution, call.replayed, earlier, self.aftermath.results.get(earlier.id))
 
     def end(self, execution: Execution, ending: Ending) -> None:
         if last_step := self.end_but_for_last_step(execution, ending):
@@ -186,31 +180,31 @@ class Driver:
     def end_but_for_last_step(self, execution: Execution, ending: Ending) -> Callable[[], object] | None:
         """That step wakes the caller. A worker takes it once it is idle, so that the caller's next call finds it."""
         result, error = _describe(ending, execution.request.secrets)
-        partial_result = _partial_of(execution) if ending.status is UNKNOWN else None
+        partial_result = partial_of(execution) if ending.status is UNKNOWN else None
         steps = self._apply(execution, execution.end, ending, result, error, partial_result)
         if not steps:
             return None
-        for step, subject in steps[:-1]:
+        last, its_subject = steps.pop()
+        for step, subject in steps:
             step(subject)
-        step, subject = steps[-1]
-        return partial(step, subject)
+        return partial(last, its_subject)
 
     def cancel(self, call: Call) -> None:
         call.forgo_retries()
         self._withdraw(call)
-        self.send(call.execution, call.cancelled, _parting(call, timed_out=False), True)
+        self.send(call.execution, call.cancelled, parting(call, timed_out=False), True)
 
     def walk_away(self, call: Call, *, stops_tool: bool = True) -> None:
         call.forgo_retries()
         call.wake.clear()
         self._withdraw(call)
-        self.send(call.execution, call.walked_away, _parting(call, timed_out=False), stops_tool)
+        self.send(call.execution, call.walked_away, parting(call, timed_out=False), stops_tool)
 
     def time_out(self, call: Call) -> None:
         call.forgo_retries()
         call.wake.clear()
         self._withdraw(call)
-        self.send(call.execution, call.timed_out, _parting(call, timed_out=True))
+        self.send(call.execution, call.timed_out, parting(call, timed_out=True))
         self.walk_away(call, stops_tool=False)
 
     def take(self, call: Call) -> Outcome | None:
@@ -218,27 +212,16 @@ class Driver:
         if not self._apply(call.execution, call.take):
             return None
         outcome = self._finish(call)
-        if self.late_news.waiting and call.parent is None and call.policy.mode != "observe":
-            self.late_news.forget(outcome.id)
-            if news := self.late_news.take(call.request.audience):
+        if self.aftermath.untold and call.parent is None and call.policy.mode != "observe":
+            self.aftermath.told(outcome.id)
+            if news := self.aftermath.news_for(call.request.audience):
                 outcome = replace(outcome, note=" ".join(filter(None, (outcome.note, news))))
-        # A pause for approval completes nothing: the approved call still needs the earlier one's key.
-        if (
-            call.unblocks
-            and not call.work.may_go_unheard
-            and (outcome.late or not (call.ending and call.ending.interim))
-        ):
-            self.send(call.execution, call.heard)
+        if call.unblocks and not call.work.may_go_unheard:
+            # A pause for approval completes nothing: the approved call still needs the earlier one's key.
+            is_paused = call.ending is not None and call.ending.interim and not outcome.late
+            if not is_paused:
+                self.send(call.execution, call.heard)
         return outcome
-
-    def on_cancel(self, execution: Execution, callback: Callable[[], object]) -> None:
-        with self.lock:
-            if not execution.was_stopped:
-                if execution.is_running:
-                    execution.on_cancel = (*execution.on_cancel[1 - MOST_CANCEL_CALLBACKS :], callback)
-                return
-            execution.saw_stop = True
-        self.jobs.run(callback, execution.request.secrets)
 
     # Effects, under the lock
 
@@ -255,25 +238,20 @@ class Driver:
 
     def _ended(self, execution: Execution, has_callers: bool = True) -> None:
         self.running.pop(execution.id, None)
-        if has_callers and (not execution.is_late or execution.policy.mode == "observe"):
+        if not execution.is_late or execution.policy.mode == "observe":
             execution.request.tools_variables = execution.variables
         execution.target, execution.interrupt, execution.on_cancel, execution.variables = None, None, (), None
+        if execution.is_late or execution.record.call_key or execution.is_wanted_again:
+            self.aftermath.keep_result(execution)
         if execution.is_late:
             self.limits.release(execution.request.place)
-            self._keep_result(execution)
-            for event, call_id in list(self.waits.items()):
-                if call_id == execution.id:
-                    event.set()
-        elif execution.record.call_key or execution.may_be_replayed:
-            self._keep_result(execution)
+            self.aftermath.ended_late(execution, is_told=has_callers)
         if has_callers:
             self._announce(execution)
         elif execution.record.late:
             self.listeners.publish("late", execution.record)
             if execution.record.identity:
                 self._follow_up(execution.record)
-            if execution.parent is None and (execution.record.identity or execution.policy.background):
-                self.late_news.add(execution.request.audience, execution.record)
 
     def _announce(self, execution: Execution) -> None:
         record = execution.record
@@ -287,13 +265,6 @@ class Driver:
         if record.reason in TIMEOUTS or (record.open and record.identity):
             self._follow_up(record)
 
-    def _keep_result(self, execution: Execution) -> None:
-        record, is_job = execution.record, execution.policy.background is not None
-        if execution.ending and (is_job or (record.status is OK and (record.call_key or execution.may_be_replayed))):
-            self.results[execution.id] = execution.ending
-            if len(self.results) > MOST_KEPT:
-                del self.results[next(iter(self.results))]
-
     def _keep(self, execution: Execution) -> None:
         self.kept[execution.id] = execution
         if len(self.kept) > MOST_KEPT:
@@ -302,51 +273,11 @@ class Driver:
 
     # Effects, after the lock
 
-    def _stop(self, execution: Execution) -> None:
-        with self.lock:
-            callbacks, execution.on_cancel = execution.on_cancel, ()
-            children = list(execution.children)
-            execution.saw_stop |= bool(callbacks or children)
-        for callback in callbacks:
-            self.jobs.run(callback, execution.request.secrets)
-        if interrupt := execution.interrupt:
-            logging_faults(interrupt)
-        for child in children:
-            self.jobs.run(child.cancel if execution.record.reason is Reason.CANCELLED else child.on_due)
-
-    def _cut(self, execution: Execution) -> None:
-        def report(text: str, was_cut: bool) -> None:
-            self.send(execution, execution.cut, redact_text(text, secrets=execution.request.secrets), was_cut)
-
-        def watch() -> None:
-            from unhang.cutting import cut_when_blocked
-
-            cut_when_blocked(
-                target,
-                still_runs=lambda: execution.target is target,
-                report=report,
-                began=execution.started,
-                quiet=execution.quiet,
-                databases=self.databases,
-            )
-
-        # The thread of any other work only waits on our own line to a process or a server.
-        target, work = execution.target, execution.request.work
-        if target is not None and work.is_sampled and not work.killable:
-            workers.submit(watch)
-
-    def _sample(self, call: Call) -> None:
-        execution = call.execution
-        if call.samples == 2 and execution.is_running:
-            logging_faults(execution.request.work.nearly_due)
-        call.sampler = call.sampler or Sampler(self.databases)
-        call.sampler.step(call.samples, call.target)
-
     def _part(self, call: Call) -> None:
         def part() -> None:
             if call.policy.mode != "observe":
                 self._withdraw(call)
-            self.send(call.execution, call.time_is_up, _parting(call, timed_out=True))
+            self.send(call.execution, call.time_is_up, parting(call, timed_out=True))
 
         # Work that can be withdrawn takes a lock of its own for that, and the watchdog must not wait.
         if type(call.execution.request.work).withdraw is Work.withdraw or not workers.submit(part):
@@ -392,7 +323,7 @@ class Driver:
 
     def unblock(self, call_id: str) -> None:
         self.recorder.lift_later(call_id)
-        self.late_news.forget(call_id)
+        self.aftermath.told(call_id)
         if execution := self.kept.get(call_id):
             self.send(execution, execution.drop)
 
@@ -408,19 +339,3 @@ def _describe(ending: Ending, secrets: tuple[str, ...]) -> tuple[str | None, str
     if ending.detail is not None:
         return result, redact_text(ending.detail, secrets=secrets)
     return result, None if ending.error is None else describe_error(ending.error, secrets)
-
-
-def _parting(call: Call, *, timed_out: bool) -> Parting:
-    execution = call.execution
-    if not execution.is_running:
-        return Parting()
-    work, secrets = execution.request.work, execution.request.secrets
-    said = logging_faults(work.overdue_detail) if timed_out else None
-    detail = " ".join(filter(None, (said, execution.last_report)))
-    diagnosis = call.sampler.diagnosis(secrets) if call.sampler and call.samples else None
-    return Parting(redact_text(detail, secrets=secrets) if detail else None, _partial_of(execution), diagnosis)
-
-
-def _partial_of(execution: Execution) -> Any:
-    partial_result = logging_faults(execution.request.work.partial, secrets=execution.request.secrets)
-    return execution.partial if partial_result is None else partial_result

@@ -71,7 +71,7 @@ class EarlierCalls:
             seen,
             alive,
             joinable=old is not None and old.is_joinable(driver.now().tick),
-            value_at_hand=(old is not None and old.state == "kept") or record.id in driver.results,
+            value_at_hand=(old is not None and old.state == "kept") or record.id in driver.aftermath.results,
             same_objects=same,
             elsewhere=(record.owner, record.guard) != (new.record.owner, driver.number),
             is_near=not (self._is_equal(record) if is_equal is None else is_equal),

@@ -1,7 +1,7 @@
 """Puts a guard together, and has the three ways to wait for a call: block a thread, await, or be called back.
 
 A call goes down from here: `request` ─▶ `intake` ─▶ `admission` ─▶ `start`. Each of those sends its events to `driver`,
-and `core/lifecycle.py` decides what they lead to.
+and `core/lifecycle` decides what they lead to.
 """
 
 import sys
@@ -96,7 +96,7 @@ class Engine:
             lambda record: logging_faults(self._follow_up, record), MOST_FOLLOW_UPS
         )
         self.driver = Driver(self.recorder, clock, self._retry, self._follow_ups.send)
-        self.driver.databases = config.databases
+        self.driver.tools.databases = config.databases
         self.listeners, self.in_background = self.driver.listeners, self.driver.jobs.run
         self._starter = Starter(self.driver)
         self._intake = Intake(self.driver, self._starter, config.journal.when_down == "refuse")
@@ -303,7 +303,7 @@ class Engine:
             return max(min(give_up - time.monotonic(), at_most), 0.0)
 
         self.recorder.flush(left(_TO_SAVE / 2))
-        self._wait_for_all(lambda each: each.was_stopped and each.is_killable, left(_TO_STOP), and_jobs=True)
+        self._wait_for_all(lambda each: each.was_stopped and each.runner.killable, left(_TO_STOP), and_jobs=True)
         self.recorder.flush(left(_TO_SAVE / 2))
         self.runs.flush(left(_TO_STOP))
         self._follow_ups.wait_until_idle(left())

@@ -36,7 +36,7 @@ class Policies:
         hints: Mapping[str, Any] = NOTHING,
     ) -> Policy:
         """Strongest first: keywords at the call, the config's entries, the decorator, annotations, `[defaults]`."""
-        if "call_id" in keywords:  # It is new for each call.
+        if "call_id" in keywords and not callable(keywords["call_id"]):  # It is new for each call.
             others = {name: value for name, value in keywords.items() if name != "call_id"}
             policy = self.resolve(tool, others, declared=declared, hints=hints)
             return replace(policy, **checked(tool, {"call_id": keywords["call_id"]}))

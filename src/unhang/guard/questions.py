@@ -54,7 +54,7 @@ class Questions:
                 call_id = _ask(policy.call_id, request)
                 request.call_id = request.call_id if call_id is None else read_call_id(call_id)
         if (effect := self._effect(execution)) is not record.effect:
-            grace = policy.grace_for(effect, execution.default_grace)
+            grace = policy.grace_for(effect, execution.runner.default_grace)
             record = replace(
                 record, effect=effect, stops_by=record.stops_by and record.stops_by + grace - execution.grace
             )

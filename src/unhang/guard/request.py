@@ -7,7 +7,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 from unhang.agents.run import AgentRun, Labels
-from unhang.core.lifecycle import Now
+from unhang.core.lifecycle.effects import Now
 from unhang.core.limits import Place
 from unhang.core.policy import Policy
 from unhang.core.record import LONGEST_NAME, Record

@@ -35,7 +35,7 @@ def result_for_model(engine: Engine, call_id: object, budget: float, asker: Labe
         outcome = wait.wait()
     except UnhangError as error:
         return str(error) if isinstance(error, ResolveError) else "The journal is down. Try again later."
-    ending = engine.driver.results.get(outcome.id)
+    ending = engine.driver.aftermath.results.get(outcome.id)
     # An adapter's value is its framework's wrapping, and the text is what the tool said.
     said = replace(outcome, value=ending.text) if ending and ending.text is not None else outcome
     if not current().cancelled:

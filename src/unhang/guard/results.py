@@ -9,7 +9,7 @@ from math import inf
 from msgspec.structs import replace
 
 from unhang.agents.run import Labels
-from unhang.core.lifecycle import STORED_TEXT
+from unhang.core.lifecycle.call import STORED_TEXT
 from unhang.core.outcome import Outcome
 from unhang.core.problems import ResolveError, UnhangError
 from unhang.core.record import Record
@@ -45,12 +45,12 @@ class ResultWait:
                     return outcome
                 self._changed.wait(min(self._time_left(), LOOK_EVERY))
         finally:
-            self._driver.waits.pop(self._changed, None)
+            self._driver.aftermath.waits.pop(self._changed, None)
 
     def heard(self, outcome: Outcome) -> Outcome:
         """Its result has been told, so it holds back no repeat any more."""
         if not outcome.running:
-            self._driver.late_news.forget(outcome.id)
+            self._driver.aftermath.told(outcome.id)
         if outcome.status is OK and outcome.late:
             self._driver.keep_result_of(outcome.id)
             self._driver.unblock(outcome.id)
@@ -89,11 +89,11 @@ class ResultWait:
         driver = self._driver
         with driver.lock:
             execution = driver.running.get(self._id) or driver.kept.get(self._id)
-            driver.waits[self._changed] = self._id
+            driver.aftermath.waits[self._changed] = self._id
         record = execution.record if execution else driver.recorder.unsaved()[0].get(self._id) or self._read()
         if self._asker is not None and record.run_key != self._asker.key:
             raise ResolveError(_NOT_FOUND)
-        ending = (execution.ending if execution else None) or driver.results.get(record.id)
+        ending = (execution.ending if execution else None) or driver.aftermath.results.get(record.id)
         outcome = _outcome_of(record, driver.journal.now(), time.monotonic() - self._started)
         if execution and outcome.status is UNKNOWN:
             detail = redact_text(execution.last_report, secrets=execution.request.secrets)

@@ -1,90 +1,50 @@
-"""The life of a call, as two state machines. There is no lock, clock, thread or journal here.
+"""One run of a tool."""
 
-A `Call` is one caller and its one outcome. An `Execution` is one run of the tool, which may outlast its caller and be
-joined by a repeat. An event is a method: it is told the time, changes the state, and returns the effects that
-`guard/driver.py` must carry out. An event that comes in the wrong state has lost a race, and does nothing.
-
-    Execution   admitting ─▶ running ◀─▶ overdue ─▶ stopping ─▶ kept ─▶ ended
-
-    Call        waiting ─▶ leaving ─▶ answered ─▶ taken ─▶ gone
-                 ▲   ▼
-              backing off
-
-Most calls skip most states. docs/architecture.md has every transition in a table.
-"""
-
-from collections.abc import Sequence
 from math import inf
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from unhang.core.budget import Budget, backoff
-from unhang.core.diagnosis import Diagnosis
+from unhang.core.budget import Budget
 from unhang.core.ending import Ending
-from unhang.core.outcome import CallRefused, Outcome
+from unhang.core.lifecycle.effects import EffectName, Effects, Now, Parting
+from unhang.core.outcome import Outcome
 from unhang.core.policy import Policy
 from unhang.core.record import Record
-from unhang.core.status import OK, READ, REFUSED, UNKNOWN, WRITE, Reason, Status, is_safe_to_retry
+from unhang.core.status import OK, REFUSED, UNKNOWN, WRITE, Reason, Status, is_safe_to_retry
 
-# The share of the budget that is left at each step of a diagnosis: loading its code, then three samples.
-SAMPLE_AT = (0.9, 0.4, 0.25, 0.1)
-FIRST_STEP = 1 - SAMPLE_AT[0]
-PARTING_TIME = 0.25  # For the work to say where it stands, once the deadline has come.
 LEASE, RENEW_LEASE_AFTER = 10.0, 3.0  # Tells other hosts that a write still runs, though it was told to stop.
 LONGEST_QUIET = 1.0  # A tool that has made no progress for this long, just before its `cut`, is blocked.
-SHORTEST_RETRY = 0.05  # With less time than this, a retry would only replace a true error with a timeout.
 
 OUT_OF_TIME = Ending(REFUSED, reason=Reason.NO_TIME_LEFT)
 _CANCELLED_FIRST = Ending(REFUSED, reason=Reason.NO_TIME_LEFT, detail="It was cancelled")
-STORED_TEXT = "It ran earlier. This is its result as the journal keeps it."
 _PAUSE_RAN_OUT = "It was still paused when the limit of the pause ran out."
-_ABOUT_EARLIER = (Reason.ALREADY_DONE, Reason.UNSAFE_REPEAT)
-_PASSING = (Reason.OVERLOADED, Reason.JOURNAL_DOWN, Reason.SERVER_DOWN)
-
-EffectName = Literal[
-    # For an execution.
-    "started",  # Count it as running, and publish that.
-    "abandoned",  # Count it against `max_abandoned`.
-    "announce",  # Publish its status, and count it for the breaker and the alerts.
-    "ended",  # Stop counting it, and announce it.
-    "ended_alone",  # Stop counting it, and publish its ending if that is believed.
-    "replayed",
-    "save",  # Queue its record for the journal.
-    "commit",  # Write its record before the effects that follow.
-    "keep",  # Hold it for a repeat.
-    "forget",
-    "stop",  # Tell its tool, and the calls that the tool has made, to stop.
-    "cut",  # Watch its tool, free it by force once it has been blocked for `quiet`, and send `cut`.
-    # For a call.
-    "joined",
-    "sample",
-    "part",  # Ask the work where it stands, and then send `time_is_up`.
-    "retry",  # Make a new execution, and send `retry`.
-    "wake",  # Also stops its timer.
-    "finish",  # Tell its run and its observers.
-    "unblock",  # Close the earlier calls in `unblocks`.
-    # For either.
-    "timer",  # Send `timer` at its `due`.
-]
-Effects = Sequence[tuple[EffectName, Any]]
 
 
-class Now(Struct, gc=False):
-    tick: float  # On the monotonic clock, which all deadlines use.
-    date: float  # On the journal's clock, which all records use.
+class Runner(Protocol):
+    """What the machine must know of a `Work`, where these are explained."""
 
-    def date_of(self, tick: float) -> float | None:
-        return None if tick == inf else self.date + tick - self.tick
+    default_grace: float | None
+    grace_follows_progress: float
+    killable: bool
+    is_seen_to_run: bool
 
 
-class Parting(Struct, frozen=True):
-    """What is known about a tool as its caller leaves."""
+class Caller(Protocol):
+    """What an execution uses of a `Call` that waits for it."""
 
-    detail: str | None = None
-    partial: Any = None
-    diagnosis: Diagnosis | None = None
+    tool: str
+    started: float
+    budget: Budget
+    is_awaited: bool
+    unblocks: tuple[str, ...]
+
+    def deadline(self) -> float: ...
+    def progress(self, now: Now) -> None: ...
+    def pause(self, until: float, now: Now) -> Effects: ...
+    def resume(self, now: Now) -> Effects: ...
+    def result(self, outcome: Outcome, ending: Ending | None, now: Now) -> Effects: ...
 
 
 class Execution(Struct, eq=False, kw_only=True):
@@ -93,13 +53,10 @@ class Execution(Struct, eq=False, kw_only=True):
     policy: Policy
     started: float
     is_awaited: bool  # It runs for an event loop, which must never wait for the journal.
-    default_grace: float | None = None  # These four are its runner's: see `Work`.
-    grace_follows_progress: float = 0.0
-    is_killable: bool = False
-    is_seen_to_run: bool = True
+    runner: Runner
 
     state: Literal["admitting", "running", "overdue", "stopping", "kept", "ended"] = "admitting"
-    calls: "tuple[Call, ...]" = ()  # Those that wait for it.
+    calls: tuple[Caller, ...] = ()  # Those that wait for it.
     due: float = inf
     waiting_for: Ending = OUT_OF_TIME  # What its caller is told if time runs out before the tool starts.
     key: str | None = None
@@ -121,7 +78,7 @@ class Execution(Struct, eq=False, kw_only=True):
 
     @property
     def grace(self) -> float:
-        return self.policy.grace_for(self.record.effect, self.default_grace)
+        return self.policy.grace_for(self.record.effect, self.runner.default_grace)
 
     @property
     def quiet(self) -> float:
@@ -182,15 +139,19 @@ class Execution(Struct, eq=False, kw_only=True):
         self.record = replace(self.record, would_refuse=self.record.would_refuse or ending.reason)
         return ()
 
+    def give_way(self) -> None:
+        """Its call is served by an earlier execution, so it ends with no trace."""
+        self.state, self.calls, self.ending = "ended", (), OUT_OF_TIME
+
     # Callers who come and go
 
-    def _add(self, call: "Call", now: Now) -> Effects:
+    def join(self, call: Caller, now: Now) -> Effects:
         self.state, self.calls, self.due = "running", (*self.calls, call), inf
         self.is_awaited |= call.is_awaited
         paused = call.pause(self.paused_until, now) if self.pauses else ()
         return ("timer", self), *paused, *self._save_times(now), ("joined", call)
 
-    def _leave(self, call: "Call", reason: Reason, parting: Parting, now: Now, *, stops_tool: bool) -> Effects:
+    def leave(self, call: Caller, reason: Reason, parting: Parting, now: Now, *, stops_tool: bool) -> Effects:
         if self.state == "admitting":
             return self.refuse(_CANCELLED_FIRST if reason is Reason.CANCELLED else self.waiting_for, (), now)
         self.calls = tuple(other for other in self.calls if other is not call)
@@ -198,7 +159,7 @@ class Execution(Struct, eq=False, kw_only=True):
         recorded = self._record_no_result(reason, parting, now)
         return *recorded, *alone, *call.result(self.outcome_for(call, parting.partial, now), None, now)
 
-    def _overrun(self, parting: Parting, now: Now) -> Effects:
+    def overrun(self, parting: Parting, now: Now) -> Effects:
         """It is only observed, so its caller waits on. All else is as if that had left."""
         if self.state != "running":
             return ()
@@ -217,7 +178,7 @@ class Execution(Struct, eq=False, kw_only=True):
             stops_by=self._stops_by(now),
             open=bool(self.record.identity),
             goes_on=self.state != "stopping",
-            runs_unseen=not self.is_seen_to_run,
+            runs_unseen=not self.runner.is_seen_to_run,
         )
         return ("save", self), ("announce", self)
 
@@ -237,7 +198,7 @@ class Execution(Struct, eq=False, kw_only=True):
         for call in self.calls:
             call.progress(now)
         if self.is_late:
-            extended = min(now.tick + self.grace, self.started + self.grace_follows_progress)
+            extended = min(now.tick + self.grace, self.started + self.runner.grace_follows_progress)
             self.grace_ends = max(self.grace_ends, extended)
         if self.calls:
             saved, moment, span = self.record.deadline, self.deadline(), self.policy.budget
@@ -286,7 +247,7 @@ class Execution(Struct, eq=False, kw_only=True):
     def _stops_by(self, now: Now) -> float | None:
         """A tool that is told to stop early is still given its whole grace to do so."""
         latest = max([call.budget.cap for call in self.calls], default=now.tick)
-        if self.state == "stopping" and self.is_seen_to_run:
+        if self.state == "stopping" and self.runner.is_seen_to_run:
             latest += LEASE
         return now.date_of(max(latest, self.grace_ends) if self.is_late else latest + self.grace)
 
@@ -313,7 +274,7 @@ class Execution(Struct, eq=False, kw_only=True):
         return (("save", self),)
 
     def _renew_lease(self, now: Now) -> Effects:
-        if not (self.record.identity and self.is_seen_to_run):
+        if not (self.record.identity and self.runner.is_seen_to_run):
             self.due = self.cut_due
             return (("timer", self),)
         self.due = min(now.tick + RENEW_LEASE_AFTER, self.cut_due)
@@ -368,14 +329,14 @@ class Execution(Struct, eq=False, kw_only=True):
             believed = ending.status is not UNKNOWN and not provoked
         was_cut = self.record.cut_at is not None  # Not even a value is believed then: a cut socket reads as empty.
         if self.is_in_doubt or was_cut or not believed:
-            stops_by = now.date if self.was_stopped and self.is_killable else now.date_of(self.grace_ends)
+            stops_by = now.date if self.was_stopped and self.runner.killable else now.date_of(self.grace_ends)
             self._revise(ended=now.date, stops_by=stops_by)
             return self._stay_open(now)
         status, elapsed = OK if succeeded else Status.FAILED, now.tick - self.started
         self._revise(status=status, reason=None, late=True, result=result, error=error, elapsed=elapsed, ended=now.date)
         return self._stay_open(now)
 
-    def _unheard(self, now: Now) -> Effects:
+    def unheard(self, now: Now) -> Effects:
         """Its caller went away just as the result came, so the result is late after all."""
         if self.record.status is not OK or self.record.open or not self.record.identity:
             return ()
@@ -400,7 +361,7 @@ class Execution(Struct, eq=False, kw_only=True):
     def _revise(self, **changes: Any) -> None:
         self.record = replace(self.record, revision=self.record.revision + 1, **changes)
 
-    def outcome_for(self, call: "Call", partial: Any, now: Now) -> Outcome:
+    def outcome_for(self, call: Caller, partial: Any, now: Now) -> Outcome:
         record, ending, elapsed = self.record, self.ending, now.tick - call.started
         status, reason = record.status, record.reason
         value, error = (ending.value, ending.error) if ending else (None, None)
@@ -423,213 +384,3 @@ class Execution(Struct, eq=False, kw_only=True):
             detail=record.error,
             running=self.is_a_job,
         )
-
-
-class Call(Struct, eq=False, kw_only=True):
-    """It waits for one execution at a time: its own, a retry, or an earlier one that it has joined."""
-
-    tool: str
-    policy: Policy
-    started: float
-    budget: Budget
-    due: float
-    is_awaited: bool
-    parent: Execution | None  # The one whose tool made this call.
-    execution: Execution
-
-    state: Literal["waiting", "leaving", "backing off", "answered", "taken", "gone"] = "waiting"
-    samples: int = 0  # How many steps of `SAMPLE_AT` it has taken toward this deadline.
-    outcome: Outcome | None = None
-    ending: Ending | None = None  # What the outcome was made from, if the tool ended.
-    unblocks: tuple[str, ...] = ()  # Earlier calls that are closed once this caller has its outcome.
-    _retries: int = 0
-    _retry_at: float = inf
-    _best: Outcome | None = None  # The outcome, should no retry do better.
-
-    def deadline(self) -> float:
-        return self.budget.deadline if self.parent is None else min(self.budget.deadline, self.parent.stops_at())
-
-    def served_by(self, earlier: Execution, now: Now) -> Effects:
-        """It repeats that execution, so it joins it or gets what it kept. Its own leaves no trace."""
-        own, has_result = self.execution, earlier.state == "kept" and earlier.record.status is OK
-        if own.state != "admitting" or not (has_result or earlier.is_joinable(now.tick)):
-            return ()
-        own.state, own.calls, own.ending = "ended", (), OUT_OF_TIME
-        if not has_result:
-            self.execution = earlier
-            return earlier._add(self, now)
-        self.unblocks = (earlier.id,)
-        return ("replayed", earlier), *self.result(earlier.outcome_for(self, None, now), earlier.ending, now)
-
-    def replayed(self, record: Record, ending: Ending | None, now: Now) -> Effects:
-        """That call had its `call_id`, and ended `ok`. With no `ending` at hand, the stored text is the value."""
-        own = self.execution
-        if own.state != "admitting":
-            return ()
-        own.state, own.calls, own.ending, own.record = "ended", (), OUT_OF_TIME, replace(record, identity="")
-        self.unblocks = (record.id,) if record.open else ()
-        value, detail = (ending.value, None) if ending else (record.result, STORED_TEXT)
-        outcome = Outcome(record.id, self.tool, OK, value=value, elapsed=now.tick - self.started, detail=detail)
-        if record.open and record.late:
-            outcome = replace(outcome, late=True, age=max(now.date - (record.ended or now.date), 0.0))
-        return ("replayed", own), *self.result(outcome, ending, now)
-
-    # Time
-
-    def timer(self, now: Now) -> Effects:
-        if self.state == "leaving":
-            return self.time_is_up(Parting(), now) if now.tick >= self.due else ()
-        if now.tick >= self.deadline():
-            if self.state != "waiting":  # If it has an outcome, the journal is slow to commit that.
-                return self._answer(self._best) if self.outcome is None else (("wake", self),)
-            self.state, self.due = "leaving", now.tick + PARTING_TIME
-            return ("timer", self), ("part", self)
-        if now.tick < self.next_due():  # Progress has moved it.
-            return self._plan()
-        if self.state == "backing off":
-            self._retry_at = inf
-            self.budget.renew(now.tick)
-            return *self._plan(), ("retry", self)
-        self.samples += 1
-        return *self._plan(), ("sample", self)
-
-    def progress(self, now: Now) -> None:
-        if self.state == "waiting" and self.budget.extend(now.tick):
-            self.samples = 0
-
-    def pause(self, until: float, now: Now) -> Effects:
-        if self.state != "waiting":
-            return ()
-        self.budget.pause(now.tick, until)
-        self.samples = 0
-        return self._plan()
-
-    def resume(self, now: Now) -> Effects:
-        if self.state == "leaving" or now.tick >= self.deadline():  # The approval has come too late.
-            self.state = "leaving"
-            return self.time_is_up(Parting(), now)
-        self.budget.resume(now.tick)
-        return self._plan()
-
-    def _plan(self) -> Effects:
-        self.due = self.next_due()
-        return (("timer", self),)
-
-    def next_due(self) -> float:
-        deadline = self.deadline()
-        if self.state == "backing off":
-            return min(self._retry_at, deadline)
-        if self.state != "waiting" or self.budget.paused_at is not None or self.samples >= len(SAMPLE_AT):
-            return deadline
-        span = max(min(self.budget.length, deadline - self.started), 0.0)
-        return deadline if deadline == inf else deadline - span * SAMPLE_AT[self.samples]
-
-    # Giving up
-
-    def time_is_up(self, parting: Parting, now: Now) -> Effects:
-        if self.state != "leaving":
-            return ()
-        if self.policy.mode != "observe":
-            return self.execution._leave(self, Reason.DEADLINE, parting, now, stops_tool=False)
-        self.state, self.budget = "waiting", Budget(inf, inf, inf)
-        return *self._plan(), *self.execution._overrun(parting, now)
-
-    def timed_out(self, parting: Parting, now: Now) -> Effects:
-        """The caller has a clock of its own, and that has run out first."""
-        self.forgo_retries()
-        if self.state == "waiting":
-            self.state = "leaving"
-        return self.time_is_up(parting, now)
-
-    def cancelled(self, parting: Parting, stops_tool: bool, now: Now) -> Effects:
-        self.forgo_retries()
-        if self.state == "backing off":
-            return self._answer(self._best)
-        if self.state not in ("waiting", "leaving"):
-            return ()
-        return self.execution._leave(self, Reason.CANCELLED, parting, now, stops_tool=stops_tool)
-
-    def walked_away(self, parting: Parting, stops_tool: bool, now: Now) -> Effects:
-        """The caller will hear nothing, even if its outcome is on the way."""
-        if self.state == "gone":
-            return ()
-        effects = [*self.cancelled(parting, stops_tool, now)]
-        if self.outcome is not None and self.outcome.status is OK:
-            effects += self.execution._unheard(now)
-        if self.state != "taken":
-            effects.append(("finish", self))
-        self.state = "gone"
-        return effects
-
-    # The outcome
-
-    def result(self, outcome: Outcome, ending: Ending | None, now: Now) -> Effects:
-        """Its execution has an outcome for it, which is final unless it can be retried."""
-        self.ending = ending
-        may_retry = self._retries < self.policy.retries and self._may_retry(outcome, ending)
-        if self._best is not None and not self._outdoes(outcome, self._best):
-            outcome, self.unblocks = self._best, ()
-        if may_retry:
-            self._retry_at = now.tick + backoff(self._retries, int(self.execution.id[:2], 16) / 256)
-            last = self.budget.cap if self.parent is None else min(self.budget.cap, self.parent.stops_at())
-            if self.budget.paused_at is None and self._retry_at + SHORTEST_RETRY <= last:
-                self.state, self._best, self.budget.deadline = "backing off", outcome, self.budget.cap
-                self._retries += 1
-                return self._plan()
-        return self._answer(outcome)
-
-    def retry(self, execution: Execution, now: Now) -> Effects:
-        if self.state != "backing off":
-            return ()
-        self.state, self.execution, self.ending, self.unblocks, self.samples = "waiting", execution, None, (), 0
-        execution.calls = (self,)
-        return self._plan()
-
-    def forgo_retries(self) -> None:
-        self._retries = self.policy.retries
-
-    def take(self, now: Now) -> Effects:
-        """The caller is being told, now."""
-        if self.state != "answered":
-            return ()
-        self.state, execution, outcome = "taken", self.execution, self.outcome
-        if execution.is_saved_on_take:
-            return ("save", execution), ("finish", self)
-        is_overtaken = execution.is_late and execution.record.status is OK and not execution.saw_stop
-        if is_overtaken and self.is_awaited and outcome is not None and outcome.reason is Reason.DEADLINE:
-            # A tool that blocked its caller's event loop has its result before the caller can hear of the deadline.
-            self.outcome = replace(execution.outcome_for(self, None, now), diagnosis=outcome.diagnosis)
-            self.ending, self.unblocks = execution.ending, (*self.unblocks, execution.id)
-        return (("finish", self),)
-
-    def heard(self, now: Now) -> Effects:
-        """The caller has its outcome. Only from here on may a block be lifted."""
-        outcome = self.outcome
-        if self.state != "taken" or outcome is None or not (outcome.status is OK or outcome.reason in _ABOUT_EARLIER):
-            return ()
-        return (("unblock", self),)
-
-    def _answer(self, outcome: Outcome | None) -> Effects:
-        self.state, self.outcome = "answered", outcome
-        return (("wake", self),)
-
-    def _outdoes(self, outcome: Outcome, earlier: Outcome) -> bool:
-        """A retry that fails does not show that the try before it did nothing."""
-        if outcome.status is OK or earlier.status is REFUSED:
-            return True
-        in_doubt = earlier.status is UNKNOWN and self.execution.record.effect is not READ
-        return outcome.status is UNKNOWN or (outcome.status is Status.FAILED and not in_doubt)
-
-    def _may_retry(self, outcome: Outcome, ending: Ending | None) -> bool:
-        if outcome.status is REFUSED:
-            return outcome.reason in _PASSING
-        if (
-            outcome.status is OK
-            or outcome.running
-            or outcome.reason is Reason.CANCELLED
-            or (ending and ending.control_flow)
-        ):
-            return False
-        if isinstance(outcome.error, CallRefused) and outcome.error.outcome.reason is Reason.ALREADY_DONE:
-            return False  # That answer to a nested call lifted its block, so another try would do its work again.
-        return self.execution.is_repeatable or (ending is not None and ending.never_began)
