@@ -61,8 +61,8 @@ class Request:
 
     @property
     def audience(self) -> str:
-        """Who may be told of its late result: its run or, outside any run, the calls of its scope."""
-        return self.labels.key or self.place[1]
+        """Who may be told of its late result: its agent in its run or, outside any run, the calls of its scope."""
+        return f"{self.labels.key}/{self.labels.agent}" if self.labels.key else self.place[1]
 
     def adopt_tools_variables(self) -> None:
         """On the caller's thread or task: what the tool has set is seen there, as it is without the guard."""
