@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 import click
 
+from benchmarks.crash.history import SABOTAGES
 from benchmarks.crash.report import table
 from benchmarks.crash.run import WAYS, run
 
@@ -22,10 +23,11 @@ JOURNALS = ("SQLite", "PostgreSQL")
 @click.option("--way", "ways", type=click.Choice(WAYS), multiple=True, default=tuple(WAYS))
 @click.option("--journal", "journals", type=click.Choice(JOURNALS, False), multiple=True, default=JOURNALS)
 @click.option("--no-repeat-rule", is_flag=True, help="Declare the writes idempotent, to see the checker fail.")
-def main(calls, clients, seed, ways, journals, no_repeat_rule):
+@click.option("--sabotage", type=click.Choice(SABOTAGES), help="Have the library's users err, to see the checker fail.")
+def main(calls, clients, seed, ways, journals, no_repeat_rule, sabotage):
     """Makes writes while processes, the journal and replies fail, and checks what came of them."""
     setups, reports = list(itertools.product(ways, journals)), {}
-    settings = {"clients": clients, "seed": seed, "repeat_rule": not no_repeat_rule}
+    settings = {"clients": clients, "seed": seed, "repeat_rule": not no_repeat_rule, "sabotage": sabotage or ""}
     with ExitStack() as servers:
         postgres = servers.enter_context(_postgres()) if "PostgreSQL" in journals else None
         for way, journal in setups:

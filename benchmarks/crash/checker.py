@@ -37,6 +37,19 @@ def no_failed_call_took_effect(history):
             yield call.operation, f"call {call.number} failed, and took effect"
 
 
+def no_replay_of_an_ok_call_ran(history):
+    arrived, first_ok = {arrival.call for arrival in history.arrivals}, {}
+    deliveries = [attempt for attempt in history.attempts if attempt.call.has_id]
+    for attempt in sorted(deliveries, key=lambda attempt: attempt.answer.ended):
+        if attempt.answer.status == "ok":
+            first_ok.setdefault(attempt.call.operation, attempt)
+    for attempt in deliveries:
+        call, first = attempt.call, first_ok.get(attempt.call.operation)
+        # With a key, a replay may be sent again if the journal never heard of the `ok`.
+        if first and attempt.answer.began > first.answer.ended and call.number in arrived and "keyed" not in call.tool:
+            yield call.operation, f"call {call.number} reached the ledger after call {first.call.number} was ok"
+
+
 def every_effect_has_a_record(history):
     records = history.statuses()
     for effect in history.effects:
@@ -65,6 +78,7 @@ PROPERTIES = (
     every_ok_happened,
     no_refused_call_ran,
     no_failed_call_took_effect,
+    no_replay_of_an_ok_call_ran,
     every_effect_has_a_record,
     every_live_caller_came_back,
     every_operation_was_finished,

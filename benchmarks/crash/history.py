@@ -6,9 +6,17 @@ from typing import Literal
 from msgspec import Struct
 
 BUDGET, GRACE = 0.3, 0.6
-# The ledger turns away a request older than this. So once a call's grace is over, it can no longer take effect.
-VALID_FOR = GRACE - 0.05
+# The ledger turns away an older request, so that none lands once the guard must take it to have stopped.
+VALID_IN_A_SERVER = GRACE - 0.05  # A proxy cannot see its server's work, and believes "not done" after the grace.
+VALID_IN_A_PROGRAM = 5.0  # One on another host counts as dead 5 s after the grace.
 GIVE_UP = 90.0  # How long a client tries to get one operation done.
+
+# What a worker can be told to do wrong, to see the checker fail.
+SABOTAGES = (
+    "no-call-id",  # It drops the ids of its tasks.
+    "hidden-work",  # A slow write goes on in a thread that the guard cannot see.
+    "mute-errors",  # The error for a lost commit reply says nothing of the connection.
+)
 
 Tool = Literal["plain", "verified", "guard_keyed", "client_keyed"]
 
@@ -18,7 +26,7 @@ class Fate(Struct, frozen=True, omit_defaults=True):
 
     before: float = 0.0  # The tool takes this long to send it.
     arrives: bool = True
-    reply: Literal["receipt", "rejection", "reset", "none"] = "receipt"
+    reply: Literal["receipt", "rejection", "reset", "lost commit", "none"] = "receipt"
     after: float = 0.0  # The reply takes this long. If there is none, the tool waits this long for it.
 
 
@@ -36,6 +44,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     style: Literal["sync", "task", "thread"] = "task"
     named_run: bool = False
     cancel: Cancel | None = None
+    has_id: bool = False  # It is a delivery of a task, whose id it passes as `call_id`.
 
     def arguments(self):
         """The call's number ties a record in the journal to an arrival at the ledger."""
@@ -51,7 +60,6 @@ class Answer(Struct, frozen=True, omit_defaults=True):
     reason: str | None = None
     id: str | None = None
     receipt: int | None = None
-    refused_once: bool = False  # It was told to check before it repeats, as the next repeat will run.
     began: float = 0.0
     ended: float = 0.0
 

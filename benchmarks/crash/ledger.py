@@ -26,6 +26,10 @@ class Rejected(Exception):
     """The ledger says that it did nothing."""
 
 
+class CommitReplyLost(Exception):
+    """For the tool to report in its driver's own way."""
+
+
 class Book:
     def __init__(self, listener, spool):
         self._listener, self._spool = listener, spool
@@ -68,7 +72,7 @@ class Book:
             if key is not None:
                 self._receipts_by_key[key] = new
         self._spool.part_for(operation).arrivals.append(Arrival(operation, request["call"], new))
-        return None if fate.reply == "reset" else reply
+        return fate.reply if fate.reply in ("reset", "lost commit") else reply
 
     def _send(self, reply, receiver):
         with suppress(OSError):  # It has given up, or is dead.
@@ -123,7 +127,9 @@ def _patience(fate):
 
 def _receipt(data):
     reply = json.decode(data)
-    if reply is None:
+    if reply == "lost commit":
+        raise CommitReplyLost
+    if reply in (None, "reset"):
         raise ConnectionResetError("Connection closed")
     if reply == "rejection":
         raise Rejected("The ledger rejected the write.")

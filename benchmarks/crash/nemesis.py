@@ -16,12 +16,16 @@ TRIES_TO_AIM = 200
 
 class Nemesis:
     def __init__(self, world, pace):
-        """`pace` is the mean number of seconds between the faults of a stream."""
+        """`pace` is the mean number of seconds between the faults of a stream, or None for no faults."""
         self._cluster, self._journal, self._events = world.cluster, world.journal, world.events
         self._seed, self._pace = world.seed, pace
 
     async def run(self, is_enough):
         """Goes on until `is_enough()`, but not before each kind of fault has been tried. It leaves all healed."""
+        if self._pace is None:
+            while not is_enough():
+                await asyncio.sleep(0.1)
+            return
         on_processes = [self._kill, self._kill, self._pause, self._pause_in_transaction]
         if self._cluster.kind is Proxy:
             on_processes += [self._kill_server, self._pause_server]

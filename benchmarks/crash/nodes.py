@@ -121,7 +121,7 @@ class Node:
 
 class Worker(Node):
     tools = ("plain", "plain", "verified", "verified", "guard_keyed", "client_keyed")
-    confirms_cancel = True
+    confirms_cancel = sees_its_work = takes_ids = True
 
     def command(self):
         is_elsewhere = self.name.endswith(("1", "4", "7"))
@@ -143,7 +143,7 @@ class Proxy(Node):
     """We are its host."""
 
     tools = ("plain", "plain", "plain", "guard_keyed", "client_keyed")
-    confirms_cancel = False
+    confirms_cancel = sees_its_work = takes_ids = False
 
     def command(self):
         server = [sys.executable, "-m", "benchmarks.crash.server", self._ledger_address]
@@ -176,9 +176,11 @@ class Proxy(Node):
         if not result.get("isError"):
             answer = Answer("ok", receipt=int(text))
         elif outcome:
-            answer = Answer(outcome["status"], outcome["reason"], outcome["id"], refused_once="only this once" in text)
+            answer = Answer(outcome["status"], outcome["reason"], outcome["id"])
+        elif "rejected" in text:
+            answer = Answer("failed")
         else:
-            answer = Answer("unknown", "tool_timeout") if "timed out" in text else Answer("failed")
+            answer = Answer("unknown", "tool_timeout" if "timed out" in text else "connection_lost")
         return reply["id"], answer
 
     def servers(self):

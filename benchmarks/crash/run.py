@@ -40,8 +40,8 @@ key_arg = "once"
 class World:
     """What the clients and the nemesis share."""
 
-    def __init__(self, seed, way, journal, directory):
-        self.seed, self.journal = seed, journal
+    def __init__(self, seed, way, journal, directory, sabotage):
+        self.seed, self.journal, self._sabotage = seed, journal, sabotage
         self.directory, self.spool, self.calls = directory, Spool(directory, "clients"), 0
         self.report = Report()
         self.events = self.report.events
@@ -57,17 +57,18 @@ class World:
 
     def _environment_for(self, node_name):
         """None of the user's own, whose alert channels must not hear of this."""
-        return {"UNHANG_CONFIG": str(self.config), "UNHANG_JOURNAL": self.journal.location_for(node_name)} | {
+        journal = self.journal.location_for(node_name)
+        return {"UNHANG_CONFIG": str(self.config), "UNHANG_JOURNAL": journal, "CRASH_SABOTAGE": self._sabotage} | {
             name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ
         }
 
 
-def run(way, *, calls, seed, postgres=None, clients, pace=0.5, repeat_rule=True, on_progress=None):
+def run(way, *, calls, seed, postgres=None, clients, pace=0.5, repeat_rule=True, sabotage="", on_progress=None):
     """Makes at least `calls` calls, and returns the report. `postgres` is the URL of an empty database."""
     with tempfile.TemporaryDirectory(prefix="unhang-crash-") as directory:
         journal = Postgres(postgres) if postgres else Sqlite(f"{directory}/journal.db")
         with closing(journal):
-            world = World(seed, way, journal, Path(directory))
+            world = World(seed, way, journal, Path(directory), sabotage)
             # The guard has no switch for its rule. A tool that is said to be idempotent is simply run again.
             effect = "write" if repeat_rule else "idempotent"
             world.config.write_text(CONFIG.format(budget=BUDGET, grace=GRACE, effect=effect))

@@ -7,8 +7,8 @@ import asyncio
 import json
 import sys
 
-from benchmarks.crash import stdio
-from benchmarks.crash.ledger import Ledger, Rejected
+from benchmarks.crash import drivers, stdio
+from benchmarks.crash.ledger import CommitReplyLost, Ledger, Rejected
 
 TOOLS = ("plain", "guard_keyed", "client_keyed")
 RESULTS = {
@@ -43,6 +43,8 @@ class Server:
             return _result(str(await self._ledger.awrite(**arguments)))
         except Rejected as error:
             return _result(str(error), isError=True)
+        except CommitReplyLost:
+            return _result(drivers.TEXTS[arguments["call"] % len(drivers.TEXTS)], isError=True)
         except TimeoutError:
             return _result("The request to the ledger timed out.", isError=True)
         except ConnectionResetError:

@@ -5,7 +5,9 @@ Usage: python -m benchmarks.crash.worker LEDGER [HOST]
 
 import asyncio
 import logging
+import os
 import sys
+import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -16,12 +18,14 @@ from functools import partial
 import msgspec
 
 import unhang
-from benchmarks.crash import stdio
-from benchmarks.crash.history import Answer, Call
-from benchmarks.crash.ledger import Ledger
+from benchmarks.crash import drivers, stdio
+from benchmarks.crash.history import Answer, Call, Fate
+from benchmarks.crash.ledger import CommitReplyLost, Ledger
 from unhang.system import owner
 
 MOST_SYNC_CALLERS = 2000
+HIDDEN_FOR = 4.0
+SABOTAGE = os.environ.get("CRASH_SABOTAGE")
 on_tool_end = ContextVar("on_tool_end", default=lambda: None)
 
 
@@ -40,6 +44,8 @@ class Worker:
 
     async def _call(self, call):
         policy = {"verify": self._verify} if call.tool == "verified" else {}
+        if call.has_id and SABOTAGE != "no-call-id":
+            policy["call_id"] = f"task-{call.operation}"
         run = self._guard.agent("client", run=f"operation-{call.operation}") if call.named_run else None
         began = time.monotonic()
         try:
@@ -50,7 +56,9 @@ class Worker:
         except Exception:
             traceback.print_exc()
             return Answer("raised", began=began, ended=time.monotonic())
-        return Answer(outcome.status, outcome.reason, outcome.id, outcome.value, began=began, ended=time.monotonic())
+        # A replay in another process is given the result as text.
+        receipt = int(outcome.value) if str(outcome.value).isdigit() else None
+        return Answer(outcome.status, outcome.reason, outcome.id, receipt, began=began, ended=time.monotonic())
 
     def _start(self, call, run, policy):
         """The caller is a thread, which only its run can cancel, or a task."""
@@ -73,15 +81,24 @@ class Worker:
 
     def _write(self, operation, call, fate, expires, once=None):
         try:
+            if SABOTAGE == "hidden-work" and Fate(*fate).before:
+                threading.Timer(HIDDEN_FOR, self._ledger.write, (operation, call, (), expires, once)).start()
+                raise TimeoutError
             return self._ledger.write(operation, call, fate, expires, once)
+        except CommitReplyLost:
+            pass  # Outside this block, so that the driver's error is all that the guard has to go by.
         finally:
             on_tool_end.get()()
+        return _report_lost_commit(call)
 
     async def _awrite(self, operation, call, fate, expires, once=None):
         try:
             return await self._ledger.awrite(operation, call, fate, expires, once)
+        except CommitReplyLost:
+            pass
         finally:
             on_tool_end.get()()
+        return _report_lost_commit(call)
 
     async def _verify(self, arguments):
         """Its answer is true when it is read, and may be stale when it comes."""
@@ -93,6 +110,12 @@ class Worker:
         asyncio.get_running_loop().set_default_executor(self._threads)
         stdio.send("ready")
         await stdio.serve(self.handle)
+
+
+def _report_lost_commit(call):
+    if SABOTAGE == "mute-errors":
+        raise RuntimeError("The order was not saved.")
+    return drivers.report_lost_commit(call)
 
 
 def main(ledger, host=None):

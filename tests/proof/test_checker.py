@@ -66,5 +66,12 @@ def test_a_caller_is_excused_only_for_the_time_that_it_was_paused():
     assert broken(late, paused=0.5) == ["every live caller came back"]
 
 
+@pytest.mark.parametrize(("began", "found"), [(0.15, ["no replay of an ok call ran"]), (0.05, [])])
+def test_a_replay_that_begins_after_an_ok_may_not_reach_the_ledger(began, found):
+    answers = [Answer("ok", receipt=7, ended=0.1), Answer("failed", began=began, ended=0.2)]
+    attempts = [Attempt(Call(number, 1, has_id=True), answer) for number, answer in enumerate(answers, 1)]
+    assert list(check(History(attempts, [EFFECT, Arrival(1, 2, None)], [(1, "ok")]))) == found
+
+
 def test_a_guard_that_refuses_everything_does_not_pass():
     assert broken(Answer("refused", "unsafe_repeat"), arrivals=[], unfinished=[1]) == ["every operation was finished"]

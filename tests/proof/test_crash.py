@@ -24,6 +24,18 @@ def test_the_checker_finds_doubles_when_the_repeat_rule_is_off():
     assert "no effect is doubled" in run("library", repeat_rule=False, **SHORT).violations
 
 
+@pytest.mark.parametrize(
+    ("sabotage", "broken"),
+    [
+        ("no-call-id", "no replay of an ok call ran"),
+        ("hidden-work", "no effect is doubled"),
+        ("mute-errors", "no failed call took effect"),
+    ],
+)
+def test_the_checker_finds_what_a_sabotaged_worker_does(sabotage, broken):
+    assert broken in run("library", sabotage=sabotage, calls=1000, seed=1, clients=32, pace=None).violations
+
+
 def test_a_double_is_found_in_any_part_of_a_long_history(tmp_path, monkeypatch):
     monkeypatch.setattr(spool, "OPERATIONS_IN_A_PART", 10)
     monkeypatch.setattr(spool, "MOST_HELD", 7)
