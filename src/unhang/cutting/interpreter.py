@@ -94,7 +94,7 @@ def _state_of(thread: threading.Thread | None) -> int:
     if thread not in _states:
         _states.update(_find_states())
     state = _states.get(thread, 0)
-    return state if (thread.ident, thread.native_id) in pairwise(_words(state, STATE_WORDS)) else 0
+    return state if (thread.ident, thread.native_id) in list(pairwise(_words(state, STATE_WORDS))) else 0
 
 
 def _find_states() -> dict[threading.Thread, int]:
