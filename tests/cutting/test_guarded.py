@@ -80,6 +80,16 @@ async def test_an_async_tool_that_blocks_is_cut(isolation, guard, server):
     assert once(guard, outcome, lambda record: record.ended).cut_at
 
 
+def test_a_stalled_stream_gives_its_connection_back(guard, serve):
+    server = serve(lambda _: b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\nfirst")
+    with httpx.Client(timeout=None, trust_env=False) as client, client.stream("GET", server.url) as response:
+        pieces = guard.stream("tokens", response.iter_bytes(), budget=1, cut=0.1)
+        assert next(pieces) == b"first"
+        with pytest.raises(unhang.OutcomeUnknown) as stall:
+            next(pieces)
+        assert once(guard, stall.value.outcome, lambda record: record.ended).cut_at
+
+
 def test_a_short_run_of_the_race_benchmark_finds_nothing():
     for client in ("urllib3", "httpx"):
         done = subprocess.run([sys.executable, "-m", "benchmarks.cutting.races", "150", client], capture_output=True)

@@ -14,7 +14,9 @@ import psycopg2.pool
 import pytest
 import sqlalchemy
 
+import unhang
 from tests.cutting.rig import Running
+from tests.support import cli
 from tests.support.postgres import PASSWORD, USER, PgBouncer, Postgres, execute
 from tests.support.waiting import eventually
 from unhang.config.model import DatabaseSettings
@@ -110,7 +112,9 @@ def test_the_query_is_cancelled_its_retry_sends_nothing_and_the_connection_works
 def test_psycopg_without_its_c_extension_is_cancelled_too(postgres, holder):
     source = f"""if True:
         import psycopg
-        from tests.cutting.rig import Running
+        import unhang
+from tests.support import cli
+from tests.cutting.rig import Running
         connection = psycopg.connect({postgres.url()!r})
         print(psycopg.pq.__impl__, Running(lambda: connection.execute({UPDATE!r})).stop().ended().cuts[0])
     """
@@ -239,3 +243,14 @@ def test_behind_a_pooler_the_driver_cancels(postgres, holder):
         tool = started(postgres, lambda: execute(pooler.url(), UPDATE))
         assert tool.stop(databases=known(pooler.url())).ended().cuts[0].startswith("cancelled its query on")
         assert never_lands(postgres, holder)
+
+
+def test_a_guarded_update_is_named_in_its_outcome_and_cancelled(postgres, holder, tmp_path):
+    config = {"databases": {"shop": {"url": postgres.url()}}, "defaults": {"budget": 4, "grace": 0, "cut": 0.1}}
+    with unhang.Guard(config, tmp_path / "calls.db") as guard:
+        outcome = guard.call("debit", lambda: execute(postgres.url(), UPDATE))
+        assert f"UPDATE account waits for a row lock held by pid {holder.info.backend_pid}" in outcome.for_model()
+        assert never_lands(postgres, holder)
+        assert eventually(lambda: guard.calls(unresolved=True)[0].cut_at)
+    shown = cli.unhang("show", outcome.id, "--journal", tmp_path / "calls.db").stdout
+    assert ("note = ? WHERE id = ?" in shown, "cancelled its query" in shown, "card" in shown) == (True, True, False)

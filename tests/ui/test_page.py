@@ -13,6 +13,7 @@ from tests.support.tools import need
 from tests.ui.served import HOSTILE, finished, lose_a_write, serving
 from unhang.alerts import Alert
 from unhang.config import ServerSettings
+from unhang.core.diagnosis import Diagnosis, Verdict
 from unhang.core.status import Reason, Status
 from unhang.mcp.health import HealthWatch, Target
 
@@ -66,6 +67,14 @@ def test_an_empty_page_says_what_to_do_and_fills_by_itself(visit, served, guard,
     served.stop()
     expect(page.get_by_role("alert")).to_contain_text("does not answer")
     expect(page.locator("#pulse")).to_have_text("Out of date")
+
+
+def test_a_call_shows_what_was_cut_and_the_query_that_it_waited_for(visit, served, guard):
+    diagnosis = Diagnosis(Verdict.BLOCKED, summary="blocked", query="UPDATE account SET note = ?")
+    guard.engine.journal.save([record := finished(1, cut="cancelled its query", cut_at=1002.0, diagnosis=diagnosis)])
+    panel = visit(served, f"#call={record.id}").locator("#panel")
+    expect(panel).to_contain_text("cancelled its query, at ")
+    expect(panel).to_contain_text(diagnosis.query)
 
 
 def test_done_and_not_done_decide_what_a_repeat_does(visit, served, guard):

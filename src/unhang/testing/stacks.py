@@ -8,6 +8,7 @@ import traceback
 from types import FrameType
 
 from unhang.diagnosis.awaits import follow
+from unhang.diagnosis.stacks import reading_other_threads
 
 MAX_STACKS = 20
 MAX_FRAMES = 12
@@ -24,6 +25,7 @@ _PLUMBING = (
 )
 
 
+@reading_other_threads()
 def snapshot() -> Snapshot:
     """The stack of every other thread, outermost frame first."""
     frames = sys._current_frames()
