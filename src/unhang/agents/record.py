@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from unhang.journal import Document, Store
+from unhang.journal.search import documents_holding
 
 KEEP = 7 * 86400.0
 MOST_LIVE = 10_000
@@ -64,6 +65,13 @@ def list_runs(store: Store, limit: int = 100) -> list[RunRecord]:
 def find_run(store: Store, run_id: str) -> RunRecord | None:
     document = store.get(_KIND, run_id)
     return document.read(RunRecord) if document else None
+
+
+def entries_of(store: Store, run: RunRecord, limit: int) -> list[RunRecord]:
+    """Each time that the same agent entered the same run, latest first. It reads through all runs."""
+    found = _decode(documents_holding(store, _KIND, run.run_key, limit))
+    same = (each for each in found if (each.agent, each.run, each.run_key) == (run.agent, run.run, run.run_key))
+    return sorted(same, key=lambda each: -each.beat)
 
 
 def _decode(documents: list[Document]) -> list[RunRecord]:

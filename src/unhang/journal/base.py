@@ -127,6 +127,7 @@ class Journal(ABC):
     instant = False  # It never waits and never fails, so even an event loop may call it.
     guesses_time = False  # Until first contact, so its records need `corrected`.
     known_salt = b""  # Empty until first contact. It changes if another process starts the journal afresh.
+    moved_at: float | None = None  # When its file was last found to be moved, deleted or replaced.
 
     @abstractmethod
     def salt(self, timeout: float = TIMEOUT) -> bytes:

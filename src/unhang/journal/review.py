@@ -73,18 +73,22 @@ def resolve(journal: Journal, call_id: str, *, done: bool, force: bool = False) 
         if (record := as_seen(stored, journal.now(), is_alive(stored.owner))) is not stored:
             store.save(record)
         if record.lifted and record.status is not Status.OK and record.resolution != resolution:
-            acted = (
-                "its repeat was already told that it was done"
-                if record.resolution == "done"
-                else "it was already repeated"
-            )
-            raise ResolveError(f"Call {record.id} can no longer be resolved: {acted}. See: unhang calls")
+            raise _acted_on(record)
         if done:
             _check_done(record)
         else:
             _check_not_done(store, record, journal.now(), force=force)
         notes.put_resolution(store, record.id, resolution, journal.now())
     return replace(record, resolution=resolution)
+
+
+def withdraw_resolution(journal: Journal, call_id: str) -> None:
+    """Takes back what was said of a call, so that it blocks its repeat again."""
+    found = blocking_call(journal, call_id)
+    with journal.transaction(found.identity) as store:
+        if (record := store.call(found.id) or found).lifted:
+            raise _acted_on(record)
+        store.set_resolution(record.id, None)
 
 
 def contradiction(journal: Journal, late: Record) -> str | None:
@@ -126,6 +130,11 @@ def _check_not_done(store: Store, record: Record, now: float, *, force: bool) ->
             f"Call {record.id} may still be running, so its work may yet be done. "
             f"Wait {wait} and check again, or use --force (force=True in Python)."
         )
+
+
+def _acted_on(record: Record) -> ResolveError:
+    acted = "its repeat was already told that it was done" if record.resolution == "done" else "it was already repeated"
+    return ResolveError(f"Call {record.id} can no longer be resolved: {acted}. See: unhang calls")
 
 
 def _nothing_to_resolve(record: Record) -> ResolveError:

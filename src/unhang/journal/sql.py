@@ -67,7 +67,7 @@ class SqlStore(Store):
     def change(self, statement: str, values: Sequence[Any] = ()) -> int:
         """Runs a statement, and returns how many rows it changed."""
 
-    def _records(self, condition: str, values: Sequence[Any]) -> list[Record]:
+    def records(self, condition: str, values: Sequence[Any]) -> list[Record]:
         rows = self.execute(f"{_SELECT_CALLS} WHERE {condition}", values)
         try:
             return [
@@ -78,7 +78,7 @@ class SqlStore(Store):
             raise JournalError(f"The journal {self.name} holds a damaged call. Restore it from a backup.") from None
 
     def call(self, call_id: str) -> Record | None:
-        return next(iter(self._records("id = ?", [call_id])), None)
+        return next(iter(self.records("id = ?", [call_id])), None)
 
     def calls(self, query: Query) -> list[Record]:
         status = query.status and query.status.value
@@ -96,14 +96,14 @@ class SqlStore(Store):
         # Open calls are few. The `+` makes the planner sort them, where it might walk all calls in order instead.
         order = "seq + 0" if only_open or query.id_prefix else "seq"
         limit = query.limit if query.scope is None else query.limit + MOST_OPEN
-        records = self._records(f"{condition} ORDER BY {order} DESC LIMIT ?", [*given.values(), limit])
+        records = self.records(f"{condition} ORDER BY {order} DESC LIMIT ?", [*given.values(), limit])
         return records if query.scope is None else list(filter(query.matches, records))[: query.limit]
 
     def tools(self, limit: int) -> list[str]:
         return [name for (name,) in self.execute(_TOOLS, [limit])]
 
     def open_calls(self, identity: str) -> list[Record]:
-        return self._records("open AND identity = ? ORDER BY seq + 0 DESC LIMIT ?", [identity, MOST_OPEN])
+        return self.records("open AND identity = ? ORDER BY seq + 0 DESC LIMIT ?", [identity, MOST_OPEN])
 
     def unsettled(self, tool: str, now: float) -> list[str]:
         statement = f"SELECT id FROM calls WHERE {UNSETTLED} AND tool = ? AND started > ? ORDER BY started DESC LIMIT ?"
@@ -118,16 +118,16 @@ class SqlStore(Store):
     def set_resolution(self, call_id: str, resolution: Resolution | None) -> None:
         self.change("UPDATE calls SET resolution = ? WHERE id = ?", [resolution, call_id])
 
-    def _documents(self, condition: str, values: Sequence[Any]) -> list[Document]:
+    def documents_where(self, condition: str, values: Sequence[Any]) -> list[Document]:
         return [Document(*row) for row in self.execute(f"{_SELECT_DOCUMENTS} WHERE {condition}", values)]
 
     def get(self, kind: str, key: str) -> Document | None:
-        return next(iter(self._documents("kind = ? AND key = ?", [kind, key])), None)
+        return next(iter(self.documents_where("kind = ? AND key = ?", [kind, key])), None)
 
     def documents(self, kind: str, *, due_by: float | None = None, limit: int = 1000) -> list[Document]:
         if due_by is None:
-            return self._documents("kind = ? ORDER BY updated DESC LIMIT ?", [kind, limit])
-        return self._documents("kind = ? AND due <= ? ORDER BY due LIMIT ?", [kind, due_by, limit])
+            return self.documents_where("kind = ? ORDER BY updated DESC LIMIT ?", [kind, limit])
+        return self.documents_where("kind = ? AND due <= ? ORDER BY due LIMIT ?", [kind, due_by, limit])
 
     def any_due(self, due_by: float) -> bool:
         return bool(self.execute("SELECT 1 FROM documents WHERE due <= ? LIMIT 1", [due_by]))

@@ -206,6 +206,7 @@ class SqliteJournal(Journal):
     def _leave_moved_file(self) -> None:
         from unhang.system.workers import log, workers  # Not at the top, where every hook would pay for `logging`.
 
+        self.moved_at = self.now()
         self._checkpoint()  # So that it is whole without its log.
         self._file.remove_old_companions(self._give_up)
         self._disconnect()
