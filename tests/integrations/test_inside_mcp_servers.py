@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 import socket
 import subprocess
 import threading
@@ -106,6 +107,17 @@ async def test_a_block_inside_the_tool_names_the_run(guard):
     assert guard.first("ok").run == "ticket-42"
 
 
+async def test_an_unnamed_block_inside_the_tool_does_not_fall_back_on_one_around_the_server(guard):
+    def look_up() -> str:
+        with guard.agent("desk"):
+            return guard.call("look_up", lambda: "packed").value
+
+    server = server_with("sdk", look_up)
+    async with guard.agent("server", run="all of it"), mcp.Client(server) as ann, mcp.Client(server) as bob:
+        assert [await said(client, "look_up") for client in (ann, bob)] == ["packed"] * 2
+    assert len({event.run for event in guard.events}) == 2
+
+
 async def test_a_tools_own_error_stays_hidden(guard):
     @guard.tool
     def look_up() -> str:
@@ -145,3 +157,24 @@ def test_the_sdks_1x_is_covered_too():
     first, strangers, repeat, exported = json.loads(done.stdout)
     assert "may have been carried out" in first and NOT_STARTED in strangers and repeat == "sent to cy"
     assert exported == "exported"
+
+
+@pytest.mark.parametrize("kind", SERVERS)
+async def test_a_job_is_told_of_and_fetched_by_its_own_client_alone(guard, mailer, kind):
+    @guard.tool
+    def look_up() -> str:
+        return "packed"
+
+    def peek(call_id: str) -> str:
+        return guard.result(call_id).value
+
+    server = server_with(kind, guard.tool(mailer.tool(), background="10m"), look_up, peek, guard.result_tool())
+    ann, bob = ((mcp.Client if kind == "sdk" else fastmcp.Client)(server) for _ in range(2))
+    async with ann, bob:
+        handle = re.search(r'call_id "(\w+)"', await said(ann, to="cy"))[1]
+        mailer.release()
+        await aeventually(lambda: any(event.kind == "late" for event in guard.events))
+        for client in (bob, ann):
+            told = [await said(client, "look_up")]
+            told += [await said(client, tool, call_id=handle) for tool in ("unhang_result", "peek")]
+            assert ["sent to cy" in text for text in told] == [client is ann] * 3

@@ -15,8 +15,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from unhang.agents.calls import WaitingCall
-from unhang.agents.run import AgentRun, current_run
+from unhang.agents.run import AgentRun, Labels, current_run, enclosing_labels
 from unhang.agents.runs import Services
 from unhang.core.identity import salted
 from unhang.core.outcome import Outcome
@@ -37,10 +36,10 @@ log = logging.getLogger("unhang")
 
 
 class _ClientRun(AgentRun):
-    def after_call(self, call: WaitingCall, outcome: Outcome, ending: Ending | None) -> str | None:
-        if request := _request.get():
-            request.last = outcome
-        return super().after_call(call, outcome, ending)
+    def before_call(self, call: Any) -> Ending | None:
+        if (request := _request.get()) and call.parent is None and call.policy.mode != "observe":
+            call.finishers += (functools.partial(setattr, request, "last"),)
+        return super().before_call(call)
 
 
 class _Client:
@@ -58,7 +57,6 @@ class _Client:
 class _Request:
     def __init__(self, client: _Client) -> None:
         self.client = client
-        self.around_server = current_run.get()  # A `guard.agent` block that all the server's clients are inside.
         self.last: Outcome | None = None
 
 
@@ -70,10 +68,15 @@ def run_of_caller(services: Services) -> AgentRun | None:
     """That of the enclosing `guard.agent` block, or of the MCP client whose request is being served."""
     run, request = current_run.get(), _request.get()
     if request is not None:
-        return request.client.run(services) if run is request.around_server else run
+        return run or request.client.run(services)
     if not _is_wrapped and "mcp.server" in sys.modules:
         notice_servers()
     return run
+
+
+def labels_of_caller(services: Services) -> Labels | None:
+    run = run_of_caller(services)
+    return run.labels if run else enclosing_labels()
 
 
 def notice_servers() -> None:
@@ -132,12 +135,14 @@ def _serving(channel: object, http: Any) -> Iterator[_Request]:
     for module, name in _REPORT_PROGRESS:  # FastMCP may have been imported after the SDK.
         _wrap(getattr(sys.modules.get(module), name, None), "report_progress", _around_progress)
     request = _Request(_client_of(channel, http))
-    token = _request.set(request)
+    around_server = current_run.get()  # A `guard.agent` block that all clients are inside must not make them one run.
+    tokens = _request.set(request), current_run.set(around_server and request.client.run(around_server._services))
     try:
         yield request
     finally:
         with suppress(ValueError):  # An abandoned coroutine is closed in some other context.
-            _request.reset(token)
+            _request.reset(tokens[0])
+            current_run.reset(tokens[1])
 
 
 def _channel_of(context: Any) -> object:
@@ -167,10 +172,11 @@ def _user(digest: str) -> _Client:
 
 
 def _explained(result: Any, last: Outcome | None) -> Any:
-    """The SDK hides the text of an exception, and a model that reads a bare "Error" will try again."""
-    if last is None or last.status not in (Status.UNKNOWN, Status.REFUSED):
+    """Adds what the decorator cannot say. The SDK hides an exception's text, and a bare "Error" invites a repeat."""
+    if last is None or type(result) is not dict or "content" not in result:
         return result
-    if type(result) is not dict or not result.get("isError") or last.id in str(result.get("content")):
-        return result
-    text = replace(last, diagnosis=None, detail=None, error=None, partial=None).for_model()  # Those are the server's.
-    return {**result, "content": [*result.get("content", ()), {"type": "text", "text": text}]}
+    text = last.note
+    is_hidden = result.get("isError") and (last.repeat_of or last.id) not in str(result["content"])
+    if last.status in (Status.UNKNOWN, Status.REFUSED) and (is_hidden or last.running):
+        text = replace(last, diagnosis=None, detail=None, value=None, partial=None).for_model()  # Those stay private.
+    return {**result, "content": [*result["content"], {"type": "text", "text": text}]} if text else result

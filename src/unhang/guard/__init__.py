@@ -7,8 +7,8 @@ from typing import Any, Literal, ParamSpec, Self, TypeVar, Unpack, cast, overloa
 from weakref import WeakValueDictionary
 
 from unhang.agents.heartbeat import Heartbeat
-from unhang.agents.mcp_clients import run_of_caller
-from unhang.agents.run import AgentRun, Labels, enclosing_labels
+from unhang.agents.mcp_clients import labels_of_caller, run_of_caller
+from unhang.agents.run import AgentRun, Labels
 from unhang.config import Config, ConfigSource, load_config
 from unhang.core.durations import Duration, parse_duration
 from unhang.core.errors import Kind
@@ -139,11 +139,11 @@ class Guard:
 
     def result(self, call_id: str, budget: Duration = 15) -> Outcome:
         """Waits for an earlier call's result. If there is none within `budget`, the outcome is still `running`."""
-        wait = resolving.result_wait(self.engine, call_id, budget, enclosing_labels())
+        wait = resolving.result_wait(self.engine, call_id, budget, labels_of_caller(self.engine))
         return wait.heard(wait.wait())
 
     async def aresult(self, call_id: str, budget: Duration = 15) -> Outcome:
-        return await resolving.result_wait(self.engine, call_id, budget, enclosing_labels()).await_result()
+        return await resolving.result_wait(self.engine, call_id, budget, labels_of_caller(self.engine)).await_result()
 
     def result_tool(self, budget: Duration = 15) -> Callable[[str], str]:
         """A tool with which a model can wait that long for the result of a call of its own run."""
@@ -157,7 +157,7 @@ class Guard:
             Args:
                 call_id: The id of that call.
             """
-            return resolving.result_for_model(self.engine, call_id, seconds, enclosing_labels() or Labels())
+            return resolving.result_for_model(self.engine, call_id, seconds, labels_of_caller(self.engine) or Labels())
 
         return unhang_result
 

@@ -211,11 +211,7 @@ class Driver:
         """None if its caller has walked away."""
         if not self._apply(call.execution, call.take):
             return None
-        outcome = self._finish(call)
-        if self.aftermath.untold and call.parent is None and call.policy.mode != "observe":
-            self.aftermath.told(outcome.id)
-            if news := self.aftermath.news_for(call.request.audience):
-                outcome = replace(outcome, note=" ".join(filter(None, (outcome.note, news))))
+        outcome = self._finish(call, is_taken=True)
         if call.unblocks and not call.work.may_go_unheard:
             # A pause for approval completes nothing: the approved call still needs the earlier one's key.
             is_paused = call.ending is not None and call.ending.interim and not outcome.late
@@ -303,7 +299,7 @@ class Driver:
             return  # The thread that ended the tool and the watchdog may both come here, and the other was first.
         wake()
 
-    def _finish(self, call: Call) -> Outcome:
+    def _finish(self, call: Call, *, is_taken: bool = False) -> Outcome:
         outcome, run = call.outcome, call.request.run
         assert outcome is not None
         if call.parent is not None:
@@ -313,6 +309,10 @@ class Driver:
             call.sampler.drop()
         if run and (note := run.after_call(call, outcome, call.ending)) and call.policy.mode != "observe":
             outcome = replace(outcome, note=note)
+        if is_taken and self.aftermath.untold and call.parent is None and call.policy.mode != "observe":
+            self.aftermath.told(outcome.id)
+            if news := self.aftermath.news_for(call.request.audience):
+                outcome = replace(outcome, note=" ".join(filter(None, (outcome.note, news))))
         for finish in call.finishers:
             logging_faults(finish, outcome)
         return outcome
