@@ -2,6 +2,7 @@
 
 import re
 
+import fastmcp
 import pytest
 from agents import Runner
 from google.adk.runners import InMemoryRunner
@@ -30,14 +31,25 @@ def send_mail(to: str) -> str:
     return "sent"
 
 
-@pytest.mark.parametrize("title", SECTIONS)
-async def test_the_one_line_guards_the_tool(title, guard):
+def run_blocks(title, **made):
     [section] = [part for part in (ROOT / "docs/frameworks.md").read_text().split("\n## ") if part.startswith(title)]
-    make_model, run = SECTIONS[title]
-    made = {"model": make_model(Script(ask("send_mail", to="ann"))), "send_mail": send_mail, "guard": guard}
-
     for block in re.findall(r"```python\n(.*?)```", section, re.S):
         exec(block, made)
+    return made
+
+
+@pytest.mark.parametrize("title", SECTIONS)
+async def test_the_one_line_guards_the_tool(title, guard):
+    make_model, run = SECTIONS[title]
+    made = run_blocks(title, model=make_model(Script(ask("send_mail", to="ann"))), send_mail=send_mail, guard=guard)
+
     await run(made)
 
     assert [(event.tool, event.kind) for event in guard.events] == [("send_mail", "started"), ("send_mail", "ok")]
+
+
+async def test_a_servers_client_is_a_run(guard):
+    made = run_blocks("Inside an MCP server", send_mail=send_mail, guard=guard)
+    async with fastmcp.Client(made["server"]) as client:
+        await client.call_tool("send_mail", {"to": "ann"})
+    assert guard.first("ok").agent == "mcp-client"

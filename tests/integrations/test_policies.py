@@ -203,3 +203,21 @@ async def test_a_callable_object_is_guarded_once_under_the_name_that_the_model_k
     tool.__name__ = "orders"
     await harness(Script(ask("orders", order=1)), [tool], guard).run()
     assert [(event.tool, event.budget) for event in guard.events] == [("orders", 42)] * 2
+
+
+@pytest.mark.parametrize("framework", ["strands", "langchain", "adk"])  # The others end the run.
+async def test_naming_a_missing_tool_again_and_again_is_a_loop(harness, guard):
+    calls = [ask("look_it_up", order=7) for _ in range(7)]
+    await harness(Script(*calls), [look_up], guard).run()
+    assert "a loop" not in calls[0].shown and any("a loop" in call.shown for call in calls)
+
+
+@pytest.mark.parametrize("framework", ["strands", "openai_agents"])  # In the others, an exception ends the run.
+async def test_the_calls_of_one_turn_that_fail_together_are_no_loop(harness, guard):
+    def look_up(order: int) -> str:
+        """Fails."""
+        raise LookupError("the shop is closed")
+
+    calls = [ask("look_up", order=order) for order in range(12)]
+    await harness(Script(calls), [look_up], guard).run()
+    assert not any("a loop" in call.shown for call in calls)

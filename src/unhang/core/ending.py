@@ -22,3 +22,9 @@ class Ending(Struct, frozen=True):
     control_flow: bool = False  # `error` steers the program and is no failure: it is always raised, never retried.
     never_began: bool = False  # For `failed`: provably nothing was done, so even a write may be retried.
     interim: bool = False  # A reply that is not the tool's result yet, such as a question. Loop detection skips it.
+
+
+class FrameworkReply(Struct, frozen=True):
+    """The value of an adapter's `Ending`, which only that adapter can read. The `text` is what the tool said."""
+
+    reply: Any

@@ -9,6 +9,7 @@ from math import inf
 from msgspec.structs import replace
 
 from unhang.agents.run import Labels
+from unhang.core.ending import FrameworkReply
 from unhang.core.lifecycle.call import STORED_TEXT
 from unhang.core.outcome import Outcome
 from unhang.core.problems import ResolveError, UnhangError
@@ -99,7 +100,8 @@ class ResultWait:
             detail = redact_text(execution.last_report, secrets=execution.request.secrets)
             outcome = replace(outcome, detail=detail or outcome.detail, partial=execution.partial)
         if ending and outcome.status is not UNKNOWN:
-            return replace(outcome, value=ending.value, error=ending.error, detail=record.error)
+            value = ending.text if type(ending.value) is FrameworkReply else ending.value
+            return replace(outcome, value=value, error=ending.error, detail=record.error)
         return outcome
 
     def _read(self) -> Record:

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from unhang.core.ending import FrameworkReply
+from unhang.core.identity import identify
 from unhang.core.outcome import Outcome, late_notice
 from unhang.core.policy import OFF_THE_LOOP, Policy
 from unhang.core.record import LONGEST_NAME
 from unhang.core.redaction import one_line
-from unhang.core.status import Status
+from unhang.core.status import Effect, Status
 from unhang.core.targets import Target
 from unhang.guard import Guard
 from unhang.guard.declared import declaration_of
@@ -49,6 +51,31 @@ class Server(NamedTuple):
         return {"effect": effect} if effect else NOTHING
 
 
+class Reply:
+    """What the framework is to be given for an outcome."""
+
+    def __init__(self, outcome: Outcome, policy: Policy) -> None:
+        self.outcome = outcome
+        self.error: str | None = None  # Shown as an error, in place of a result.
+        self.text: str | None = None  # Shown as a success, in place of a result that another process had.
+        self.remarks = ""  # Shown beside the result. A late one always has some, and was made for an earlier call id.
+        is_at_hand = isinstance(outcome.value, FrameworkReply) or outcome.error is not None
+        if policy.mode == "observe" and is_at_hand:
+            return
+        if outcome.status in (Status.UNKNOWN, Status.REFUSED):
+            self.error = replace(outcome, value=None).for_model()
+        elif not is_at_hand and outcome.status is Status.OK:
+            self.text = outcome.for_model()
+        else:
+            self.remarks = " ".join(filter(None, (late_notice(outcome), outcome.note)))
+
+    def result(self) -> Any:
+        """What the framework would have got without us: the result, or the tool's own exception."""
+        if self.outcome.value is None and self.outcome.error is not None:
+            raise self.outcome.error
+        return self.outcome.value and self.outcome.value.reply
+
+
 class ToolCall(Work):
     """One call that a framework is about to make.
 
@@ -62,7 +89,10 @@ class ToolCall(Work):
     home: asyncio.AbstractEventLoop | None = None
     aliases: Mapping[str, str] = NOTHING  # From the name that the model knows to the one in `arguments`.
     is_parsed = True
+    is_observed = False  # The framework then runs the function where it would with no guard.
+    is_judged = False
     _in_process: Work | None = None
+    _returned: object = None
 
     def __init__(
         self,
@@ -104,37 +134,54 @@ class ToolCall(Work):
     def run(self, context: CallContext) -> Ending:
         with inside(self.guard, self.agent_run):
             ending = self._start()
-            return ending if isinstance(ending, Ending) else run_privately(ending, context, self.home)
+            return self._marked(ending if isinstance(ending, Ending) else run_privately(ending, context, self.home))
 
     async def arun(self, context: CallContext) -> Ending:
         with inside(self.guard, self.agent_run):
             try:
                 ending = self._start()
-                return ending if isinstance(ending, Ending) else await ending
+                return self._marked(ending if isinstance(ending, Ending) else await ending)
             except Exception as error:
                 if self.server and (doubt := _endings.unanswered(error)):
-                    return doubt
+                    return replace(doubt, error=error)
                 raise
 
     def _start(self) -> Ending | Awaitable[Ending]:
         # A decorated function asks for its stand-in by itself.
-        needs_one = self.killable and self.declaration is None
+        needs_one = (self.killable or self.is_judged) and self.declaration is None
         return self._invoke(self._key, self.covered(self.function) if needs_one and self.function else None)
+
+    def _marked(self, ending: Ending) -> Ending:
+        if self._returned is not None and ending.status is Status.OK and not ending.interim:
+            ending = replace(ending, text=self._returned)
+        return (
+            ending
+            if ending.value is None and ending.text is None
+            else replace(ending, value=FrameworkReply(ending.value))
+        )
 
     def set_argument(self, name: str, value: str) -> None:
         super().set_argument(name, value)
         self._key = {name: value}
 
     def covered(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        """With process isolation only the function leaves. The framework's part of the call cannot be pickled."""
-        if not self.killable:
+        """With process isolation only the function leaves: the framework's part of the call cannot be pickled.
+
+        A `judge` is to see the function's own value, of which some frameworks keep only a text.
+        """
+        if not (self.killable or self.is_judged):
             return fn
 
         def plain(*args: Any, **kwargs: Any) -> Any:
-            return self._run_in_process(fn, args, kwargs)
+            value = self._run_in_process(fn, args, kwargs) if self.killable else fn(*args, **kwargs)
+            self._returned = None if inspect.isawaitable(value) else value
+            return value
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
-            return await on_worker(lambda: self._run_in_process(fn, args, kwargs))
+            if self.killable:
+                return await on_worker(lambda: plain(*args, **kwargs))
+            self._returned = value = await fn(*args, **kwargs)
+            return value
 
         return functools.wraps(fn)(plain if is_plain(fn) else awaited)
 
@@ -154,16 +201,18 @@ class ToolCall(Work):
         return self._in_process.withdraw() if self._in_process else None
 
 
-def run(guard: Guard, call: ToolCall) -> Outcome:
+def run(guard: Guard, call: ToolCall) -> Reply:
     policy = _prepare(guard, call)
     with closing(_ctrl_c.Watch(call.agent_run.interrupt)):
-        return guard.engine.run(call.name, call, policy, call.agent_run)
+        return Reply(guard.engine.run(call.name, call, policy, call.agent_run), policy)
 
 
-async def arun(guard: Guard, call: ToolCall) -> Outcome:
+async def arun(guard: Guard, call: ToolCall) -> Reply:
     policy = _prepare(guard, call)
     call.home = None if policy.isolation in OFF_THE_LOOP else asyncio.get_running_loop()
-    return await guard.engine.arun(call.name, call, policy, call.agent_run)
+    if policy.mode == "observe":
+        call.is_observed, call.style = True, "async"
+    return Reply(await guard.engine.arun(call.name, call, policy, call.agent_run), policy)
 
 
 def is_plain(function: Callable[..., Any] | None) -> bool:
@@ -174,23 +223,6 @@ def is_plain(function: Callable[..., Any] | None) -> bool:
     return not any(inspect.iscoroutinefunction(form) or inspect.isasyncgenfunction(form) for form in forms)
 
 
-def has_no_result(outcome: Outcome) -> bool:
-    """If so, the model is shown `for_model()`."""
-    return outcome.status in (Status.UNKNOWN, Status.REFUSED)
-
-
-def result_of(outcome: Outcome) -> Any:
-    """What the framework would have got without us: the result, or the tool's own exception."""
-    if outcome.value is None and outcome.error is not None:
-        raise outcome.error
-    return outcome.value
-
-
-def remarks(outcome: Outcome) -> str:
-    """What the model must hear beside a result. A late one always has remarks, and was made for an earlier call id."""
-    return " ".join(filter(None, (late_notice(outcome), outcome.note)))
-
-
 def _prepare(guard: Guard, call: ToolCall) -> Policy:
     call.guard, call.agent_run = guard, run_of(guard, call.origin)
     declared = call.declaration.settings if call.declaration else NOTHING
@@ -199,9 +231,14 @@ def _prepare(guard: Guard, call: ToolCall) -> Policy:
     policy = guard.engine.policies.resolve(call.name, declared=declared, hints=hints)
     if more := call.more_secrets(policy.secret_args):
         policy = replace(policy, secret_args=policy.secret_args + more)
+    if call.origin.delivery and policy.effect not in (Effect.READ, Effect.IDEMPOTENT):  # Those may simply run again.
+        found = identify(b"", call.origin.delivery, call.as_sent or call.arguments)
+        call.call_id = found.exact or found.digest
+    streams = inspect.isgeneratorfunction(call.function) or inspect.isasyncgenfunction(call.function)
+    takes_a_stand_in = call.movable and call.function is not None and not streams
+    call.is_judged = takes_a_stand_in and policy.judge is not None
     if policy.isolation == "process":
-        streams = inspect.isgeneratorfunction(call.function) or inspect.isasyncgenfunction(call.function)
-        call.killable = call.movable and call.function is not None and not streams
+        call.killable = takes_a_stand_in
         if not call.killable:
             _warn_of_isolation(call.name)
     return policy

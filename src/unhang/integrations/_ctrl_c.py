@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from unhang.diagnosis.stacks import reading_other_threads
 from unhang.runners.watchdog import watchdog
 
 POLL_SECONDS = 0.1
@@ -17,7 +18,8 @@ _WAIT_FOR_THEIR_POOLS = ("langchain_core", "langgraph", "strands")
 
 def is_held_up() -> bool:
     """Whether a Ctrl-C is still inside a framework. One that has reached the program is the program's business."""
-    handled: object = sys._current_exceptions().get(threading.main_thread().ident or 0)
+    with reading_other_threads():
+        handled: object = sys._current_exceptions().get(threading.main_thread().ident or 0)
     error = handled[1] if isinstance(handled, tuple) else handled  # A tuple before Python 3.12.
     if not isinstance(error, KeyboardInterrupt) or (reached := error.__traceback__) is None:
         return False

@@ -25,13 +25,13 @@ def paused(value: object) -> Ending:
 
 
 def errored(value: object, text: str) -> Ending:
-    return in_doubt(text) or Ending(Status.FAILED, value, detail=text, text=text)
+    return in_doubt(text, value) or Ending(Status.FAILED, value, detail=text, text=text)
 
 
-def in_doubt(text: str) -> Ending | None:
+def in_doubt(text: str, value: object = None) -> Ending | None:
     """An unknown ending, if this error text leaves open whether the work was done."""
     reason = doubt_in(text)
-    return Ending(Status.UNKNOWN, reason=reason, detail=text) if reason else None
+    return Ending(Status.UNKNOWN, value, reason, detail=text) if reason else None
 
 
 def unanswered(error: BaseException) -> Ending | None:

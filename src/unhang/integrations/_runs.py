@@ -29,9 +29,20 @@ class Origin(NamedTuple):
     run: str
     step: int | None
     named: bool  # `run` is the id of a thread or session, and not one that we made up.
+    invocation: object = None  # With `step`, which starts again in each, it tells one turn of the model from the next.
+    delivery: tuple[str, ...] = ()  # Names this call, where the framework may deliver it again.
 
 
 class AdapterRun(AgentRun):
+    _turn: object = None
+
+    def reach(self, origin: Origin) -> None:
+        """The calls of one turn all come here, and the first begins it."""
+        if origin.step is not None and self._turn != (turn := (origin.invocation, origin.step)):
+            self._turn = turn
+            self.step(f"step {origin.step}")
+            self.begin_turn()
+
     def interrupt(self) -> None:
         """Cancels the calls that wait now. Unlike `cancel` it refuses no later one: the conversation may go on."""
         for call in list(self._calls):
@@ -45,8 +56,7 @@ def run_of(guard: Guard, origin: Origin) -> AdapterRun:
     inherits = labels is not None and (labels.named or in_a_tool)
     kept = _runs.get(guard) or _runs.setdefault(guard, lru_cache(MOST_RUNS)(partial(_new_run, guard.engine)))
     run = kept(outer or labels, origin.agent, None if inherits else origin.run, origin.named)
-    if origin.step is not None:
-        run.step(f"step {origin.step}")
+    run.reach(origin)
     return run
 
 

@@ -10,13 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from unhang.core.outcome import Outcome
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
 from unhang.integrations._below import intercept
-from unhang.integrations._calls import Key, Server, StandIn, ToolCall
+from unhang.integrations._calls import Key, Reply, Server, StandIn, ToolCall
 from unhang.integrations._private_loop import on_worker
-from unhang.integrations._runs import Origin, run_id
+from unhang.integrations._runs import Origin, run_id, run_of
 from unhang.integrations._schemas import UNKNOWN, Parameters, parameters_of
 from unhang.mcp.results import text_of
 from unhang.runners.work import Ending
@@ -34,6 +33,7 @@ with _needs.importing("adk"):
 __all__ = ["GuardPlugin"]
 
 _NAME = "unhang"
+_ON_ERROR = "on_tool_error_callback"  # An agent that has one may supply the tool there.
 
 # ADK makes a new tool of a bare function at each turn.
 _parameters_by_function: weakref.WeakKeyDictionary[Any, Parameters] = weakref.WeakKeyDictionary()
@@ -61,6 +61,15 @@ class GuardPlugin(BasePlugin):
             del tool.run_async
         tool.run_async = _GuardedRun(tool, tool.run_async)  # type: ignore[method-assign]
 
+    async def on_tool_error_callback(
+        self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext, error: Exception
+    ) -> dict[str, Any] | None:
+        """A bare `BaseTool` stands for one that is not there. The answer is ours only once that has become a loop."""
+        if type(tool) is not BaseTool or getattr(tool_context.get_invocation_context().agent, _ON_ERROR, None):
+            return None
+        note = run_of(self._guard, _origin(tool_context)).missing_tool(tool.name, tool_args)
+        return {"error": str(error), _NAME: note} if note else None
+
 
 @dataclass(eq=False)
 class _GuardedRun:
@@ -73,10 +82,7 @@ class _GuardedRun:
         plugin = isinstance(tool_context, ToolContext) and _plugin_of(tool_context)
         if not isinstance(plugin, GuardPlugin):
             return await self.run(args=args, tool_context=tool_context)
-        outcome = await _calls.arun(plugin._guard, self._tool_call(args, tool_context))
-        if _calls.has_no_result(outcome):
-            return {"error": outcome.for_model()}
-        return self._reply(outcome, tool_context)
+        return self._response(await _calls.arun(plugin._guard, self._tool_call(args, tool_context)), tool_context)
 
     def _tool_call(self, args: dict[str, Any], tool_context: ToolContext) -> ToolCall:
         function = getattr(self.tool, "func", None)
@@ -87,11 +93,11 @@ class _GuardedRun:
         runner = partial(_run_plain, on_worker if is_node else asyncio.to_thread)
 
         async def invoke(key: Key, stand_in: StandIn) -> Ending:
-            with use_sync_callable_runner(runner) if blocking or is_node else nullcontext():
+            with use_sync_callable_runner(runner) if (blocking or is_node) and not call.is_observed else nullcontext():
                 result = await self._run_with(stand_in)(args=args | key, tool_context=tool_context)
             return _judge(result, tool_context)
 
-        return ToolCall(
+        call = ToolCall(
             self.tool.name,
             args,
             invoke,
@@ -102,6 +108,7 @@ class _GuardedRun:
             server=mcp_tool and Server("", getattr(self.tool, "_mcp_session_manager", None), mcp_tool.annotations),
             delegates=isinstance(self.tool, AgentTool),
         )
+        return call
 
     def _run_with(self, stand_in: StandIn) -> Callable[..., Awaitable[Any]]:
         if stand_in is None:
@@ -110,14 +117,16 @@ class _GuardedRun:
         twin.func = stand_in
         return partial(type(twin).run_async, twin)
 
-    def _reply(self, outcome: Outcome, tool_context: ToolContext) -> Any:
-        result, made_in = _calls.result_of(outcome)
+    def _response(self, reply: Reply, tool_context: ToolContext) -> Any:
+        if reply.error or reply.text:
+            return {"error": reply.error} if reply.error else {"result": reply.text}
+        result, made_in = reply.result()
         if made_in is not tool_context:
             _carry_over(made_in, tool_context)
         # A long-running tool answers nothing now, and its response comes later.
-        if not (remarks := _calls.remarks(outcome)) or (self.tool.is_long_running and not result):
+        if not reply.remarks or (self.tool.is_long_running and not result):
             return result
-        return {**(result if isinstance(result, dict) else {"result": result}), _NAME: remarks}
+        return {**(result if isinstance(result, dict) else {"result": result}), _NAME: reply.remarks}
 
 
 def _guard_below(guard: Guard, arguments: dict[str, Any]) -> None:
@@ -159,11 +168,14 @@ def _parameters(tool: Any, function: Any, mcp_tool: Any) -> Parameters:
 
 
 def _origin(tool_context: ToolContext) -> Origin:
-    session = tool_context.session
-    events = (event for event in session.events if event.invocation_id == tool_context.invocation_id)
-    step = sum(1 for event in events if event.get_function_calls())
-    # Two users may each have a session with this id.
-    return Origin(tool_context.agent_name, run_id(session.app_name, session.user_id, session.id), step, named=True)
+    session, invocation, call_id = tool_context.session, tool_context.invocation_id, tool_context.function_call_id
+    turns = [event for event in session.events if event.invocation_id == invocation and event.get_function_calls()]
+    run = run_id(session.app_name, session.user_id, session.id)  # Two users may each have a session with this id.
+    # An invocation that is resumed makes the calls again whose responses were not saved.
+    asking = (turn for turn in reversed(turns) if any(call.id == call_id for call in turn.get_function_calls()))
+    asked_in = next(asking, None) if tool_context.get_invocation_context().is_resumable else None
+    delivery = (run, asked_in.id, str(call_id)) if asked_in else ()
+    return Origin(tool_context.agent_name, run, len(turns), named=True, invocation=invocation, delivery=delivery)
 
 
 def _judge(result: Any, tool_context: ToolContext) -> Ending:

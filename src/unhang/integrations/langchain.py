@@ -8,14 +8,16 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from unhang.core.outcome import Outcome
+from msgspec.structs import replace
+
 from unhang.core.status import Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
 from unhang.integrations._below import guard_above, intercept
-from unhang.integrations._calls import Key, Server, StandIn, ToolCall
+from unhang.integrations._calls import Key, Reply, Server, StandIn, ToolCall
 from unhang.integrations._runs import Origin, run_id, setting
 from unhang.integrations._schemas import parameters_of
+from unhang.runners.context import current
 from unhang.runners.work import Ending
 
 with _needs.importing("langchain"):
@@ -24,7 +26,8 @@ with _needs.importing("langchain"):
     from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
     from langchain_core.tools.base import _handle_tool_error
     from langchain_core.utils.pydantic import model_json_schema
-    from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
+    from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode, ToolRuntime
+    from langgraph.runtime import Runtime
     from langgraph.types import Command
 
 __all__ = ["GuardMiddleware"]
@@ -103,13 +106,17 @@ def _tool_call(
     field = _function_field(tool, blocking=blocking)
 
     def invoke(key: Key, stand_in: StandIn) -> Ending | Awaitable[Ending]:
-        keyed = {**input, "args": arguments | key} if is_whole else arguments | key if key else input
+        keyed: Any = {**input, "args": arguments | key} if is_whole else arguments | key if key else input
         doubts: list[Ending] = []
         changes: dict[str, Any] = {} if stand_in is None else {field: stand_in}
         if tool.handle_tool_error and type(tool) in (StructuredTool, Tool):  # A subclass may keep state in itself.
             changes["handle_tool_error"] = partial(_note_doubt, guard, tool, doubts)
         twin = tool.model_copy(update=changes) if changes else tool
-        return _judged((twin.invoke if blocking else twin.ainvoke)(keyed, **options), request, doubts)
+        if is_whole:
+            keyed["args"] = {name: _with_progress(value) for name, value in keyed["args"].items()}
+        configured = options | {"config": _config_with_progress(options["config"])}
+        start = twin.invoke if call.style == "blocking" else twin.ainvoke
+        return _judged(start(keyed, **configured), request, doubts)
 
     parameters = parameters_of(_schema(tool))
     # A whole call includes the injected arguments (state, store, runtime), which are no part of the identity.
@@ -119,9 +126,30 @@ def _tool_call(
     if mcp := (tool.metadata or {}).get("mcp"):
         server = Server(mcp.get("server", {}).get("name", ""), None, mcp.get("tool", {}).get("annotations"))
     function, origin = getattr(tool, field), _origin(request)
-    return ToolCall(
+    call = ToolCall(
         tool.name, given, invoke, origin, function=function, blocking=blocking, parameters=parameters, server=server
     )
+    return call
+
+
+def _with_progress(runtime: Any) -> Any:
+    """What a tool writes to the graph's stream restarts its budget."""
+    if not isinstance(runtime, Runtime | ToolRuntime):
+        return runtime
+    call, write = current(), runtime.stream_writer
+
+    def note_and_write(chunk: object) -> None:
+        call.progress(chunk if isinstance(chunk, str) else None)
+        write(chunk)
+
+    return dataclasses.replace(runtime, stream_writer=note_and_write)
+
+
+def _config_with_progress(config: Any) -> Any:
+    """`get_stream_writer()` looks for the runtime here."""
+    if not config or "configurable" not in config:
+        return config
+    return {**config, "configurable": {name: _with_progress(one) for name, one in config["configurable"].items()}}
 
 
 def _schema(tool: BaseTool) -> dict[str, Any]:
@@ -163,18 +191,25 @@ def _origin(request: ToolCallRequest) -> Origin:
     metadata = config.get("metadata", {})
     thread = config.get("configurable", {}).get("thread_id")
     agent = metadata.get("lc_agent_name") or "langchain"
-    run = _invocation_id(request.state) if thread is None else str(thread)
-    return Origin(agent, run, metadata.get("langgraph_step"), named=thread is not None)
+    state = request.state
+    messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
+    messages = messages if isinstance(messages, list) else []
+    run = _invocation_id(messages) if thread is None else str(thread)
+    answers = sum(isinstance(message, AIMessage) for message in messages)
+    # A task runs again, under the same name, after an interrupt, an error or a crash. It may hold several turns.
+    task = metadata.get("langgraph_checkpoint_ns")
+    delivery = (str(thread), task, str(answers), str(request.tool_call["id"])) if task else ()
+    step, checkpoints = metadata.get("langgraph_step"), config.get("configurable", {}).get("checkpoint_map")
+    return Origin(agent, run, step, named=thread is not None, invocation=(checkpoints, answers), delivery=delivery)
 
 
-def _invocation_id(state: Any) -> str:
+def _invocation_id(messages: list[Any]) -> str:
     """The ids of the latest question and of the model's first answer to it.
 
     Either alone may be shared between users: the question by a constant prompt, and the answer by a cache.
     """
-    messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
     question = first_answer = None
-    for message in reversed(messages if isinstance(messages, list) else []):
+    for message in reversed(messages):
         if isinstance(message, HumanMessage):
             question = message.id
             break
@@ -185,7 +220,7 @@ def _invocation_id(state: Any) -> str:
 
 def _judged(result: Any, request: ToolCallRequest, doubts: list[Ending]) -> Ending | Awaitable[Ending]:
     def judge(result: object) -> Ending:
-        return doubts[0] if doubts else _judge(result, request)
+        return replace(doubts[0], value=(result, request.tool_call["id"])) if doubts else _judge(result, request)
 
     async def later() -> Ending:
         return judge(await result)
@@ -202,12 +237,14 @@ def _judge(result: object, request: ToolCallRequest) -> Ending:
     return _endings.answered(value, result.content)
 
 
-def _reply(outcome: Outcome, request: ToolCallRequest) -> Any:
+def _reply(reply: Reply, request: ToolCallRequest) -> Any:
     call = request.tool_call
-    if _calls.has_no_result(outcome):
-        return ToolMessage(outcome.for_model(), tool_call_id=call["id"], name=call["name"], status="error")
-    result, made_for = _calls.result_of(outcome)
-    if not (remarks := _calls.remarks(outcome)):
+    if text := reply.error or reply.text:
+        return ToolMessage(
+            text, tool_call_id=call["id"], name=call["name"], status="error" if reply.error else "success"
+        )
+    result, made_for = reply.result()
+    if not (remarks := reply.remarks):
         return result
 
     def readdress(message: ToolMessage) -> ToolMessage:

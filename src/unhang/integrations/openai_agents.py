@@ -16,7 +16,7 @@ from unhang.core.status import Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
 from unhang.integrations._below import intercept
-from unhang.integrations._calls import Key, Server, StandIn, ToolCall
+from unhang.integrations._calls import Key, Reply, Server, StandIn, ToolCall
 from unhang.integrations._runs import Origin
 from unhang.integrations._schemas import parameters_of
 from unhang.runners.work import Ending
@@ -172,10 +172,12 @@ def _guard_invoke(inner: Invoke, tool: FunctionTool, agent: Any, run_context: Ru
     @functools.wraps(inner)
     async def guarded_invoke(context: Any, arguments: str) -> Any:
         origin = _origin(agent, context, run_context)
-        outcome = await _calls.arun(agent._guard, _tool_call(inner, tool, agent, context, arguments, origin))
-        if _calls.has_no_result(outcome):
-            return _no_result(outcome, tool, context, origin)
-        return await _result(outcome, tool, context)
+        reply = await _calls.arun(agent._guard, _tool_call(inner, tool, agent, context, arguments, origin))
+        if text := reply.error or reply.text:
+            _remember_run(text, reply.outcome, origin)
+            _waive_schema(tool, context)
+            return text
+        return await _result(reply, tool, context)
 
     return guarded_invoke
 
@@ -235,18 +237,16 @@ def _origin(agent: Any, context: Any, run_context: RunContextWrapper[Any]) -> Or
         outputs = (item.get("output") for item in reversed(context.turn_input) if isinstance(item, dict))
         earlier = (_run_by_text_shown.get(output) for output in outputs if isinstance(output, str))
         _runs[run_context] = next(filter(None, earlier), None) or uuid.uuid4().hex
-    return Origin(agent.name, group or _runs[run_context], context.usage.requests, named=bool(group))
+    run, step = group or _runs[run_context], context.usage.requests
+    return Origin(agent.name, run, step, named=bool(group), invocation=weakref.ref(run_context))
 
 
-def _no_result(outcome: Outcome, tool: FunctionTool, context: Any, origin: Origin) -> str:
-    text = outcome.for_model()
+def _remember_run(text: str, outcome: Outcome, origin: Origin) -> None:
     # Only a text with the call's id in it is one conversation's alone.
     if outcome.status is Status.UNKNOWN and outcome.id in text and not origin.named:
         _run_by_text_shown[text] = origin.run
         if len(_run_by_text_shown) > MOST_OPEN_CONVERSATIONS:
             _run_by_text_shown.popitem(last=False)
-    _waive_schema(tool, context)
-    return text
 
 
 def _waive_schema(tool: FunctionTool, context: Any) -> None:
@@ -255,13 +255,13 @@ def _waive_schema(tool: FunctionTool, context: Any) -> None:
         setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
 
 
-async def _result(outcome: Outcome, tool: FunctionTool, context: Any) -> Any:
-    remarks, has_schema = _calls.remarks(outcome), tool.output_json_schema is not None
+async def _result(reply: Reply, tool: FunctionTool, context: Any) -> Any:
+    remarks, has_schema = reply.remarks, tool.output_json_schema is not None
     # A model can read remarks beside the JSON, but a program that it wrote cannot.
     if not remarks or (has_schema and _is_programmatic_tool_context(context)):
-        return _calls.result_of(outcome)
+        return reply.result()
     try:
-        output = _calls.result_of(outcome)
+        output = reply.result()
     except Exception as error:
         if not isinstance(tool.on_invoke_tool, _FailureHandlingFunctionToolInvoker | _MCPPolicyInvoker):
             raise

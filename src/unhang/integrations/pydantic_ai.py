@@ -1,6 +1,7 @@
 """Pydantic AI: `Agent(..., capabilities=[GuardCapability(guard)])`."""
 
 import asyncio
+import copy
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Executor, Future
 from contextlib import nullcontext
@@ -8,14 +9,16 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from unhang.core.outcome import Outcome
+from msgspec import structs
+
 from unhang.core.status import Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
 from unhang.integrations._below import intercept
-from unhang.integrations._calls import Key, Server, StandIn, ToolCall
+from unhang.integrations._calls import Key, Reply, Server, StandIn, ToolCall
 from unhang.integrations._runs import Origin, inside, run_id, run_of
 from unhang.integrations._schemas import parameters_of
+from unhang.runners.context import current
 from unhang.runners.work import Ending
 
 with _needs.importing("pydantic-ai"):
@@ -111,8 +114,8 @@ def _function_call(
     async def invoke(key: Key, stand_in: StandIn) -> Ending:
         keyed = {record: _updated(arguments[record], key)} if inner_fields and key else arguments | key
         run = replace(schema, function=stand_in).call if schema and stand_in else tool.call_func
-        with nullcontext() if tool.is_async else Agent.using_thread_executor(executor):
-            return await _judged(run(keyed, ctx))
+        with nullcontext() if tool.is_async or call.is_observed else Agent.using_thread_executor(executor):
+            return await _judged(run(keyed, _with_progress(ctx) if tool.is_async else ctx))
 
     # No parameters: the arguments have their defaults by now, and their Python names in place of aliases.
     function = schema.function if schema else None
@@ -129,6 +132,18 @@ def _function_call(
     left_out = set() if asked is None else {renamed.get(name, name) for name in _with_a_factory(shown)} - asked.keys()
     call.as_sent = sent | {name: None for name in left_out if sent.get(name)}
     return call
+
+
+def _with_progress(ctx: RunContext[Any]) -> RunContext[Any]:
+    """An event that a tool emits restarts its budget."""
+    call, twin = current(), copy.copy(ctx)
+
+    async def note_and_emit(event: Any) -> Any:
+        call.progress()
+        return await ctx.emit(event)
+
+    twin.emit = note_and_emit  # type: ignore[method-assign]
+    return twin
 
 
 def _aliases(properties: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, str]:
@@ -171,7 +186,7 @@ async def _judged(running: Awaitable[Any], *, by_text: bool = False) -> Ending:
     except (ModelRetry, ToolFailed) as error:
         # An MCP server's error result comes as one of these, with nothing but its text.
         if by_text and (doubt := _endings.in_doubt(error.message)):
-            return doubt
+            return structs.replace(doubt, error=error)
         if isinstance(error, ToolFailed) and (error.__cause__ or error.__context__) is None:
             return Ending(Status.FAILED, error=error)  # Not raised, so that a loop warning can go with it.
         raise
@@ -216,17 +231,16 @@ def _with_call_func(tool: Any, call_func: CallFunc) -> Any:
 
 def _origin(ctx: RunContext[Any]) -> Origin:
     run = run_id(ctx.user_id, ctx.conversation_id or ctx.run_id)
-    return Origin((ctx.agent and ctx.agent.name) or "pydantic-ai", run, ctx.run_step, named=True)
+    return Origin((ctx.agent and ctx.agent.name) or "pydantic-ai", run, ctx.run_step, named=True, invocation=ctx.run_id)
 
 
-def _reply(outcome: Outcome) -> Any:
-    if _calls.has_no_result(outcome):
-        # Not ModelRetry: that spends the tool's retries, and the second in a row ends the run.
-        raise ToolFailed(outcome.for_model())
-    if not (remarks := _calls.remarks(outcome)):
-        return _calls.result_of(outcome)
+def _reply(reply: Reply) -> Any:
+    if reply.error:
+        raise ToolFailed(reply.error)  # Not ModelRetry: that spends the tool's retries, and a second ends the run.
+    if not (remarks := reply.remarks):
+        return reply.text or reply.result()
     try:
-        result = _calls.result_of(outcome)
+        result = reply.result()
     except ToolFailed as error:
         raise ToolFailed(f"{error.message}\n\n{remarks}") from error
     if isinstance(result, ToolReturn):

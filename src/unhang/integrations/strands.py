@@ -15,20 +15,25 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from unhang.core.outcome import Outcome
 from unhang.core.status import Reason, Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _ctrl_c, _endings, _needs
 from unhang.integrations._below import intercept
-from unhang.integrations._calls import Key, Server, StandIn, ToolCall
-from unhang.integrations._runs import Origin
+from unhang.integrations._calls import Key, Reply, Server, StandIn, ToolCall
+from unhang.integrations._runs import Origin, run_of
 from unhang.integrations._schemas import parameters_of
 from unhang.runners.context import current
 from unhang.runners.work import Ending
 
 with _needs.importing("strands"):
     from strands import Agent
-    from strands.hooks import AgentInitializedEvent, BeforeNodeCallEvent, BeforeToolCallEvent, HookRegistry
+    from strands.hooks import (
+        AfterToolCallEvent,
+        AgentInitializedEvent,
+        BeforeNodeCallEvent,
+        BeforeToolCallEvent,
+        HookRegistry,
+    )
     from strands.tools.mcp import MCPAgentTool
     from strands.tools.tools import PythonAgentTool
     from strands.types._events import ToolInterruptEvent, ToolResultEvent
@@ -62,6 +67,7 @@ class GuardHooks:
         registry.add_callback(BeforeToolCallEvent, _note_name, order=-math.inf)
         # Last of all, so that we guard the tool which other hooks have chosen.
         registry.add_callback(BeforeToolCallEvent, self._guard_tool, order=math.inf)
+        registry.add_callback(AfterToolCallEvent, self._notice_missing_tool)
         registry.add_callback(BeforeNodeCallEvent, self._guard_node)
         registry.add_callback(AgentInitializedEvent, lambda e: _needs.require("strands", e.agent, "_session_manager"))
 
@@ -77,6 +83,12 @@ class GuardHooks:
         # A copy and not a wrapper: Strands and other hooks go by the tool's class.
         event.selected_tool = copy.copy(tool)
         event.selected_tool.stream = partial(self._stream, tool, event.agent)  # type: ignore[method-assign]
+
+    def _notice_missing_tool(self, event: AfterToolCallEvent) -> None:
+        if event.selected_tool is None and event.exception is not None:
+            run = run_of(self._guard, _origin(event.agent))
+            if note := run.missing_tool(event.tool_use["name"], event.tool_use["input"]):
+                event.result = {**event.result, "content": [*event.result["content"], {"text": note}]}
 
     async def _stream(
         self, tool: AgentTool, agent: Any, tool_use: ToolUse, invocation_state: dict[str, Any], **kwargs: Any
@@ -108,7 +120,7 @@ class GuardHooks:
             async for event in events:
                 yield event
         if not waiting.done() or waiting.cancelled():
-            yield ToolResultEvent(_error(tool_use, _CANCELLED, cancelled=True))
+            yield ToolResultEvent(_result(tool_use, _CANCELLED, status="error", cancelled=True))
         elif (event := _final_event(waiting.result(), tool_use)) is not None:
             yield event
 
@@ -120,15 +132,13 @@ class GuardHooks:
         result = event.tool_result
         if event.exception is not None:
             ending = self._guard.engine.ending_for(event.exception)
-            if ending.status is Status.UNKNOWN:
-                return ending
             return replace(ending, value=event, text="", control_flow=False)  # Strands has made a result of it.
         content = result.get("content") or []
         text = "\n".join(block.get("text", "") for block in content)
         if result.get("status") != "error":
             return _endings.answered(event, text if content == [{"text": text}] else content)
         if result.get("cancelled"):
-            return Ending(Status.UNKNOWN, reason=Reason.CANCELLED, detail=text)
+            return Ending(Status.UNKNOWN, event, Reason.CANCELLED, detail=text)
         return _endings.errored(event, text)
 
 
@@ -161,7 +171,9 @@ def _origin(agent: Any) -> Origin:
     session = getattr(getattr(agent, "_session_manager", None), "session_id", None)
     metrics = getattr(agent, "event_loop_metrics", None)
     run = session or _unnamed_runs.setdefault(agent, uuid.uuid4().hex)
-    return Origin(agent.name, run, metrics and metrics.cycle_count, named=session is not None)
+    return Origin(
+        agent.name, run, metrics and metrics.cycle_count, named=session is not None, invocation=weakref.ref(agent)
+    )
 
 
 def _cancel_signal(agent: Any, tool_context: Any) -> threading.Event:
@@ -195,7 +207,7 @@ class _Relay:
                 self._senders.remove(taken)
         return None if last is None else ToolResultEvent(last)  # A custom tool's result is the last that it yields.
 
-    async def events(self, waiting: asyncio.Task[Outcome], cancel: threading.Event) -> AsyncGenerator[object, None]:
+    async def events(self, waiting: asyncio.Task[Reply], cancel: threading.Event) -> AsyncGenerator[object, None]:
         event = asyncio.create_task(self._events.get())
         try:
             while not (waiting.done() or cancel.is_set()) or event.done():
@@ -218,19 +230,19 @@ class _Relay:
                 taken.set_result(None)
 
 
-def _final_event(outcome: Outcome, tool_use: ToolUse) -> object:
-    if _calls.has_no_result(outcome):
-        return ToolResultEvent(_error(tool_use, outcome.for_model()))
-    event = _calls.result_of(outcome)
+def _final_event(reply: Reply, tool_use: ToolUse) -> object:
+    if text := reply.error or reply.text:
+        return ToolResultEvent(_result(tool_use, text, status="error" if reply.error else "success"))
+    event = reply.result()
     if isinstance(event, ToolInterruptEvent):
         return ToolInterruptEvent(tool_use, event.interrupts)
-    if event is None or not (remarks := _calls.remarks(outcome)):
+    if event is None or not (remarks := reply.remarks):
         return event
     content = [*event.tool_result["content"], {"text": remarks}]
     result: Any = {**event.tool_result, "toolUseId": tool_use["toolUseId"], "content": content}
     return ToolResultEvent(result, exception=event.exception)
 
 
-def _error(tool_use: ToolUse, text: str, **more: object) -> ToolResult:
-    result: Any = {"toolUseId": tool_use["toolUseId"], "status": "error", "content": [{"text": text}], **more}
+def _result(tool_use: ToolUse, text: str, **more: object) -> ToolResult:
+    result: Any = {"toolUseId": tool_use["toolUseId"], "content": [{"text": text}], **more}
     return result  # type: ignore[no-any-return]
