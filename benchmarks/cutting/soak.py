@@ -1,4 +1,6 @@
-"""Hung reads through one pooled client, and then the end of the outage. Exits with 1 if unhang leaks or stays down.
+"""Hung reads through one pooled client, and then the end of the outage.
+
+Exits with 1 if unhang leaks, stays down, or does not get through the reads.
 
 Usage: python -m benchmarks.cutting.soak [READS] [CONTENDER...]
 
@@ -156,7 +158,8 @@ def main(reads="10000", *contenders):
             flush=True,
         )
         if contender == "unhang":
-            failed = back is None or back > CUT or any(late[name] - early[name] > most for name, most in GROWTH.items())
+            grew = any(late[name] - early[name] > most for name, most in GROWTH.items())
+            failed = grew or back is None or back > CUT or found["reads"] < int(reads)
     return int(failed)
 
 
