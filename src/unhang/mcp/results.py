@@ -90,6 +90,8 @@ def details_of(outcome: "Outcome") -> Json:
         "reason": outcome.reason and str(outcome.reason),
         "safe_to_retry": outcome.safe_to_retry,
     }
+    if outcome.running:
+        details["running"] = True
     return details | ({"late": True, "age": round(outcome.age or 0.0, 3)} if outcome.late else {})
 
 

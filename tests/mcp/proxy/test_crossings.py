@@ -108,7 +108,7 @@ def test_a_reply_counts_as_taken_after_a_while_or_when_enough_others_have_follow
 
     def add(id, size=1):
         call = SimpleNamespace(heard=lambda: heard.append(id))
-        table.add(id, Receipt(lambda action: action(call), size, lifts="send"))
+        table.add(id, Receipt(call.heard, size=size, unblocks="send"))
 
     add("first")
     world.wait(receipts.CROSSING_SECONDS / 2)

@@ -12,6 +12,36 @@ def answer(stage, result, **call):
     return stage.host.read()["result"]
 
 
+@pytest.mark.parametrize(
+    ("config", "result", "status"),
+    [
+        ("", text('{"error": "timed out after 60 s"}'), "unknown"),
+        ("", text("Error: Read timed out."), "unknown"),
+        ("", text("fetch failed", isError=True), "unknown"),
+        ("", text("Created the page 'Why the export timed out'."), "ok"),
+        ("", text("No such user", isError=True), "failed"),
+        ('[defaults]\non_error = "unknown"', text("No such user", isError=True), "unknown"),
+    ],
+)
+def test_a_result_is_passed_on_as_it_is_and_holds_back_its_repeat_only_if_in_doubt(stage, config, result, status):
+    host, server = stage.start(config=config)
+    assert answer(stage, result) == result
+    assert stage.records()[0].status == status
+    stage.call()
+    if status == "unknown":
+        assert verdict(host.read()) == ("refused", "unsafe_repeat")
+    else:
+        server.expect("tools/call")
+
+
+def test_an_error_code_that_means_something_else_on_this_server_is_no_timeout(stage):
+    host, server = stage.start()
+    for _ in range(2):
+        stage.call()
+        server.send(id=server.expect("tools/call")["id"], error={"code": -32001, "message": "Unauthorized: no access"})
+        assert host.read()["error"]["code"] == -32001
+
+
 MAIL = {"to": "ann@example.com", "amount": 5, "body": "Please find attached the invoice for March, and pay it soon."}
 REWORDED = {**MAIL, "body": "Please find the invoice for March attached, and pay it soon!"}
 

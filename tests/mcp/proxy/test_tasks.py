@@ -6,7 +6,7 @@ from tests.mcp.proxy.stage import modern, text, verdict, with_limit, words
 from tests.mcp.real.programs import node
 
 WORKING = {"taskId": "t", "status": "working"}
-SOON_OVERDUE = {"program": with_limit("proxy.attempt", "DEFAULT_LIMIT", 1.0)}
+SOON_OVERDUE = {"config": "[tools.send]\nbackground = 1"}
 
 
 def begin_task(stage, is_modern=False):
@@ -95,6 +95,21 @@ def test_a_cancel_that_crosses_the_handle_cancels_the_task_and_blocks_its_repeat
     assert server.expect("tasks/cancel")["params"] == {"taskId": "t"}
     stage.call()
     assert verdict(host.read()) == ("refused", "unsafe_repeat")
+
+
+def test_a_task_has_a_deadline_though_none_is_set_and_is_not_retried(stage):
+    config = "[tools.look]\nretries = 3\nmax_budget = 60"
+    host, server = stage.start(program=with_limit("proxy.attempt", "DEFAULT_LIMIT", 0.3), config=config)
+    for id in "t", "u":
+        stage.call("look", task={})
+        server.reply(until(server, "tools/call"), {"task": {**WORKING, "taskId": id}})
+        host.read()
+        if id == "t":
+            server.reply(until(server, "tasks/get"), {**WORKING, "status": "failed"})
+            server.reply(until(server, "tasks/result"), text("busy", isError=True))
+            stage.settled(lambda record: record.ended)
+    assert until(server, "tasks/cancel")["params"] == {"taskId": "u"}
+    assert len(stage.records()) == 2
 
 
 def test_a_task_whose_server_dies_is_unknown(stage):

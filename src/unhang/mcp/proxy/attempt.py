@@ -56,7 +56,7 @@ class ToolWork(McpWork):
         self.shared = shared
         self.tool = tool
         self.task: str | None = None  # The id of the task that the server has made of it.
-        self.task_limit = DEFAULT_LIMIT
+        self.task_limit = policy.background or DEFAULT_LIMIT
         # What a host adds to a repeat must not make it another call.
         self.arguments = tool.without_the_hosts(wire.member(request.params, "arguments"))
         self.as_sent = None if policy.identity else tool.only_its_own(self.arguments)

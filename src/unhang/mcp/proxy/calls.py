@@ -4,19 +4,18 @@ import math
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
-
 from unhang.core.identity import identifying
 from unhang.core.outcome import Outcome, late_notice
 from unhang.core.policy import Policy
 from unhang.core.status import Effect, Reason, Status
 from unhang.guard.engine import Submitted
 from unhang.mcp import notes, results, wire
-from unhang.mcp.proxy import host_clock, resolve_tool
+from unhang.mcp.proxy import host_clock
 from unhang.mcp.proxy.attempt import Shared, ToolWork
 from unhang.mcp.proxy.catalog import Catalog, Tool
-from unhang.mcp.proxy.consent import Answer, Consent
+from unhang.mcp.proxy.consent import Consent
 from unhang.mcp.proxy.guarding import Guarding
+from unhang.mcp.proxy.own_tools import OwnTools
 from unhang.mcp.proxy.receipts import Receipt, Receipts
 from unhang.mcp.proxy.settings import Settings
 from unhang.mcp.proxy.submission import Submission
@@ -49,15 +48,13 @@ class ToolCalls:
         self._settings = settings
         self._host_clock = host_clock.HostClock()
         self.receipts = Receipts(shared.world)
+        self.own_tools = OwnTools(shared.world, guarding, catalog, self.receipts, settings)
 
     def begin(self, ticket: Ticket) -> None:
-        tool = ticket.request.params["name"]
-        if self._settings.resolve_tool and tool == resolve_tool.NAME:
-            self._guarding.in_background(partial(resolve_tool.serve, self._world, self._guarding, ticket))
-        elif self._consent.takes(ticket):
+        if self._consent.takes(ticket):
             self._consent.go_on(ticket)
         else:
-            self._submit_once_listed(ticket)
+            self.own_tools.serve(ticket, partial(self._submit_once_listed, ticket))
 
     def _submit_once_listed(self, ticket: Ticket) -> None:
         if self._catalog.is_ready_for(ticket.request.params["name"]):
@@ -90,8 +87,6 @@ class ToolCalls:
         policy, began = self._policy(ticket), started or self._world.now()
         work = ToolWork(self._shared, ticket, request, self._catalog.tool(request.params["name"]), policy)
         work.continues = is_allowed
-        if "task" in request.params:  # The host would not know the handle of a second try.
-            policy = replace(policy, retries=0)
         submission = Submission(self._world, request, work, policy)
 
         def submit() -> Submitted:
@@ -109,6 +104,8 @@ class ToolCalls:
                 submission.with_call(lambda call: call.walk_away() if cancellation else call.detach())
 
         ticket.on_leave = leave
+        # The host would not know the handle of a second try.
+        ticket.on_handle = partial(submission.with_call, lambda call: call.forgo_retries())
         self.receipts.asked_again(partial(_identity, submission))
         self._shared.order.join(work)
         self._world.afterwards(submission.make, submit)
@@ -132,29 +129,27 @@ class ToolCalls:
             self._expect_receipt(ticket, submission, outcome)
 
     def _act_on_answer(
-        self, submission: Submission, refusal: Outcome, ticket: Ticket, request: Message, answer: Answer
+        self, submission: Submission, refusal: Outcome, ticket: Ticket, request: Message, says_yes: bool
     ) -> None:
         def run_again() -> None:
             is_allowed = not self._guarding.clear_the_way(refusal.repeat_of or "")
             self._world.step(partial(self._submit, ticket, request, may_ask=False, is_allowed=is_allowed))
 
-        if answer is Answer.YES:
+        if says_yes:
             self._guarding.in_background(run_again)
-        elif answer is Answer.NO:  # This lifts nothing, not even a block that was for one repeat only.
-            self._reply(ticket, submission, replace(refusal, detail=None), NOT_ALLOWED)
         else:
-            self._expect_receipt(ticket, submission, refusal)
             self._reply(ticket, submission, refusal, NOT_ALLOWED)
 
     def _expect_receipt(self, ticket: Ticket, submission: Submission, outcome: Outcome) -> None:
         can_block = submission.policy.effect is Effect.WRITE or submission.policy.key_arg is not None
         reply = outcome.value if isinstance(outcome.value, Message) else None
-        lifts = outcome.late or outcome.repeat_of is not None
+        unblocks = outcome.late or outcome.repeat_of is not None
         if reply and results.asks_for_input(reply.result):  # Nothing was done, so a host that misses it starts afresh.
             submission.with_call(lambda call: call.heard())
-        elif lifts or (can_block and outcome.status is Status.OK):
+        elif unblocks or (can_block and outcome.status is Status.OK):
             size = len(submission.request.raw) + (len(reply.raw) if reply else 0)
-            receipt = Receipt(submission.with_call, size, _identity(submission) if lifts else None)
+            heard, missed = (partial(submission.with_call, act) for act in (Submitted.heard, Submitted.walk_away))
+            receipt = Receipt(heard, missed, size, _identity(submission) if unblocks else None)
             self.receipts.add(ticket.request.key, receipt)
 
     def _reply(self, ticket: Ticket, submission: Submission, outcome: Outcome, *remarks: str) -> None:
@@ -169,8 +164,7 @@ class ToolCalls:
             else:
                 ticket.reply(reply)
             return
-        if self._settings.resolve_tool and not outcome.safe_to_retry and outcome.reason in resolve_tool.HELPS_WITH:
-            remarks += (resolve_tool.hint(outcome.repeat_of if outcome.status is Status.REFUSED else outcome.id),)
+        remarks += self.own_tools.hints(outcome)
         if outcome.reason is Reason.DEADLINE and self._tells_of_restart():
             remarks += (results.STATE_LOST,)
         result = results.made_up(outcome, remarks)
@@ -187,6 +181,8 @@ class ToolCalls:
 
     def _annotated(self, reply: Message, outcome: Outcome, schema: Json | None) -> Message:
         """The server's own reply. It keeps its bytes unless the model must be told something beside it."""
+        if outcome.note and isinstance(error := reply.body.get("error"), dict):
+            return wire.patch(reply, ["error", "message"], f"{error.get('message')}\n\n{outcome.note}")
         if "content" not in reply.result:
             return reply
         remarks = [outcome.note]

@@ -1,7 +1,6 @@
 """Asks the person whether a repeat that would be refused may run."""
 
 from collections.abc import Callable
-from enum import Enum, auto
 
 from unhang.core.outcome import Outcome
 from unhang.core.redaction import describe_value, printable, redact_arguments
@@ -34,14 +33,8 @@ _SCHEMA = {
 }
 
 
-class Answer(Enum):
-    YES = auto()
-    NO = auto()
-    NONE = auto()
-
-
-# Takes the ticket that is to get the reply, and the request as it would be sent.
-Then = Callable[[Ticket, Message, Answer], None]
+# Takes the ticket that is to get the reply, the request as it would be sent, and whether it may be.
+Then = Callable[[Ticket, Message, bool], None]
 
 
 class Consent:
@@ -67,7 +60,7 @@ class Consent:
 
         def answered(answer: Json) -> None:
             stop_waiting(None)
-            then(ticket, ticket.request, _read(answer))
+            then(ticket, ticket.request, _is_yes(answer))
 
         def stop_waiting(_: Message | None) -> None:
             timer.cancel()
@@ -89,7 +82,7 @@ class Consent:
             return
         answer = wire.member(wire.member(params, "inputResponses"), _FIELD)
         request = wire.patch(wire.readdress(request, ticket.request.id), ["params", "_meta"], ticket.request.meta)
-        then(ticket, request, _read(answer))
+        then(ticket, request, _is_yes(answer))
 
     def _ask_by_result(self, ticket: Ticket, params: Json, then: Then) -> None:
         state = own_name()
@@ -110,9 +103,6 @@ class Consent:
         )
 
 
-def _read(answer: Json) -> Answer:
-    # Only an explicit yes counts: some hosts accept a form without showing it.
-    wish = wire.member(answer, "content").get(_FIELD) if answer.get("action") == "accept" else None
-    if wish is True:
-        return Answer.YES
-    return Answer.NO if wish is False or answer.get("action") == "decline" else Answer.NONE
+def _is_yes(answer: Json) -> bool:
+    """Only an explicit yes counts: some hosts accept a form without showing it."""
+    return answer.get("action") == "accept" and wire.member(answer, "content").get(_FIELD) is True

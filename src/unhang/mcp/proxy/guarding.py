@@ -12,6 +12,7 @@ from unhang.core.problems import UnhangError
 from unhang.core.status import Status
 from unhang.guard import Guard, resolving
 from unhang.guard.engine import Submitted
+from unhang.guard.results import ResultWait
 from unhang.journal.base import TIMEOUT
 from unhang.journal.review import find_call
 from unhang.mcp.proxy.settings import Settings
@@ -54,6 +55,9 @@ class Guarding:
                 return False
             resolving.resolve(engine, call_id, done=False, force=earlier.status is not Status.OK)
         return True
+
+    def result_wait(self, call_id: object, budget: float) -> ResultWait:
+        return resolving.result_wait(self._guard.engine, call_id, budget, self._run.labels)
 
     def resolve_for_model(self, call_id: object, done: object) -> str:
         return resolving.resolve_for_model(self._guard.engine, self._run, call_id, done)

@@ -9,7 +9,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from unhang.guard.engine import Submitted
 from unhang.mcp import wire
 from unhang.mcp.proxy.world import Alarm, World
 
@@ -18,14 +17,16 @@ CROSSING_SECONDS = 5.0
 MAX_RECEIPTS = 256
 MAX_RECEIPT_BYTES = 8 * 1024 * 1024
 
+ANY_CALL = object()
+
 
 class Receipt(Struct):
-    # Has something done to the guard's call, outside the relay.
-    with_call: Callable[[Callable[[Submitted], object]], None]
+    heard: Callable[[], None]
+    missed: Callable[[], None] = lambda: None
     # Of the request and the reply, which the call keeps in memory.
-    size: int
+    size: int = 0
     # The tool and the arguments that count, if the reply lifts a block once it is taken.
-    lifts: object = None
+    unblocks: object = None
     due: float = 0.0
 
 
@@ -33,7 +34,7 @@ class Receipts:
     def __init__(self, world: World) -> None:
         self._world = world
         self._by_id: dict[Hashable, Receipt] = {}
-        self._lifting: dict[Hashable, Receipt] = {}
+        self._unblocking: dict[Hashable, Receipt] = {}
         self._bytes = 0
         self._sweep = Alarm(world)
 
@@ -44,26 +45,26 @@ class Receipts:
             self.taken(next(iter(self._by_id)))
         receipt.due = self._world.now() + CROSSING_SECONDS
         self._by_id[key] = receipt
-        if receipt.lifts is not None:
-            self._lifting[key] = receipt
+        if receipt.unblocks is not None:
+            self._unblocking[key] = receipt
         if not self._sweep.pending:
             self._sweep.set(CROSSING_SECONDS, self._take_the_old)
 
     def missed(self, id: Any) -> bool:
         """The host has cancelled this request, or hung up on it. Returns whether we had just answered it."""
         if receipt := self._pop(wire.id_key(id)):
-            receipt.with_call(lambda call: call.walk_away())
+            receipt.missed()
         return receipt is not None
 
     def taken(self, key: Hashable) -> None:
-        if (receipt := self._pop(key)) and receipt.lifts is not None:
-            receipt.with_call(lambda call: call.heard())
+        if (receipt := self._pop(key)) and receipt.unblocks is not None:
+            receipt.heard()
 
     def asked_again(self, identity: Callable[[], object]) -> None:
         """The same call comes, and no cancel came before it. So the host has the earlier reply, and wants more."""
-        if self._lifting:
+        if self._unblocking:
             wanted = identity()
-            for key in [key for key, receipt in self._lifting.items() if receipt.lifts == wanted]:
+            for key in [key for key, receipt in self._unblocking.items() if receipt.unblocks in (wanted, ANY_CALL)]:
                 self.taken(key)
 
     def close(self) -> None:
@@ -72,7 +73,7 @@ class Receipts:
             self.taken(key)
 
     def _pop(self, key: Hashable) -> Receipt | None:
-        self._lifting.pop(key, None)
+        self._unblocking.pop(key, None)
         if receipt := self._by_id.pop(key, None):
             self._bytes -= receipt.size
         return receipt

@@ -5,7 +5,6 @@ from typing import Any
 
 from unhang.core.redaction import one_line
 from unhang.mcp import notes, wire
-from unhang.mcp.proxy import resolve_tool
 from unhang.mcp.proxy.attempt import Shared
 from unhang.mcp.proxy.calls import ToolCalls, is_tool_call
 from unhang.mcp.proxy.catalog import Catalog
@@ -92,7 +91,7 @@ class Relay:
         self._catalog.learn(reply.result)
         if notes.reads_only_structure(self._handshake.host_name(request)):
             reply = notes.with_room_in_listing(reply)
-        return resolve_tool.listed(reply) if self._settings.resolve_tool else reply
+        return self._calls.own_tools.listed(reply)
 
     # From the server.
 

@@ -27,6 +27,8 @@ class Settings(Struct, frozen=True):
     cooldown: float = 0.0
     # With `mode = "observe"` in `[defaults]`, no request is given up, and no server that still runs is restarted.
     observes: bool = False
+    # Whether any tool may go on in the background.
+    has_jobs: bool = False
     resolve_tool: bool = False
     # Which earlier proxies' results this one may be given.
     run_key: str | None = None
@@ -40,7 +42,8 @@ class Settings(Struct, frozen=True):
         budget = config.defaults["budget"]
         max_budget = max(config.defaults.get("max_budget", DEFAULT_MAX_BUDGET), budget)
         observes = config.defaults.get("mode") == "observe"
-        return cls(name, scope, budget, max_budget, config.alerts.cooldown, observes, **more)
+        has_jobs = not observes and any(layer.get("background") for layer in (config.defaults, *config.tools.values()))
+        return cls(name, scope, budget, max_budget, config.alerts.cooldown, observes, has_jobs, **more)
 
 
 def with_proxy_defaults(config: Config, flags: dict[str, Any]) -> Config:

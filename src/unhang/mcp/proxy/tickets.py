@@ -20,6 +20,7 @@ class Ticket:
         self.token = request.meta.get("progressToken")
         self.open = True
         self.was_retried = False
+        self.on_handle: Callable[[], None] = lambda: None
         self._furthest: tuple[float, object] = -math.inf, None
         # Takes the host's cancellation, or None if the host just went away. Set by whoever is working on the request.
         self.on_leave: Callable[[Message | None], None] | None = None
@@ -32,6 +33,7 @@ class Ticket:
         """The work goes on. A cancel that crosses this reply, or follows it, still reaches that work."""
         on_leave = self.on_leave
         if self.open and on_leave:
+            self.on_handle()
             self.reply(handle)
             self.on_leave = on_leave
             self._tickets.going_on[self.request.key] = self
@@ -60,7 +62,7 @@ class Ticket:
             on_leave(cancellation)
 
     def end_work(self) -> None:
-        self.on_leave = None
+        self.on_leave, self.on_handle = None, lambda: None
         if self._tickets.going_on.get(self.request.key) is self:
             del self._tickets.going_on[self.request.key]
 
