@@ -168,7 +168,7 @@ def routes():
 
 
 def mcp_meta():
-    outcome = unhang.Outcome("id", "tool", unhang.Status.OK, late=True, age=1.0)
+    outcome = unhang.Outcome("id", "tool", unhang.Status.OK, late=True, age=1.0, running=True)
     for name, keys in results.with_outcome({}, outcome)["_meta"].items():
         yield from (f"{name}: {key}" for key in keys)
 

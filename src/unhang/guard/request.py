@@ -62,7 +62,8 @@ class Request:
     @property
     def audience(self) -> str:
         """Who may be told of its late result: its agent in its run or, outside any run, the calls of its scope."""
-        return f"{self.labels.key}/{self.labels.agent}" if self.labels.key else self.place[1]
+        whose = f"{self.labels.key}/{self.labels.agent}" if self.labels.key else self.place[1]
+        return whose + self.work.private_to
 
     def adopt_tools_variables(self) -> None:
         """On the caller's thread or task: what the tool has set is seen there, as it is without the guard."""

@@ -77,7 +77,8 @@ class GuardedSession:
         work = SessionCall(self._connection, self.__wrapped__, name, arguments, progress_callback, options)
         work.scope = self._scope()
         # Without a name, another session may reach another server. It is held back from a repeat, but sees no result.
-        work.bound_to = () if self._name else (self._connection,)
+        if not self._name:
+            work.bound_to, work.private_to = (self._connection,), self._connection.id
         policy = self._policy_for(name, effect, limit)
         try:
             return _result_of(await self._engine.arun(name, work, policy, started=started))

@@ -32,6 +32,8 @@ class Work:
     function: Callable[..., Any] | None = None
     # Objects that are no arguments, and yet must be the very same for a result to be handed to a repeat.
     bound_to: tuple[object, ...] = ()
+    # If set, only calls with the same one are told of its late result.
+    private_to = ""
     # The `@guard.tool` declaration of a function that this work will call, which then runs without a second guard.
     covers: Any = None
     # A person has allowed it, whatever it repeats, so the repeat rule does not hold it back.

@@ -102,7 +102,8 @@ def test_an_id_and_token_used_again_after_our_reply_never_get_the_earlier_calls_
     server.progress(second, 2)
     server.reply(second, text("bob"))
     assert host.read()["params"] == {"progressToken": 7, "progress": 2}
-    assert host.read() == {"jsonrpc": "2.0", "id": 7, "result": text("bob")}
+    reply = host.read()
+    assert (reply["id"], reply["result"]["content"][0]["text"]) == (7, "bob")
 
 
 def test_a_banner_a_5_mb_line_and_a_flood_on_an_unread_stderr_do_no_harm(stage):

@@ -55,6 +55,15 @@ async def test_two_servers_with_the_same_tool_share_nothing(unhang_stub, kind, u
             await time_out(guard_session(production, unhang_guard), other_stub)
 
 
+async def test_a_session_is_told_of_its_own_late_result(unhang_stub, unhang_guard):
+    async with connect(unhang_stub) as client:
+        session = guard_session(client, unhang_guard)
+        await time_out(session, unhang_stub)
+        await client.call_tool("release")
+        await happened(unhang_guard, "late")
+        assert "done: a" in text(await session.call_tool("echo"))
+
+
 async def test_a_session_that_takes_the_place_of_another_never_sees_its_result(unhang_stub, unhang_guard):
     async with connect(unhang_stub) as staging:
         await time_out(guard_session(staging, unhang_guard), unhang_stub)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import math
+import os
 import time
 import weakref
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ _places: "weakref.WeakValueDictionary[int, Connection]" = weakref.WeakValueDicti
 
 class Connection:
     def __init__(self, session: Any) -> None:
+        self.id = os.urandom(8).hex()
         self.sdk = sdk_for(session)
         self._effects: dict[str, str | None] = {}
         self._asked_at = -math.inf
