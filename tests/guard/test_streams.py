@@ -319,3 +319,18 @@ def test_what_cannot_be_a_stream_is_refused_with_the_remedy(guard):
     pinned = guard.tool(tokens, isolation="pinned")
     assert list(pinned()) == ["a"]
     assert "wait for itself" in guard.call("outer", lambda: list(pinned()), isolation="pinned").detail
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_replay_of_a_call_that_returned_a_generator_does_no_work(guard, is_async):
+    sent = []
+
+    def send():
+        return (sent.append(to) for to in ["ada"])
+
+    async def asend():
+        return send()
+
+    tool = asend if is_async else send
+    assert list(guard.call("send", tool, call_id="task-7").unwrap()) == [None]
+    assert guard.call("send", tool, call_id="task-7").unwrap() is None and sent == ["ada"]

@@ -15,6 +15,7 @@ from unhang.core.signs import DOUBTS
 from unhang.core.status import OK, WRITE, Reason, Status
 from unhang.guard.call import Execution
 from unhang.runners.context import CallContext
+from unhang.runners.function import GENERATORS
 from unhang.runners.sends import sent_to
 from unhang.system.background import log
 
@@ -43,6 +44,8 @@ def under_policy(ending: Ending, execution: Execution, rules: Sequence[Rule]) ->
         return ending
     policy, secrets = execution.policy, execution.request.secrets
     if ending.status is OK:
+        if type(ending.value) in GENERATORS:  # Its caller gets it as a stream, and only that does the work.
+            return replace(ending, interim=True)
         # Of a framework's or a server's result, the text is what the tool said. What a command prints says nothing.
         value = ending.value if ending.text is None or type(ending.value) is ShellResult else ending.text
         verdict = doubt_about(value) if policy.judge is None else _ask(policy.judge, value, secrets)
@@ -60,8 +63,9 @@ def value_of(outcome: Outcome) -> Any:
     """What a function's caller gets. A value that was judged to be an error is still the function's to return."""
     if outcome.status is OK:
         return outcome.value
-    has_ended = outcome.value is not None or outcome.status is Status.FAILED or outcome.reason in DOUBTS.values()
-    return outcome.value if has_ended and outcome.error is None else outcome.unwrap()
+    is_doubted = outcome.status is Status.UNKNOWN and (outcome.value is not None or outcome.reason in DOUBTS.values())
+    was_judged = outcome.error is None and (is_doubted or outcome.status is Status.FAILED)
+    return outcome.value if was_judged else outcome.unwrap()
 
 
 def _ask(judge: Callable[[Any], object], value: object, secrets: tuple[str, ...]) -> str | None:

@@ -68,7 +68,6 @@ def open_stream(engine: Engine, tool: str, opener: FunctionWork, policy: Policy,
         grace=0.0,  # Nobody could be given the items of a late stream.
         background=None,
         retries=policy.retries if source is None else 0,  # A source that was given cannot be opened again.
-        call_id=policy.call_id if source is None else None,  # It belongs to the call that returned the source.
         polls=True,  # Loop detection would see only equal calls with no result.
     )
     read = _aread if is_async else _read_observed if policy.mode == "observe" else _read

@@ -32,12 +32,9 @@ class FunctionWork(Work):
 
     def run(self, context: CallContext) -> Ending:
         value = self.fn(*self.args, **self.kwargs)
-        if (kind := type(value)) not in _PLAIN_VALUES:
-            # By its type: `isinstance` would ask a lazy proxy, whose error would pass for the tool's.
-            if hasattr(kind, "__await__") or (kind is GeneratorType and isawaitable(value)):
-                raise StillToAwait(value)
-            if kind in GENERATORS:  # Its caller gets it as a stream, and only that does the work.
-                return Ending(OK, value, interim=True)
+        kind = type(value)  # `isinstance` would ask a lazy proxy, whose error would pass for the tool's.
+        if kind not in _PLAIN_VALUES and (hasattr(kind, "__await__") or (kind is GeneratorType and isawaitable(value))):
+            raise StillToAwait(value)
         return Ending(OK, value)
 
     async def arun(self, context: CallContext) -> Ending:
