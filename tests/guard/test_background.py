@@ -124,3 +124,11 @@ def test_outside_any_run_a_late_result_is_told_only_within_its_scope(guard, mail
     mailer.let_go.set()
     eventually(lambda: not guard.engine.driver.running)
     assert [guard.call("look", int, scope=scope).note is None for scope in ("other", "acme")] == [True, False]
+
+
+def test_outside_any_run_the_result_of_a_call_on_an_object_is_not_told(guard, mailer):
+    first = guard.call("mail", mailer.send, budget=SHORT)
+    mailer.let_go.set()
+    eventually(lambda: not guard.engine.driver.running)
+    note = guard.call("look", int).note
+    assert (first.id in note, "sent to" in note) == (True, False)

@@ -2,6 +2,8 @@
 
 import threading
 
+from msgspec.structs import replace
+
 from unhang.core.ending import Ending
 from unhang.core.outcome import late_news
 from unhang.core.record import Record
@@ -32,7 +34,9 @@ class Aftermath:
         record = execution.record
         is_news = record.late and execution.parent is None and (record.identity or execution.policy.background)
         if is_news and not is_told:
-            self.untold[record.id] = execution.request.audience, record
+            # Outside any run, its objects may be all that tells one user from the next.
+            is_private = execution.opaque and not record.run_key
+            self.untold[record.id] = execution.request.audience, replace(record, result=None) if is_private else record
             if len(self.untold) > MOST_UNTOLD:
                 self.told(next(iter(self.untold.copy())))
         for event, call_id in self.waits.copy().items():
@@ -42,7 +46,11 @@ class Aftermath:
     def told(self, call_id: str) -> None:
         self.untold.pop(call_id, None)
 
-    def news_for(self, audience: str) -> str | None:
-        """Of two callers who finish together, the one who pops a result tells it."""
-        ours = [record for whose, record in self.untold.copy().values() if whose == audience][:MOST_IN_ONE_NOTE]
+    def news_for(self, audience: str, but_not: str | None) -> str | None:
+        """`but_not` is a call whose result the repeat rule has just kept from this caller.
+
+        Of two callers who finish together, the one who pops a result tells it.
+        """
+        waiting = self.untold.copy().values()
+        ours = [record for whose, record in waiting if whose == audience and record.id != but_not][:MOST_IN_ONE_NOTE]
         return " ".join(late_news(record) for record in ours if self.untold.pop(record.id, None)) or None

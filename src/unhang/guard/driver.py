@@ -311,7 +311,7 @@ class Driver:
             outcome = replace(outcome, note=note)
         if is_taken and self.aftermath.untold and call.parent is None and call.policy.mode != "observe":
             self.aftermath.told(outcome.id)
-            if news := self.aftermath.news_for(call.request.audience):
+            if news := self.aftermath.news_for(call.request.audience, but_not=outcome.repeat_of):
                 outcome = replace(outcome, note=" ".join(filter(None, (outcome.note, news))))
         for finish in call.finishers:
             logging_faults(finish, outcome)
