@@ -41,15 +41,16 @@ _RESULT_NOISE = rf"""(?x)
       )
 """
 # How often and for how long something was tried says nothing new about why it fails.
-_TRIED = r"(?i)attempt|\b(?:re)?tr(?:y|ie)|after|took|elapsed|wait"
+_TRIED = ("attempt", "try", "trie", "after", "took", "elapsed", "wait")
 _DURATION = r"(?:\d++(?:\.\d++)?[ ]?(?:[hms]|(?:sec(?:ond)?|min(?:ute)?|hour)s?)(?![a-z])[ ]?)++"
 _COUNTERS = rf"""(?xi)
     \b(?: (?:attempts?|(?:re)?tr(?:y|ies|ying|ied))(?:[ _]?(?:count|number|no|left))?[\s\#:=("'.]{{1,4}}\d++
         | \d++(?:st|nd|rd|th|/\d++)?[ ](?:\w++[ ])?(?:attempts?|(?:re)?tr(?:y|ies))\b
         | (?:after|took|elapsed|wait(?:ed|ing)?)[:= ]{{1,2}}{_DURATION} )
 """
-_ERROR_COUNTERS = rf"{_COUNTERS} | \b{_DURATION}"
-_WAITS = r"(?i)^[^\0]*(?:sleep|wait|pause|delay)|\bsleep[ (]+(?:-\w+ )?\d"  # In the tool's name, or in a command.
+_ANY_DURATION = rf"\b(?=\d){_DURATION}"
+_WAITING_TOOL = r"sleep|wait|pause|delay"
+_SLEEP_COMMAND = r"sleep[ (]+(?:-\w+ )?\d"
 _FOUND_NOTHING = (
     r"(?i)^[^\w~]*$|\b(?:no(?! err)|not|nothing|empty)\b|\b(?:0 |(?=\w+\W+\[\]))(?:result|match|hit|item|row|file)"
 )
@@ -83,9 +84,11 @@ def digest_call(tool: str, args: object) -> CallDigest:
     try:
         writer = _Writer(arguments=True)
         text = writer.text((tool, args))
-        timeless = _hash(_masked(text, _ANY_TIME))
-        exact = timeless if timeless == _hash(text) else _hash(_masked(text, _CLOCK_READING))
-        return CallDigest(exact, timeless, bool(_compiled(_WAITS).search(text[:MASKED_EDGE])), tuple(writer.objects))
+        timeless = _hash(without_times := _masked(text, _ANY_TIME))
+        exact = timeless if without_times == text else _hash(_masked(text, _CLOCK_READING))
+        start = text[:MASKED_EDGE].lower()
+        waits = _compiled(_WAITING_TOOL).search(start.partition("\0")[0]) or _compiled(_SLEEP_COMMAND).search(start)
+        return CallDigest(exact, timeless, bool(waits), tuple(writer.objects))
     except Exception:  # Too big, or the user's own container raised.
         return CallDigest(_unique(), _unique())
 
@@ -108,8 +111,11 @@ def digest_result(result: object, *, error: bool) -> ResultDigest:
         text = _masked(_Writer(arguments=False).text(result), _RESULT_NOISE)
     except Exception:
         return ResultDigest(_unique())
-    if error or _compiled(_TRIED).search(text[:MASKED_EDGE] + text[-MASKED_EDGE:]):
-        text = _masked(text, _ERROR_COUNTERS if error else _COUNTERS)
+    ends = (text if len(text) <= 2 * MASKED_EDGE else text[:MASKED_EDGE] + text[-MASKED_EDGE:]).lower()
+    if any(map(ends.__contains__, _TRIED)):
+        text = _masked(text, _COUNTERS)
+    if error:
+        text = _masked(text, _ANY_DURATION)
     if error or len(text) > LONGEST_RECEIPT:
         return ResultDigest(_hash(text))
     is_empty = bool(_compiled(_FOUND_NOTHING).search(text))

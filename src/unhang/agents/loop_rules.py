@@ -152,7 +152,7 @@ class Repeats(Struct):
             self.polls += 1
         else:
             self.stale += 1
-        if not (seen.result.is_empty or any(earlier.result == seen.result for earlier in self.history)):
+        if not (seen.result.is_empty or seen.result in [earlier.result for earlier in self.history]):
             self.fruitless = 0
         elif not seen.result.is_receipt:
             self.fruitless += 1
