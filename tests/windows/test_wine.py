@@ -36,6 +36,8 @@ def test_the_checks_pass_under_wine(version):
     wine = {"WINEPREFIX": str(TOOLS / "wine"), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe="}
     env = {**wine, "PATH": os.environ["PATH"], "HOME": str(venv), "LANG": "C.UTF-8"}
     chosen = os.environ.get("WINE_CHECKS", "")  # As for pytest's -k.
+    if version == "3.12":  # There `os.getppid` calls a function that wine 8 lacks.
+        chosen = f"({chosen or 'test'}) and not test_a_hook"
     run(["wine", "Scripts/python.exe", *PYTEST, "--basetemp=tmp", "-k", chosen, "checks"], cwd=venv, env=env)
 
 

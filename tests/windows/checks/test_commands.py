@@ -41,9 +41,13 @@ class Host:
 
 
 def test_the_demo_names_the_cause():
-    done = unhang("demo")
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "verdict blocked on socket 127.0.0.1" in " ".join(done.stdout.split())
+    for _ in range(3):  # A starved machine may take too few samples in the demo's one second. A wrong verdict is final.
+        done = unhang("demo")
+        assert done.returncode == 0, done.stdout + done.stderr
+        verdict = " ".join(done.stdout.split()).partition(" verdict ")[2]
+        if not verdict.startswith("cause not known"):
+            break
+    assert verdict.startswith("blocked on socket 127.0.0.1"), done.stdout
     assert "platform" not in done.stdout
 
 
@@ -99,3 +103,17 @@ def test_a_wrapped_npx_server_gets_its_arguments_writes_once_and_is_unwrapped(np
 
     assert unhang("unwrap", "host.json", "--yes").returncode == 0
     assert Path("host.json").read_bytes() == original
+
+
+def test_a_hook_holds_back_the_repeat_of_a_post_that_got_no_answer():
+    def hook(name, call_id, **fields):
+        event = {"session_id": "one", "cwd": str(Path.cwd()), "hook_event_name": name, "tool_use_id": call_id}
+        call = {"tool_name": "Bash", "tool_input": {"command": "curl -m 5 -d café https://bank.example/pay"}}
+        done = unhang("hook", "claude-code", input=json.dumps(event | call | fields, ensure_ascii=False))
+        assert (done.returncode, done.stderr) == (0, "")
+        return json.loads(done.stdout or "{}").get("hookSpecificOutput", {}).get("permissionDecision")
+
+    assert hook("PreToolUse", "1") is None
+    hook("PostToolUseFailure", "1", error="Exit code 28\n")
+    assert hook("PreToolUse", "2") in ("ask", "deny")
+    hook("SessionEnd", None)
