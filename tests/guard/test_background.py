@@ -126,9 +126,37 @@ def test_outside_any_run_a_late_result_is_told_only_within_its_scope(guard, mail
     assert [guard.call("look", int, scope=scope).note is None for scope in ("other", "acme")] == [True, False]
 
 
-def test_outside_any_run_the_result_of_a_call_on_an_object_is_not_told(guard, mailer):
-    first = guard.call("mail", mailer.send, budget=SHORT)
+def test_outside_any_run_the_result_of_a_write_is_not_quoted(guard, mailer):
+    first = guard.call("mail", lambda: mailer.send(), budget=SHORT)
     mailer.let_go.set()
     eventually(lambda: not guard.engine.driver.running)
     note = guard.call("look", int).note
     assert (first.id in note, "sent to" in note) == (True, False)
+
+
+def test_inside_one_run_a_late_result_is_not_told_to_another_tenant(guard, mailer):
+    def look(tenant):
+        return guard.call("look", lambda tenant: None, {"tenant": tenant}, scope=lambda args: args["tenant"]).note
+
+    with guard.agent("server"):
+        guard.call("mail", mailer.send, {"to": "ada"}, budget=SHORT, scope=lambda args: args["to"])
+        mailer.let_go.set()
+        eventually(lambda: not guard.engine.driver.running)
+        assert (look("bob"), "sent to ada" in look("ada")) == (None, True)
+
+
+def test_a_look_from_outside_its_run_lifts_no_block(guard, start, mailer):
+    with guard.agent("bot", run="ada"):
+        job = start()
+    mailer.let_go.set()
+    assert guard.result(job.id, budget=LONG).status == "ok"
+    with guard.agent("bot", run="ada"):
+        assert (start().late, len(mailer.sent)) == (True, 1)
+
+
+def test_a_job_that_outlasts_its_hold_still_blocks_its_repeat_elsewhere(make_guard, shared_location, mailer, clock):
+    guards = [make_guard(shared_location) for _ in range(2)]
+    guards[0].call("export", mailer.send, budget=SHORT, background="2h")
+    guards[0].engine.flush(LONG)
+    clock.advance(4000)
+    assert guards[1].call("export", mailer.send).reason == "unsafe_repeat"

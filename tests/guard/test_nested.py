@@ -192,3 +192,17 @@ def test_what_a_tool_leaves_running_in_its_worker_can_still_make_calls(guard):
         return vars(sys).pop("background").run(guard.call, "job", int).status
 
     assert [guard.call("tool", fn, isolation="process").unwrap() for fn in (start, later)] == [None, "ok"]
+
+
+@pytest.mark.parametrize(("checks", "status"), [(False, "unknown"), (True, "failed")])
+def test_a_tool_that_gives_up_over_a_nested_write_has_not_failed_unless_that_was_settled(guard, checks, status):
+    def credit():
+        raise TimeoutError
+
+    def transfer():
+        guard.call("credit", credit)
+        if checks:
+            guard.call("credit", credit, verify=lambda _: True)
+        raise ValueError("gave up")
+
+    assert guard.call("transfer", transfer).status == status

@@ -10,6 +10,7 @@ import pytest
 
 import unhang
 from tests.support.hanging import SHORT, Events
+from tests.support.waiting import eventually
 
 user = contextvars.ContextVar("user", default=None)
 
@@ -91,3 +92,9 @@ def test_one_that_it_sets_too_late_is_not(make_guard, mailer):
     for budget in (SHORT, 30):
         guard.call("slow", lambda: (user.set("ada"), mailer.send()), budget=budget)
     assert (events.first("late").status, user.get()) == ("ok", None)
+
+
+def test_the_limit_of_a_run_does_not_give_it_up(guard):
+    guard.engine.on_alert = (alerts := []).append
+    with guard.agent("bot", limit=SHORT, on_limit="cancel"):
+        assert guard.call("slow", lambda: eventually(lambda: len(alerts))).status == "ok"

@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -162,3 +163,19 @@ def test_another_process_gets_the_stored_text_of_a_write_and_reads_again(make_gu
     assert guard.call("pay", lambda: 1 / 0, call_id="1").value == '{"receipt":7}'
     assert guard.call("look", lambda: "now", call_id="1", effect="read").value == "now"
     assert events.first("replayed").tool == "pay"
+
+
+def test_a_call_that_fails_after_it_was_said_to_be_done_is_not_done_for_its_replay(guard):
+    def pay():
+        guard.resolve(unhang.current().id, done=True)
+        raise ValueError("declined")
+
+    assert [guard.call("pay", pay, call_id="1").reason for _ in range(2)] == [None, "unsafe_repeat"]
+
+
+def test_a_write_stream_that_its_reader_left_is_not_done_for_its_replay(guard):
+    send = guard.tool(name="send", call_id="1")(lambda: (yield from range(3)))
+    with closing(send()) as items:
+        next(items)
+    with pytest.raises(unhang.CallRefused, match="may already have been"):
+        next(send())

@@ -94,9 +94,6 @@ class AgentRun:
     def cancel(self) -> None:
         """From any thread: its waiting calls come back at once as `unknown`/`cancelled`, and later ones are refused."""
         self._cancelled = True
-        self._cancel_calls()
-
-    def _cancel_calls(self) -> None:
         for call in list(self._calls):
             call.cancel()
 
@@ -210,7 +207,9 @@ class AgentRun:
     def _on_limit(self, state: RunState, heartbeat: Heartbeat) -> None:
         if heartbeat.cancels and state is self._state:
             self._is_past_limit = True
-            self._cancel_calls()
+            for call in list(self._calls):
+                if call.policy.mode != "observe":
+                    call.cancel()
         self._services.in_background(partial(self._report_limit, state, heartbeat))
 
     def _report_limit(self, state: RunState, heartbeat: Heartbeat) -> None:

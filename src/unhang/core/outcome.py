@@ -150,7 +150,7 @@ def late_news(record: Record) -> str:
     """For the note of a later outcome."""
     call = f"The earlier call {record.id} of {one_line(record.tool, LONGEST_NAME)}"
     if record.status is not OK:
-        return f"{call} has now failed: {one_line(record.error or '', LONGEST_NEWS)}"
+        return f"{call} has now failed. {one_line(record.error or '', LONGEST_NEWS)}".rstrip()
     result = f" Its result: {one_line(record.result, LONGEST_NEWS)}" if record.result else ""
     return f"{call} has now finished, so do not make it again.{result}"
 

@@ -98,7 +98,8 @@ def _judge(repeat: Repeat, earlier: Earlier) -> Action:
     if waited_for and record.repeat_of is None:
         in_doubt = earlier.elsewhere and record.id not in repeat.trusts and repeat.effect is Effect.WRITE
         return Action.WAIT if in_doubt and not _has_same_key(record, repeat) else Action.RUN
-    never_lapses = waited_for or earlier.joinable or earlier.same_call_id or (same_run and record.named_run)
+    goes_on = record.goes_on and record.ended is None and not has_stopped(record, repeat.now, earlier.alive)
+    never_lapses = waited_for or goes_on or earlier.joinable or earlier.same_call_id or (same_run and record.named_run)
     has_lapsed = repeat.now >= _held_since(earlier, record) + repeat.hold
     if has_lapsed and not never_lapses:
         return Action.RUN
@@ -141,7 +142,8 @@ def _judge_replay(repeat: Repeat, earlier: Earlier, record: Record, *, waited_fo
     if waited_for:
         return Action.JOIN if earlier.joinable else Action.WAIT
     if not record.open:
-        return Action.ALREADY_DONE if record.resolution == "done" else Action.REFUSE
+        is_done = record.resolution == "done" and not _failed_since_resolved(earlier, record)
+        return Action.ALREADY_DONE if is_done else Action.REFUSE
     return None
 
 

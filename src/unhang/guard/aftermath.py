@@ -34,9 +34,12 @@ class Aftermath:
         record = execution.record
         is_news = record.late and execution.parent is None and (record.identity or execution.policy.background)
         if is_news and not is_told:
-            # Outside any run, its objects may be all that tells one user from the next.
-            is_private = execution.opaque and not record.run_key
-            self.untold[record.id] = execution.request.audience, replace(record, result=None) if is_private else record
+            # Outside any run, the next call may be another user's.
+            is_private = not record.run_key and (execution.opaque or not execution.policy.background)
+            self.untold[record.id] = (
+                execution.request.audience,
+                replace(record, result=None, error=None) if is_private else record,
+            )
             if len(self.untold) > MOST_UNTOLD:
                 self.told(next(iter(self.untold.copy())))
         for event, call_id in self.waits.copy().items():

@@ -304,7 +304,7 @@ class Driver:
         assert outcome is not None
         if call.parent is not None:
             call.parent.children.pop(call, None)
-            call.parent.is_in_doubt |= outcome.status is UNKNOWN and not outcome.safe_to_retry
+            call.parent.note_nested(outcome)
         if call.sampler is not None:
             call.sampler.drop()
         if run and (note := run.after_call(call, outcome, call.ending)) and call.policy.mode != "observe":

@@ -54,6 +54,8 @@ def under_policy(ending: Ending, execution: Execution, rules: Sequence[Rule]) ->
         status, reason = (Status.FAILED, None) if verdict == "failed" else (Status.UNKNOWN, Reason(verdict))
         return replace(ending, status=status, reason=reason, detail=f"It returned: {describe_value(value, secrets)}")
     is_open_to_doubt = ending.status is Status.FAILED and execution.record.effect is WRITE and not ending.never_began
+    if execution.doubts and is_open_to_doubt and not ending.control_flow:  # It may have given up halfway.
+        return replace(ending, status=Status.UNKNOWN, reason=Reason.TOOL_TIMEOUT)
     if policy.on_error == "unknown" and is_open_to_doubt and not (ending.error and is_vouched_for(ending.error, rules)):
         return replace(ending, status=Status.UNKNOWN, reason=Reason.CRASHED)
     return ending

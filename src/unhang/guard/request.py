@@ -61,9 +61,10 @@ class Request:
 
     @property
     def audience(self) -> str:
-        """Who may be told of its late result: its agent in its run or, outside any run, the calls of its scope."""
-        whose = f"{self.labels.key}/{self.labels.agent}" if self.labels.key else self.place[1]
-        return whose + self.work.private_to
+        """Who may be told of its late result: its agent, in its run and for its tenant."""
+        labels = self.labels
+        scope = self.place[1] if callable(self.policy.scope) or not labels.key else ""
+        return ascii((labels.key, labels.agent, labels.scopes, scope, self.work.private_to))
 
     def adopt_tools_variables(self) -> None:
         """On the caller's thread or task: what the tool has set is seen there, as it is without the guard."""

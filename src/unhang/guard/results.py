@@ -35,6 +35,7 @@ class ResultWait:
         self._driver, self._id, self._asker = driver, str(call_id).strip().lower(), asker
         self._started, self._budget = time.monotonic(), budget
         self._changed, self._has_left = threading.Event(), False
+        self._is_for_its_run = False
 
     def wait(self) -> Outcome:
         """Raises UnhangError if there is no such call. Call `heard` once the outcome has arrived."""
@@ -50,6 +51,8 @@ class ResultWait:
 
     def heard(self, outcome: Outcome) -> Outcome:
         """Its result has been told, so it holds back no repeat any more."""
+        if not self._is_for_its_run:  # A dashboard, say. The agent has heard nothing, and may yet repeat the call.
+            return outcome
         if not outcome.running:
             self._driver.aftermath.told(outcome.id)
         if outcome.status is OK and outcome.late:
@@ -92,7 +95,8 @@ class ResultWait:
             execution = driver.running.get(self._id) or driver.kept.get(self._id)
             driver.aftermath.waits[self._changed] = self._id
         record = execution.record if execution else driver.recorder.unsaved()[0].get(self._id) or self._read()
-        if self._asker is not None and record.run_key != self._asker.key:
+        self._is_for_its_run = record.run_key == (self._asker.key if self._asker else "")
+        if self._asker is not None and not self._is_for_its_run:
             raise ResolveError(_NOT_FOUND)
         ending = (execution.ending if execution else None) or driver.aftermath.results.get(record.id)
         outcome = _outcome_of(record, driver.journal.now(), time.monotonic() - self._started)

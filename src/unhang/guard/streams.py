@@ -314,7 +314,9 @@ class _Pump:
 
     def _closed(self) -> Ending:
         """The source stands between two items, and its reader has had them all."""
-        return _LEFT if self._work.turns.ended.done() else Ending(OK)
+        record = self._execution.record
+        is_half_done = record.call_key and record.identity  # As `ok`, its replay would be told that all was done.
+        return _LEFT if is_half_done or self._work.turns.ended.done() else Ending(OK)
 
 
 class _OnTheLoop(StillToAwait):

@@ -15,6 +15,7 @@ from unhang.core.record import Record
 from unhang.core.status import OK, REFUSED, UNKNOWN, WRITE, Reason, Status, is_safe_to_retry
 
 LEASE, RENEW_LEASE_AFTER = 10.0, 3.0  # Tells other hosts that a write still runs, though it was told to stop.
+MOST_DOUBTS = 100
 LONGEST_QUIET = 1.0  # A tool that has made no progress for this long, just before its `cut`, is blocked.
 
 OUT_OF_TIME = Ending(REFUSED, reason=Reason.NO_TIME_LEFT)
@@ -68,7 +69,7 @@ class Execution(Struct, eq=False, kw_only=True):
     was_stopped: bool = False
     cut_due: float = inf
     saw_stop: bool = False  # The tool has been reached by our stop, so what it does next may be our doing.
-    is_in_doubt: bool = False  # A write that its tool made gave no result.
+    doubts: tuple[str, ...] = ()  # The latest writes that its tool made, and that have given no result.
     ending: Ending | None = None
     is_saved_on_take: bool = False
 
@@ -280,6 +281,13 @@ class Execution(Struct, eq=False, kw_only=True):
         self.due = min(now.tick + RENEW_LEASE_AFTER, self.cut_due)
         return ("timer", self), *self._save_times(now)
 
+    def note_nested(self, outcome: Outcome) -> None:
+        """A call that its tool made has come back."""
+        if outcome.status is UNKNOWN and not outcome.safe_to_retry:
+            self.doubts = (*self.doubts[-MOST_DOUBTS:], outcome.id)
+        elif self.doubts and outcome.reason is not Reason.UNSAFE_REPEAT:
+            self.doubts = tuple(each for each in self.doubts if each not in (outcome.id, outcome.repeat_of))
+
     def end(self, ending: Ending, result: str | None, error: str | None, partial: Any, now: Now) -> Effects:
         """The tool has ended. `result` and `error` are the ending in the journal's words."""
         if self.ending is not None:
@@ -328,7 +336,7 @@ class Execution(Struct, eq=False, kw_only=True):
             provoked = self.saw_stop or (self.was_stopped and self.record.reason is Reason.CANCELLED)
             believed = ending.status is not UNKNOWN and not provoked
         was_cut = self.record.cut_at is not None  # Not even a value is believed then: a cut socket reads as empty.
-        if self.is_in_doubt or was_cut or not believed:
+        if self.doubts or was_cut or not believed:
             stops_by = now.date if self.was_stopped and self.runner.killable else now.date_of(self.grace_ends)
             self._revise(ended=now.date, stops_by=stops_by)
             return self._stay_open(now)
