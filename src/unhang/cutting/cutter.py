@@ -15,9 +15,9 @@ from unhang.cutting import children, connections, interpreter, sqlite
 from unhang.cutting.leash import Leash
 from unhang.cutting.look import SHARED, Blockage, Look, NotCut
 from unhang.cutting.sharing import Survey
-from unhang.diagnosis.stacks import reading_other_threads
 from unhang.runners.watchdog import watchdog
 from unhang.system.background import BackgroundQueue
+from unhang.system.frames import reading_other_threads
 from unhang.system.workers import workers
 
 SHORTEST_QUIET = 0.002

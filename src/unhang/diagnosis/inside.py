@@ -22,6 +22,7 @@ from unhang.diagnosis.sockets import SocketTable
 from unhang.diagnosis.text import clean
 from unhang.diagnosis.verdict import SAMPLES, judge
 from unhang.diagnosis.waits import Waiter, descriptor_wait
+from unhang.system.frames import reading_other_threads
 from unhang.system.green import greenlet_of
 
 if TYPE_CHECKING:
@@ -109,10 +110,10 @@ class Series:
             case ProcessTarget(pid):
                 threads = sample_trees([pid], moment.sockets)
             case ThreadTarget():
-                with stacks.reading_other_threads():
+                with reading_other_threads():
                     threads = _thread_and_helpers(self.target, moment)
             case TaskTarget():
-                with stacks.reading_other_threads():
+                with reading_other_threads():
                     threads = self._task_and_helpers(self.target, moment)
         # Progress restarts the budget, and sampling with it: only the latest samples count.
         self._samples = [*self._samples, Sample(at, tuple(threads), loop_blocked)][-SAMPLES:]

@@ -1,17 +1,13 @@
 """Turns Python stacks into short records, and finds the user's own line in them."""
 
 import functools
-import gc
 import os
 import re
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from types import FrameType
 
 from unhang.core.diagnosis import Frame
 from unhang.core.redaction import printable
-from unhang.system.forks import ForkGate
 
 MAX_FRAMES = 12  # kept of one stack
 MAX_DEPTH = 300  # looked at
@@ -21,31 +17,12 @@ Place = tuple[str, int, str]
 _OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(os.__file__) + os.sep)
 # By pattern too, since another process may run another Python.
 _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|/lib(64)?/python\d\.\d+t?/|^<frozen ")
-_one_reader = ForkGate()  # A child forked meanwhile would never collect garbage.
 
 
 @functools.lru_cache(maxsize=1024)
 def is_own_code(file: str) -> bool:
     """Whether the user wrote it: not unhang, the standard library or an installed package."""
     return not file.startswith(_OURS) and not _LIBRARY.search(file)
-
-
-@contextmanager
-def reading_other_threads() -> Iterator[None]:
-    """Wraps every look at other threads' frames.
-
-    Python 3.11 may collect garbage in the middle of one. If a finalizer then lets another thread run, that thread can
-    free the frame, or deadlock the interpreter on its list of threads. Later versions collect only between steps.
-    """
-    with _one_reader:
-        pauses = sys.version_info < (3, 12) and gc.isenabled()
-        try:
-            if pauses:
-                gc.disable()
-            yield
-        finally:
-            if pauses:
-                gc.enable()
 
 
 def unwind(frame: FrameType | None) -> list[FrameType]:

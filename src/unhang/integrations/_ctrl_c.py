@@ -9,8 +9,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from unhang.diagnosis.stacks import reading_other_threads
 from unhang.runners.watchdog import watchdog
+from unhang.system.frames import reading_other_threads
 
 POLL_SECONDS = 0.1
 _WAIT_FOR_THEIR_POOLS = ("langchain_core", "langgraph", "strands")

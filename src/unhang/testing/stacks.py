@@ -8,7 +8,7 @@ import traceback
 from types import FrameType
 
 from unhang.diagnosis.awaits import follow
-from unhang.diagnosis.stacks import reading_other_threads
+from unhang.system.frames import reading_other_threads
 
 MAX_STACKS = 20
 MAX_FRAMES = 12

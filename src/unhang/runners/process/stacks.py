@@ -13,6 +13,8 @@ import threading
 import time
 from types import FrameType
 
+from unhang.system.frames import reading_other_threads
+
 ANSWER_PATIENCE = 0.25  # Seconds.
 ASK_FOR_STACK, ASK_FOR_AWAITS = b"t", b"a"
 _LONGEST_DUMP = 128 * 1024  # faulthandler writes at most 100 frames of about 1,000 characters.
@@ -29,6 +31,7 @@ def answer_signals(line: socket.socket) -> None:
     faulthandler.register(signal.SIGURG, line.fileno(), all_threads=False)
 
 
+@reading_other_threads()
 def describe_main_thread() -> bytes:
     frames, frame = [], sys._current_frames().get(threading.main_thread().ident or 0)
     while frame:
