@@ -71,12 +71,12 @@ def _parse(line: str, outer: Command, depth: int) -> Iterator[Command]:
 def _walk(node: "Node", around: Command) -> Iterator[Command]:
     """`around` holds what the commands in `node` inherit from the line around it."""
     if node.type in ("command_substitution", "process_substitution"):
-        around = Command((), ends_line=False)
+        around = Command((), ends_line=around.ends_line)  # `reply=$(curl …)` exits as curl does.
     if node.type == "redirected_statement":
         yield from _redirected(node, around)
     elif node.type in ("command", "declaration_command"):
         for child in node.children:
-            yield from _walk(child, around)
+            yield from _walk(child, around._replace(ends_line=False))
         yield _simple(node, around)
     else:
         yield from _sequence(node.children, around)
@@ -152,7 +152,7 @@ def _word(node: "Node") -> str:
 
 
 def _program(word: str) -> str:
-    return re.sub(r"(?is)^.*[/\\]|\.(?:exe|cmd)$", "", word[-300:])
+    return re.sub(r"(?is)^.*[/\\]|\.(?:exe|cmd)$|(?<=\w)@[\w.^~-]+$", "", word[-300:])
 
 
 def _unwrap(command: Command, depth: int) -> Iterator[Command]:

@@ -1,5 +1,6 @@
 """What a command's exit code proves. Its output proves nothing: a test run may well print "timed out"."""
 
+import re
 import signal
 from collections.abc import Sequence
 from itertools import pairwise
@@ -26,6 +27,8 @@ _GIVES_UP = {
     "gtimeout": {124: _TIMED_OUT},
 }
 _CURL_SENT_NOTHING = (6, 7)  # No such host; refused. But that is only the last of its tries.
+# After one of these, the line's exit code may be that of any command in it.
+_PASSES_CODE_ON = r"set .*(?:-[a-z]*e|-[a-z]*o (?:pipefail|errexit))|exit(?:$| \$)"
 
 
 class Doubt(NamedTuple):
@@ -48,7 +51,10 @@ def judge_exit(command: str | Sequence[str], code: int) -> Doubt | None:
     suspects = [program for program, ends in _GIVES_UP.items() if code in ends]
     if not any(program in text for program in suspects) and not (code in _CURL_SENT_NOTHING and "--retry" in text):
         return None
-    return next((doubt for each in commands_in(command) if each.ends_line and (doubt := _gave_up(each, code))), None)
+    commands = commands_in(command)
+    any_may_end = any(re.match(_PASSES_CODE_ON, " ".join(each.words[:5])) for each in commands)
+    ending = [each for each in commands if each.ends_line or (any_may_end and not each.in_background)]
+    return next((doubt for each in ending if (doubt := _gave_up(each, code))), None)
 
 
 def describe_exit(code: int) -> str:
