@@ -54,6 +54,39 @@ def test_a_command_that_gave_up_by_itself_blocks_its_repeat(host, line, code):
     assert "gave up waiting" in host.before(POST)
 
 
+@only("claude-code", "gemini-cli")
+@pytest.mark.parametrize(
+    ("line", "blocks"),
+    [
+        (f"reply=$({POST})", True),
+        (f'reply="$({POST})" && echo $reply', True),
+        (f"set -e; {POST}; echo sent", True),
+        (f"set -o pipefail; {POST} | tail", True),
+        (f"{POST} || exit $?", True),
+        (f"./check $({POST})", False),
+        (f"set -x; {POST}; ./check", False),
+    ],
+)
+def test_an_exit_code_that_the_shell_passes_on_is_that_of_the_request(host, line, blocks):
+    host.before(line)
+    host.after("", 28)
+    assert bool(host.before(POST)) == blocks
+
+
+@pytest.mark.parametrize(
+    ("config", "line"),
+    [
+        ("", "gh pr comment 5 --token 'correct horse' -b 'Looks good'"),
+        ('[defaults]\nsecret_args = ["command"]', "curl -d 'correct horse' http://api.test"),
+    ],
+)
+def test_what_the_record_hides_is_not_kept_for_the_repeat_rule(host, config, line):
+    host.configure(config)
+    hang(host, line)
+    assert "may have been carried out" in host.before(line)
+    assert not any(b"horse" in file.read_bytes() for file in host.directory.glob("journal.db*"))
+
+
 def test_a_request_that_was_never_sent_blocks_nothing(host):
     host.before(POST)
     host.after("curl: (7) Failed to connect", 7)

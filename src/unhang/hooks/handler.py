@@ -12,7 +12,7 @@ from unhang.agents.record import MOST_STEPS, Step, begin_run
 from unhang.config import Config
 from unhang.core.command_line import Command, commands_in
 from unhang.core.record import LONGEST_NAME, Record
-from unhang.core.redaction import one_line, redact_arguments, redact_text
+from unhang.core.redaction import REDACTED, one_line, redact_arguments, redact_text
 from unhang.core.status import Effect, Reason, Status
 from unhang.hooks import text
 from unhang.hooks.actions import Action, action_of_tool, actions_in, digest
@@ -114,7 +114,12 @@ class Handler:
         outward = actions_in(self._salt, event.command, commands, event.directory, settings.outside, settings.inside)
         # The shell's own command line holds them all, unless the shell has given way to its last command.
         telling = [command for command, _ in outward[:1]] + commands[-1:]
-        return [action for _, action in outward], [self._hint(command) for command in telling]
+        return [self._without_secrets(action) for _, action in outward], [self._hint(command) for command in telling]
+
+    def _without_secrets(self, action: Action) -> Action:
+        """A text is cut from its line, where the option before it may show that it is a secret."""
+        is_hidden = self._args.get("command") == REDACTED
+        return replace(action, texts={} if is_hidden else redact_arguments(action.texts, known=self._secrets)[0])
 
     def _hint(self, command: Command) -> list[str]:
         """Words that a shell passes on as they are. Not those that the record hides."""
