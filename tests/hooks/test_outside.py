@@ -51,6 +51,23 @@ redis-cli -h cache incr hits
 ssh -p 22 web 'systemctl restart app'
 rsync -a dist/ web:/srv
 mail -s hi a@b.test
+curl -Nd a=1 http://api.test
+npx wrangler@latest deploy
+docker buildx build --push -t app .
+git lfs push origin main
+kubectl -n logs apply -f app.yaml
+helm upgrade app chart --version 1.2
+gh pr create --title '--dry-run is broken'
+psql --file=fix.sql -c 'select 1'
+ssh web 'echo a >> hosts'
+ssh web 'rm -r logs'
+make test deploy
+mvn clean install deploy
+npm run deploy:latest
+source deploy.sh
+dotnet nuget push app.nupkg
+psql -c 'with a as (delete from t returning id) select * from a'
+bash deploy.sh -n 3
 """
 INSIDE = """
 pytest -x tests/test_deploy.py
@@ -86,6 +103,20 @@ psql -c 'select count(*) from t'
 redis-cli -h cache get hits
 ssh web 'tail -n 5 log | grep error'
 rsync -a web:/srv .
+rsync -avn dist/ web:/srv
+git push -n
+dotnet publish -c Release
+psql -c 'with a as (select 1) select * from a'
+make -n deploy
+bash -n deploy.sh
+psql --version
+ansible-playbook --check site.yml
+uv run mypy deploy.py
+cargo build -p deploy
+helm lint deploy
+kubectl -n post-office get pods
+kubectl rollout history deploy app
+ssh web 'docker ps 2>&1 >/dev/null'
 """
 
 
@@ -115,6 +146,12 @@ POST = """curl -X POST http://api.test/mail -d '{"to": "ann", "text": "Your orde
         ("git push origin main", "timeout 60 git push origin main 2>&1 | tail -5"),
         ("git add . && git commit -m x && git push", "GIT_TRACE=1 git push -v -u origin HEAD:main > log"),
         ("cd lib && git push", "git -C lib push"),
+        ("git push origin main", "git push origin +main"),
+        ("./deploy.sh prod", "bash -x deploy.sh prod </dev/null"),
+        ("./deploy.sh", "yes | ./deploy.sh"),
+        ("terraform apply", "terraform apply -auto-approve -no-color -lock-timeout=5m"),
+        ("ssh web 'systemctl restart app'", "ssh -o ConnectTimeout=60 web 'systemctl restart app'"),
+        (POST, f"{POST} -4 --http1.1"),
         ("git push && ./deploy.sh", "./deploy.sh"),
         (POST, POST.replace("curl -X POST", "curl -sSm 120 --retry 3 -H 'Content-Type: application/json'")),
         (POST, f"cd /tmp; {POST} --max-time=9 -o out -w '%{{http_code}}'"),
@@ -134,6 +171,8 @@ def test_the_same_thing_spelt_another_way_is_a_repeat(earlier, line):
         ("git push origin main", "git push origin fix"),
         ("git push", "cd lib && git push"),
         ("git push", "git push --tags"),
+        ("bash deploy.sh staging", "bash deploy.sh prod"),
+        ("ssh -o Port=1 web reboot", "ssh -o Port=2 web reboot"),
         (POST, POST.replace("ann", "bob")),
         (POST, POST.replace("/mail", "/sms")),
         (POST, POST.replace("POST", "DELETE")),
@@ -150,7 +189,10 @@ def test_another_target_or_content_is_no_repeat(earlier, line):
 
 def test_an_mcp_tool_is_taken_for_a_write_unless_its_name_says_that_it_reads():
     assert all(map(is_reading_tool, ["get_issue", "searchDocs", "list-pr-comments", "get_workflow_run"]))
-    assert not any(map(is_reading_tool, ["create_page", "append", "get_or_create_user", "charge"]))
+    assert all(map(is_reading_tool, ["get_merge_request", "list_import_jobs"]))
+    assert not any(
+        map(is_reading_tool, ["create_page", "append", "get_or_create_user", "charge", "post_status", "mark_read"])
+    )
 
 
 WORDS = "curl git push gh api psql ssh http rsync redis-cli cd uv docker run -X -C -c -H -d -m --timeout | ; '' { $A"

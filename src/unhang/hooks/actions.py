@@ -6,23 +6,26 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from hashlib import blake2b
+from itertools import dropwhile
 from typing import Any
 
 from msgspec import Struct
 
 from unhang.core.command_line import Command
 from unhang.core.redaction import redact_arguments
-from unhang.hooks.outside import DATABASE_CLIENTS, HTTP_CLIENTS, SENDERS, outward_part, subcommand
+from unhang.hooks.outside import DATABASE_CLIENTS, HTTP_CLIENTS, INTERPRETERS, SENDERS, outward_part, subcommand
 
 MOST_ACTIONS = 20  # Of one line.
 
 # Options that change only how long it waits or what it prints.
 _NOISY_FLAG = (
     r"--(?:verbose|quiet|silent|debug|(?:no-)?progress[\w-]*|no-color|show-error|fail[\w-]*|include|wait|yes)|-[vq]+"
+    r"|-[y46]|--http[123][\w.-]*|--?auto-approve|-no-color|-input=false|-lock-timeout=\w+"
 )
 _NOISY_OPTION = r"--(?:[\w-]*timeout|max-time|retry(?:-delay|-max-time)?|tries|output|write-out|dump-header|log-level)"
 _CURL_NOISY_OPTIONS = ("-m", "-o", "-w", "-D", "-H", "--header")
 _CURL_BODIES = ("-d", "--data", "--data-raw", "--data-binary", "--json")
+_SSH_WAITS = r"(?i)-o|(?:-o)?(?:Connect\w+|ServerAlive\w+|BatchMode|StrictHostKeyChecking)=\S+"
 _PLAIN_HEADER = r"(?i)(?:content-type|accept|user-agent|connection|expect|(?:x-)?(?:idempotency-key|request-id)):"
 _NOISY_VARIABLE = r"GIT_|SSH_|CI=|\w*(?:TIMEOUT|DEBUG|VERBOSE|TRACE|COLOR|PAGER|UNBUFFERED)\w*="
 _ANYWHERE = (
@@ -67,11 +70,12 @@ def actions_in(
             directory = os.path.join(directory, os.path.expanduser(command.words[-1] if command.words[1:] else "~"))
         if len(found) < MOST_ACTIONS and (outward := outward_part(command, outside, inside)):
             found.append((outward, _action(salt, outward, " ".join(piped), directory, line)))
-        piped += [*command.words, command.stdin]
+        piped += [] if command.program == "yes" else [*command.words, command.stdin]
     return found
 
 
 def _action(salt: bytes, command: Command, piped: str, directory: str, line: str) -> Action:
+    command = _script_of(command)
     program, named = command.program, " ".join(command.words)
     variables = [each for each in command.variables if not re.match(_NOISY_VARIABLE, each)]
     for name in sorted(set(re.findall(r"\$\{?(\w+)", named)))[:MOST_ACTIONS]:  # What the line itself sets them to.
@@ -81,11 +85,13 @@ def _action(salt: bytes, command: Command, piped: str, directory: str, line: str
         if "-C" in command.words[:-1]:
             directory = os.path.join(directory, command.words[command.words.index("-C") + 1])
         kinds = sorted({"--tags", "--delete", "-d", "--all", "--mirror"} & set(words))
-        refs = [word.rpartition(":")[2].removeprefix("refs/heads/") for word in words if not word.startswith("-")]
+        refs = [re.sub(r"^(?:.*:|\+)?(?:refs/heads/)?", "", word) for word in words if not word.startswith("-")]
         digests = tuple(digest(salt, ref) for ref in refs if ref != "HEAD")
         return Action(digest(salt, program, name, kinds, variables, _repository(directory)), "", refs=digests)
     words = _curl_words(command.words[1:]) if program == "curl" else _telling_words(command.words[1:])
-    words += [text.strip() for text in (command.stdin, piped) if text]
+    if program in ("ssh", "scp"):
+        words = _without_ssh_waits(words)
+    words += [text.strip() for text in (command.stdin, piped) if text not in ("", "</dev/null")]
     texts = [_as_value(word) for word in words if _is_text(word)]
     names_file = any(re.match(r"<|-f$|-T$|\w*=?@[^-]", word) for word in words)
     place = "" if program in _ANYWHERE and not names_file else os.path.normpath(directory)
@@ -93,6 +99,16 @@ def _action(salt: bytes, command: Command, piped: str, directory: str, line: str
     target = digest(salt, program, sorted(rest) if program in HTTP_CLIENTS else rest, variables, place)
     redacted, _ = redact_arguments({f"text{number}": text for number, text in enumerate(texts)})
     return Action(target, digest(salt, texts), redacted if program in _TAKES_PROSE else {})
+
+
+def _script_of(command: Command) -> Command:
+    """`deploy.sh prod` for `bash -x deploy.sh prod`."""
+    script = tuple(dropwhile(lambda word: word.startswith("-"), command.words[1:]))
+    return command._replace(words=script) if script and command.program in INTERPRETERS else command
+
+
+def _without_ssh_waits(words: Sequence[str]) -> list[str]:
+    return [word for word in words if not re.fullmatch(_SSH_WAITS, word)]
 
 
 def _telling_words(words: Sequence[str]) -> list[str]:

@@ -29,30 +29,39 @@ _WRITE_VERBS = _set(
     reboot redeploy refund remove reopen replace rerun restart restore resume review rm rollback run scale send set
     start stop submit sync terminate transfer trigger undo uninstall up update upgrade upload write"""
 )
-_READ_VERBS = _set("get list ls describe show view status logs log diff plan watch search checks top help download")
+_READ_VERBS = _set(
+    """get list ls describe show view status logs log diff plan watch search checks top help download explain fmt
+    history kustomize lint ps validate wait"""
+)
+_NAMES_A_PLACE = _set("-n --namespace --context --profile --project --app -R --repo")
 # These work on local files, except with one of a few subcommands.
 _PUSHES = {
-    **dict.fromkeys(_set("git hg jj docker podman gem nuget dvc"), _set("push send-email")),
+    **dict.fromkeys(_set("git hg jj docker podman gem nuget dotnet dvc"), _set("push send-email")),
     "svn": _set("commit ci"),
     "twine": _set("upload"),
     "alembic": _set("upgrade downgrade"),
 }
-_TASK_RUNNERS = _set(
-    """make just task rake npm pnpm yarn bun deno cargo uv poetry pdm hatch flit mvn mvnw gradle gradlew sbt dotnet mix
-    fab invoke nox tox cap mise nx turbo sh bash zsh python python3 node ruby tsx"""
+_RUNS_EACH_WORD = _set("make just task rake mvn mvnw gradle gradlew sbt")
+INTERPRETERS = _set("sh bash zsh source . python python3 node ruby tsx")
+_TASK_RUNNERS = (
+    _RUNS_EACH_WORD
+    | INTERPRETERS
+    | _set("npm pnpm yarn bun deno cargo uv poetry pdm hatch flit mix fab invoke nox tox cap mise nx turbo")
 )
+_WORKS_ON_FILES = _set("install add build check lint test pytest unittest mypy ruff py_compile")
 _CONTAINER_TOOLS = _set("docker docker-compose podman kubectl oc")
 _LAUNCHERS = _CONTAINER_TOOLS | _set("uv poetry pdm pipx bundle pnpm yarn npm python python3 op doppler")
 _LAUNCHER_OPTIONS = _set("-e -u -v -w -p --env --env-file --user --name --network --with --python --project")
 _SHIPS = r"(?i)(?:re)?(?:deploy|publish)(?![a-z])"
-_ONLY_PREPARES = r"(?i)test|build|check|lint|dry|plan|local"
-_REHEARSAL = r"--dry-?run(?!=(?:none|false))|--help$|--version$|--what-?if$"
+_ONLY_PREPARES = r"(?i)(?<!la)test|build|check|lint|dry|plan|local"
+_REHEARSAL = r"--dry-?run(?:=(?!none|false)\w+)?|--help|--what-?if|--(?:syntax-)?check"
+_REHEARSES_WITH_N = _set("git make rsync sh bash zsh")
 _LOOKS_ONLY = _set(
     """cat cd date df du echo free grep head hostname id journalctl ls ps pwd rg stat tail true uname uptime wc which
     whoami"""
 )
-_READS_SQL = r"(?i)\s*(?:$|(?:select|show|describe|desc|explain)\b|\\(?:d|l|conninfo))"
-_WRITES_SQL = r"""(?ix) \b(?:into|insert|update|delete|analyze)\b
+_READS_SQL = r"(?i)\s*(?:$|(?:select|with|use|show|describe|desc|explain)\b|\\(?:d|l|conninfo))"
+_WRITES_SQL = r"""(?ix) \b(?:into|insert|update|delete|merge|analyze)\b
     | \b(?!(?:count|sum|min|max|avg|now|version|coalesce|in|lower|upper)\()\w+\(  # Any other function may write."""
 _READS_REDIS = _set("get mget hget hgetall keys scan ping info exists ttl type llen lrange smembers dbsize")
 _READ_TOOL = _set(
@@ -71,8 +80,12 @@ def outward_part(command: Command, outside: Sequence[str] = (), inside: Sequence
 
 def is_reading_tool(name: str) -> bool:
     """Of an MCP tool. A hook is not told what the server declares, so the name is all there is to go by."""
-    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-    return bool(words & _READ_TOOL) and not words & (_WRITE_VERBS - {"run", "comment", "review", "label", "post"})
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    if words[:1] in (["get"], ["list"]) and not {"and", "or"} & set(words):
+        return True  # What follows is a noun, as in get_merge_request.
+    if words[:1] in (["post"], ["mark"]):
+        return False
+    return bool(_READ_TOOL & set(words)) and _WRITE_VERBS & set(words) <= {"run", "comment", "review", "label", "post"}
 
 
 def plain_words(command: Command) -> list[str]:
@@ -104,7 +117,7 @@ def _matches(command: Command, patterns: Iterable[str]) -> bool:
 
 def _writes(command: Command) -> bool:
     program, words = command.program, plain_words(command)
-    if any(re.match(_REHEARSAL, word) for word in command.words):
+    if _is_rehearsal(command):
         return False
     if program in HTTP_CLIENTS or (program in ("gh", "glab") and words[:1] == ["api"]):
         return _sends_request(command)
@@ -115,17 +128,29 @@ def _writes(command: Command) -> bool:
     if program in ("scp", "rsync"):
         return bool(words and re.match(r"[^/]{2,}:", words[-1]))
     if program in _SERVICE_CLIENTS:
-        verbs = [verb for word in words[:6] for verb in re.split("[-:]", word)]
+        places = {value for option, value in pairwise(command.words) if option in _NAMES_A_PLACE}
+        verbs = [verb for word in words[:6] if word not in places for verb in re.split("[-:]", word)]
         verb = next((verb for verb in verbs if verb in _READ_VERBS or verb in _WRITE_VERBS - {"run"}), None)
         return verb in _WRITE_VERBS if verb else "run" in verbs or "--prod" in command.words
     if program in _PUSHES:
         name, *rest = subcommand(command)
-        return name in _PUSHES[program] or (name in ("compose", "image", "git") and rest[:1] == ["push"])
+        is_group = name in ("compose", "image", "git", "lfs", "subtree", "nuget")
+        return (
+            name in _PUSHES[program] or (is_group and rest[:1] == ["push"]) or ("build" in words and "--push" in rest)
+        )
     # A script or a task is known only by its name.
     names = [word.rpartition("/")[2] for word in words[:3]] if program in _TASK_RUNNERS else [program]
-    if program in _TASK_RUNNERS and {"install", "add", "test", "pytest"} & set(names):
+    if program in _TASK_RUNNERS - _RUNS_EACH_WORD and _WORKS_ON_FILES & set(names):
         return False
     return program in SENDERS or any(re.match(_SHIPS, name) and not re.search(_ONLY_PREPARES, name) for name in names)
+
+
+def _is_rehearsal(command: Command) -> bool:
+    options = command.words[1:2] if command.program in INTERPRETERS else command.words[1:]
+    if command.program in _REHEARSES_WITH_N and any(re.fullmatch(r"-[avzPr]*n[avzPr]*", word) for word in options):
+        return True
+    # With a value, --version says which one to ship.
+    return command.words[-1] == "--version" or any(re.fullmatch(_REHEARSAL, word) for word in command.words)
 
 
 def subcommand(command: Command) -> tuple[str, ...]:
@@ -141,7 +166,7 @@ def _sends_request(command: Command) -> bool:
     if method := re.search(r"(?:^| )(?:-[a-zA-Z]*X|--request\b|--method\b)[ =]?(\S+)", options):
         return method[1].upper() not in ("GET", "HEAD", "OPTIONS")
     if command.program == "curl":
-        has_body = re.search(r"(?:^| )(?:-[sSfLkvig#]*[dFT]|--(?:data|form|json|upload-file))", options)
+        has_body = re.search(r"(?:^| )(?:-[sSfLkvigNq046#]*[dFT]|--(?:data|form|json|upload-file))", options)
         return bool(has_body) and not re.search(r"(?:^| )(?:-[sSfL]*G[sSfL]*|--get) ", options)
     if command.program == "wget":
         return "--post-" in options
@@ -161,7 +186,7 @@ def _only_queries(command: Command) -> bool:
     asked = r"-[a-zA-Z]*[ce]|-[qQ]|--(?:command|execute|query)"
     given = [value for option, value in pairwise(words) if re.fullmatch(asked, option)]
     sql = ";".join([*given, command.stdin]).strip(";")
-    if "-f" in words or not sql:
+    if any(re.match(r"-f$|--file\b", word) for word in words) or not sql:
         return "-l" in words
     return all(re.match(_READS_SQL, statement) for statement in sql.split(";")) and not re.search(_WRITES_SQL, sql)
 
@@ -170,5 +195,11 @@ def _runs_remotely(command: Command) -> bool:
     words, at = command.words, 1
     while at < len(words) and words[at].startswith("-"):
         at += 2 if re.fullmatch(r"-[a-zA-Z]*[bcDeEFiJlLmoOpRSwW]", words[at]) else 1
-    remote = commands_in(" ".join(words[at + 1 :]) or command.stdin)
-    return any(each.program not in _LOOKS_ONLY and not _READ_VERBS & set(each.words[1:3]) for each in remote)
+    line = " ".join(words[at + 1 :]) or command.stdin
+    writes_file = re.search(r"(?:^|\s)\d?>>?+ *+(?!&|/dev/null)", line)
+    return bool(writes_file) or not all(map(_only_looks, commands_in(line)))
+
+
+def _only_looks(command: Command) -> bool:
+    verbs = [word for word in (command.program, *command.words[1:3]) if word in _READ_VERBS or word in _WRITE_VERBS]
+    return command.program in _LOOKS_ONLY or (bool(verbs) and verbs[0] in _READ_VERBS)
