@@ -40,12 +40,12 @@ def serving(*command, env=None):
             process.kill()
 
 
+def time_out(**_):
+    raise TimeoutError("no answer")
+
+
 def lose_a_write(guard, tool="send_mail", **arguments):
     """A write that has ended, and that may or may not have happened."""
-
-    def time_out(**_):
-        raise TimeoutError("no answer")
-
     return guard.call(tool, time_out, arguments)
 
 

@@ -1,57 +1,22 @@
-"""The page in real Chromium. Every test also fails on a script error, a broken policy or a request to another host."""
+"""The page in real browsers."""
 
 import os
 import re
 import threading
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support import cli
-from tests.support.hanging import LONG, SHORT, SilentServer
-from tests.support.tools import need
-from tests.ui.served import HOSTILE, finished, lose_a_write, serving
+from tests.support.hanging import SHORT, SilentServer
+from tests.ui.browsers import PHONE, button, only_in_chromium, scrolls_sideways
+from tests.ui.served import HOSTILE, finished, lose_a_write, serving, time_out
+from unhang.agents.record import begin_run, to_document
 from unhang.alerts import Alert
 from unhang.config import ServerSettings
 from unhang.core.diagnosis import Diagnosis, Verdict
 from unhang.core.status import Reason, Status
 from unhang.mcp.health import HealthWatch, Target
-
-expect.set_options(timeout=LONG * 1000)
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=need("chromium"), args=OFFLINE)
-
-
-@pytest.fixture
-def visit(browser):
-    faults = []
-    context = browser.new_context(viewport={"width": 1280, "height": 900})
-
-    def visit(served, place=""):
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
-        page.on("request", lambda sent: sent.url.startswith(f"http://{served.address}/") or faults.append(sent.url))
-        page.goto(served.link + place)
-        return page
-
-    yield visit
-    context.close()
-    assert faults == []
-
-
-def button(where, label):
-    return where.get_by_role("button", name=re.compile(f"^{label}:"))
-
-
-def scrolls_sideways(page):
-    return page.evaluate("[document.documentElement, panel].some((box) => box.scrollWidth > box.clientWidth)")
+from unhang.system.owner import this_process
 
 
 def test_an_empty_page_says_what_to_do_and_fills_by_itself(visit, served, guard, mailer):
@@ -84,21 +49,22 @@ def test_done_and_not_done_decide_what_a_repeat_does(visit, served, guard):
     expect(page).to_have_title("(2) unhang")
     rows = page.locator("#unresolved li")
     button(rows.filter(has_text="bob"), "Done").dblclick(delay=150)  # Its second click must not settle the next row.
-    expect(rows).to_have_count(1)
+    expect(page).to_have_title("(1) unhang")
     assert lose_a_write(guard, to="bob").reason == "already_done"
     assert lose_a_write(guard, to="ada").reason == "unsafe_repeat"
     button(rows, "Not done").click()
+    page.get_by_role("button", name="Dismiss").click()
     expect(page.locator("#unresolved")).to_contain_text("Nothing needs you")
     assert guard.call("send_mail", lambda **_: "sent", {"to": "ada"}).value == "sent"
 
 
-def test_not_done_is_asked_twice_while_the_call_may_still_run(visit, served, guard, mailer):
+def test_not_done_is_asked_twice_while_the_call_may_still_run(visit, served, location, guard, mailer):
     guard.call("send_mail", mailer.send, budget=SHORT * 3)
     page = visit(served)
     expect(page.locator("#running")).to_contain_text("caller left")
     button(page, "Not done").click()
-    expect(page.locator("#unresolved")).to_contain_text("may still be running")
-    assert cli.json_lines("calls", "--journal", guard.engine.journal.name)[0]["resolution"] is None
+    expect(page.get_by_role("status")).to_contain_text("may still be running")
+    assert cli.json_lines("calls", "--journal", location)[0]["resolution"] is None
     button(page, "Not done, all the same").click()
     expect(page.locator("#calls")).to_contain_text("marked not done")
 
@@ -135,6 +101,10 @@ def test_the_keyboard_alone_filters_opens_and_resolves(visit, served, guard):
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_contain_text("is marked done")
+    expect(page.locator("#unresolved .left")).to_be_visible()
+    expect(page.locator("#unresolved a")).to_be_focused()
+    page.keyboard.press("j")
+    expect(page.locator("#tools a").first).to_be_focused()
     page.keyboard.type(f"/{lost.id[:8]}")
     expect(page.locator("#calls a")).to_have_text(["send_mail"])
 
@@ -172,14 +142,14 @@ def test_a_hang_shows_at_its_budget_with_three_samples_and_its_place_in_the_run(
     expect(page.locator(".samples")).to_be_visible()
 
 
-def test_the_time_of_a_call_that_crashed_does_not_run_on(visit, served, guard):
+def test_the_time_of_a_call_that_crashed_is_not_made_up(visit, served, guard):
     crashed = finished(1, status=Status.UNKNOWN, reason=Reason.CRASHED, elapsed=None)
     guard.engine.journal.save([crashed])
     page = visit(served, f"#call={crashed.id}")
-    expect(page.locator("dialog dd").nth(1)).to_have_text("0 s · no budget")
+    expect(page.locator("dialog dd").nth(1)).to_have_text("Not known: its process died · no budget")
 
 
-def test_markup_and_terminal_escapes_show_as_text_everywhere(visit, served, guard):
+def test_markup_and_terminal_escapes_show_as_text_everywhere(visit, served, location, guard):
     output = f"\x1b[2J\x1b]0;title\x07\u202e{HOSTILE}"
     with guard.agent(HOSTILE, run=HOSTILE) as agent:
         agent.step(HOSTILE)
@@ -200,11 +170,12 @@ def test_markup_and_terminal_escapes_show_as_text_everywhere(visit, served, guar
     assert page.locator("img").count() == 1  # The logo.
 
     for command in (["calls"], ["show", said.id]):
-        printed = cli.unhang(*command, "--journal", guard.engine.journal.name).stdout
+        printed = cli.unhang(*command, "--journal", location).stdout
         assert HOSTILE in printed
         assert not set(printed) & {"\x1b", "\x07", "\u202e"}
 
 
+@only_in_chromium  # Firefox cannot be told which colours to prefer.
 def test_the_demo_fills_every_section_in_light_and_dark_and_on_a_phone(visit, private_home, tmp_path):
     with serving("demo", "--ui", env=os.environ | {"TMPDIR": str(tmp_path)}) as demo:
         page = visit(demo)
@@ -225,3 +196,83 @@ def test_the_demo_fills_every_section_in_light_and_dark_and_on_a_phone(visit, pr
             assert box["x"] + box["width"] <= width
         assert demo.stop() == 0
     assert (os.listdir(tmp_path), os.listdir(private_home)) == ([], [])
+
+
+def test_a_search_finds_arguments_tools_agents_and_what_an_alert_says(visit, served, guard):
+    with guard.agent("billing-bot", run="march"):
+        lost = lose_a_write(guard, "pay", invoice="INV-2041")
+    guard.call("read", lambda **_: 1, {"invoice": "INV-2042"})
+    message = f"Called by: agent billing-bot, run march, host here\nSee: unhang show {lost.id}"
+    guard.engine.alerter.send(Alert("test", "Tool pay is hanging (3 timeouts)", message))
+    page = visit(served)
+    for text in ("inv-2041", "pay", "billing-bot", f"See: unhang show {lost.id}", "pay is hanging (3 timeouts)"):
+        page.get_by_label("Search").fill("INV-2043")
+        expect(page.locator("#calls")).to_contain_text("No call matches")
+        page.get_by_label("Search").fill(text)
+        expect(page.locator("#calls li a")).to_have_text(["pay"])
+
+    page.locator("#alerts summary").click()
+    page.locator("#alerts").get_by_role("link", name="march").click()
+    expect(page.locator(".timeline .name")).to_have_text(["pay"])
+    page.keyboard.press("Escape")
+    page.locator("#alerts").get_by_role("link", name=lost.id).click()
+    expect(page.get_by_role("dialog")).to_contain_text('"invoice": "INV-2041"')
+
+
+def test_overdue_tools_get_advice_and_no_tool_or_name_is_left_out_in_silence(visit, served, journal):
+    long = "mcp__company_internal_billing_server__create_"
+    hung = {"status": Status.UNKNOWN, "reason": Reason.DEADLINE, "elapsed": 1.0, "ended": 1100.0, "budget": 1.0}
+    journal.save([finished(100 + n, f"rare{n}") for n in range(39)])
+    journal.save([finished(200 + n, f"{long}invoice", elapsed=1.4, late=True, budget=1.0) for n in range(20)])
+    journal.save(
+        [*(finished(n, f"{long}refund", budget=1.0) for n in range(20)), finished(20, f"{long}refund", **hung)]
+    )
+    page = visit(served)
+    expect(page.locator("#tools li", has_text="create_invoice")).to_contain_text("too tight: set 3 s")
+    expect(page.locator("#tools li", has_text="create_refund")).to_contain_text("a longer budget would not help")
+    expect(page.locator("#tools")).to_contain_text("And 1 more tool")
+    expect(page.get_by_label("Tool", exact=True).locator("option")).to_have_count(1 + 41)
+    for size in (page.viewport_size, PHONE):
+        page.set_viewport_size(size)
+        assert page.locator("a.name").evaluate_all("(all) => all.every((name) => name.scrollWidth <= name.clientWidth)")
+        assert not scrolls_sideways(page)
+
+
+def test_a_run_that_is_entered_again_and_again_is_one_looping_run_that_stays_in_reach(visit, served, guard, journal):
+    for _ in range(7):
+        with guard.agent("bot", run="ticket-9"):
+            stuck = guard.call("lookup", lambda: "not found", effect="read")
+    page = visit(served)
+    expect(page.locator("#runs li")).to_have_text([re.compile("looping.*Entered 7 times")])
+
+    now = journal.now()
+    journal.put([to_document(begin_run("other", str(n), f"key{n}", this_process(), now), now) for n in range(520)])
+    expect(page.locator("#runs")).not_to_contain_text("ticket-9")
+    page.locator("#calls a").first.click()
+    expect(page.get_by_role("dialog")).to_contain_text(stuck.id)
+    page.get_by_role("dialog").get_by_role("link", name="ticket-9").click()
+    expect(page.locator(".timeline .name")).to_have_text(["lookup"] * 7)
+    expect(page.locator("dialog .subtitle")).to_contain_text("looping")
+
+
+def test_it_shows_background_jobs_cuts_replays_observed_refusals_and_sessions(visit, served, guard, journal, mailer):
+    guard.call("export", mailer.send, budget=SHORT * 3, background="30m")
+    lost = guard.call("refund", time_out, call_id="task-1")
+    replay = guard.call("refund", time_out, call_id="task-1")
+    for _ in range(2):
+        guard.call("notify", time_out, mode="observe")
+    now = journal.now()
+    cut = {"status": Status.UNKNOWN, "reason": Reason.DEADLINE, "ended": now, "cut_at": now}
+    journal.save([finished(1, "fetch", cut="Its socket was shut down", **cut)])
+    journal.put([to_document(begin_run("codex", "session-1", "key", this_process(), now), now)])
+
+    page = visit(served, f"#call={replay.id}")
+    expect(page.get_by_role("dialog")).to_contain_text(f"Replay of{lost.id}")
+    page.get_by_role("dialog").get_by_role("link", name=lost.id).first.click()
+    expect(page.get_by_role("dialog")).to_contain_text("A replay is a repeat")
+    page.keyboard.press("Escape")
+    expect(page.locator("#running .tag")).to_have_text("in the background")
+    expect(page.locator("#runs li")).to_contain_text("session open")
+    for kind, tag in (("would_refuse", "would be refused: unsafe repeat"), ("cut_at", "cut")):
+        page.get_by_label("Kind").select_option(kind)
+        expect(page.locator("#calls .about")).to_have_text([tag])

@@ -1,3 +1,4 @@
+import hmac
 import os
 import socket
 import sqlite3
@@ -97,6 +98,8 @@ def test_a_get_changes_nothing_and_yet_shows_the_crash(site, unchanged):
         ("GET", "/api/runs/none", 404),
         ("GET", "/static/..%2Fapp.py", 404),
         ("POST", "/api/calls/%20/done", 409),
+        ("POST", "/api/calls/%20/undo", 409),
+        ("GET", "/api/overview?having=owner", 400),
     ],
 )
 def test_a_bad_request_is_no_server_error(site, unchanged, method, path, status):
@@ -107,6 +110,32 @@ def test_the_link_is_new_each_time_and_a_signal_ends_the_server_cleanly(site, se
     assert served.token != site.token
     assert served.http.get("/metrics", headers={"Authorization": "Bearer"}).status_code == 401
     assert served.stop() == 0
+
+
+def test_only_the_first_user_of_a_link_gets_a_key_and_no_token_outlasts_its_start(location, private_home):
+    def status(served, token):
+        return served.http.get("/api/overview", headers={"Authorization": f"Bearer {token}"}).status_code
+
+    def signed(served):
+        challenge = served.http.get("/", headers={"Authorization": ""}).headers["Unhang-Challenge"]
+        return hmac.new(key.encode(), challenge.encode(), "sha256").hexdigest()
+
+    with serving("ui", "--journal", location) as first:
+        assert first.http.post("/api/pair", headers={"Authorization": ""}).status_code == 401
+        key = first.http.post("/api/pair").json()["key"]
+        assert first.http.post("/api/pair").json() == {"key": None}
+        earlier = signed(first)
+        assert status(first, earlier) == 200
+        with serving("ui", "--journal", location) as on_another_port:
+            assert status(on_another_port, signed(on_another_port)) == 401
+    with serving("ui", "--journal", location, "--listen", first.address) as again:
+        assert [status(again, token) for token in (signed(again), earlier, first.token, key)] == [200, 401, 401, 401]
+        assert not again.http.post("/api/pair", headers={"Authorization": f"Bearer {signed(again)}"}).is_success
+    [secret] = private_home.rglob("ui.key")
+    assert secret.stat().st_mode & 0o777 == 0o600
+    secret.unlink()
+    with serving("ui", "--journal", location, "--listen", first.address) as afresh:
+        assert status(afresh, signed(afresh)) == 401
 
 
 def test_what_cannot_be_served_gets_one_clear_line(tmp_path):

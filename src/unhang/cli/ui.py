@@ -16,10 +16,11 @@ def ui(listen: str, location: str | None) -> None:
     Whoever has the printed link can read calls and resolve them. For Prometheus, set UNHANG_METRICS_TOKEN: that
     bearer token opens /metrics and nothing else.
     """
+    from unhang.ui.pairing import users_secret
     from unhang.ui.server import serve
 
     with users_journal(location) as journal:
-        serve(journal, listen, announce)
+        serve(journal, listen, announce, users_secret())
 
 
 def announce(link: str) -> None:

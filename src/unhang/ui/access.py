@@ -2,10 +2,12 @@
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from unhang.mcp.http.serving import bearer, is_own_host, is_token
+from unhang.ui.app import STATIC
+from unhang.ui.pairing import Pairing
 
 METRICS_TOKEN_VARIABLE = "UNHANG_METRICS_TOKEN"
 
@@ -26,7 +28,8 @@ _HEADERS = {
 class Access:
     """There is no cookie: a browser would send it to every other port of this host too."""
 
-    def __init__(self, app: ASGIApp, token: str, metrics_token: str, *, local: bool) -> None:
+    def __init__(self, app: ASGIApp, token: str, metrics_token: str, pairing: Pairing, *, local: bool) -> None:
+        self._pairing = pairing
         self._app, self._token, self._metrics_token, self._local = app, token, metrics_token, local
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -35,10 +38,11 @@ class Access:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        app = self._refusal(Request(scope)) or self._app
+        app = self._own_answer(Request(scope)) or self._app
         await app(scope, receive, send_with_headers)
 
-    def _refusal(self, request: Request) -> Response | None:
+    def _own_answer(self, request: Request) -> Response | None:
+        """None if the request may pass."""
         headers, path = request.headers, request.scope["path"]
         if not is_own_host(headers, self._local):
             return PlainTextResponse("This page answers only to localhost.", 403)
@@ -47,11 +51,21 @@ class Access:
         if path.startswith("/static/"):  # Our own files, which hold nothing from the journal.
             return None
         given = bearer(headers) or (request.query_params.get("token", "") if request.method in ("GET", "HEAD") else "")
-        if is_token(given, self._token) or (path == "/metrics" and is_token(given, self._metrics_token)):
+        port = request.scope["server"][1]
+        if is_token(given, self._token):
+            wants_key = (request.method, path) == ("POST", "/api/pair")
+            return JSONResponse({"key": self._pairing.take_key(port)}) if wants_key else None
+        if is_token(given, self._pairing.token(port)) or (path == "/metrics" and is_token(given, self._metrics_token)):
             return None
+        return self._refusal(path)
+
+    def _refusal(self, path: str) -> Response:
+        headers = {"WWW-Authenticate": "Bearer", "Unhang-Challenge": self._pairing.challenge}
+        if path == "/":  # The page holds nothing from the journal, and a paired browser can go on from there.
+            return HTMLResponse((STATIC / "index.html").read_bytes(), 401, headers)
         remedy = (
             f"Start `unhang ui` with {METRICS_TOKEN_VARIABLE} set, and send that as a bearer token."
             if path == "/metrics"
             else "Open the link that `unhang ui` printed. It is new each time."
         )
-        return PlainTextResponse(f"The token is missing or wrong. {remedy}", 401, {"WWW-Authenticate": "Bearer"})
+        return PlainTextResponse(f"The token is missing or wrong. {remedy}", 401, headers)

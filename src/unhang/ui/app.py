@@ -13,6 +13,7 @@ from unhang.core.problems import JournalError, ResolveError, UnhangError
 from unhang.core.redaction import redact_text
 from unhang.journal import Journal, review
 from unhang.ui import views
+from unhang.ui.finding import Filters
 
 STATIC = Path(__file__).with_name("static")
 # Not left to the system's table, by which a browser on Windows may refuse our modules.
@@ -29,7 +30,7 @@ def make_app(journal: Journal, metrics: Callable[[], bytes]) -> Starlette:
     def overview(request: Request) -> Response:
         # PostgreSQL takes no NUL in a query, and holds none to be found.
         given = {name: value.replace("\0", "") for name, value in request.query_params.items() if value}
-        return _json(views.overview(journal, msgspec.convert(given, views.Filters)))
+        return _json(views.overview(journal, msgspec.convert(given, Filters)))
 
     def call(request: Request) -> Response:
         return _found(views.call_detail(journal, _id_in(request)), "call")
@@ -40,6 +41,10 @@ def make_app(journal: Journal, metrics: Callable[[], bytes]) -> Starlette:
     def resolve(request: Request) -> Response:
         done, force = request.url.path.endswith("/done"), request.query_params.get("force") == "true"
         return _json({"resolution": review.resolve(journal, _id_in(request), done=done, force=force).resolution})
+
+    def undo(request: Request) -> Response:
+        review.withdraw_resolution(journal, _id_in(request))
+        return _json({"resolution": None})
 
     def scrape(request: Request) -> Response:
         try:
@@ -56,6 +61,7 @@ def make_app(journal: Journal, metrics: Callable[[], bytes]) -> Starlette:
         Route("/api/calls/{id}", call),
         Route("/api/calls/{id}/done", resolve, methods=["POST"]),
         Route("/api/calls/{id}/not-done", resolve, methods=["POST"]),
+        Route("/api/calls/{id}/undo", undo, methods=["POST"]),
     ]
     statuses = {msgspec.ValidationError: 400, ResolveError: 409, JournalError: 503}
     return Starlette(routes=routes, exception_handlers={kind: _answer_with(code) for kind, code in statuses.items()})

@@ -11,6 +11,7 @@ from unhang.journal import Journal
 from unhang.mcp.http import serving
 from unhang.mcp.http.endpoint import is_loopback
 from unhang.telemetry.tally import Tally
+from unhang.ui.pairing import Pairing
 
 FIRST_COUNT_SECONDS = 1.0
 
@@ -23,8 +24,8 @@ def require_web(feature: str) -> None:
         raise missing_extra(feature, "web") from None
 
 
-def serve(journal: Journal, address: str, announce: Callable[[str], object]) -> None:
-    """Blocks until SIGINT or SIGTERM. `announce` is given the link, once that works."""
+def serve(journal: Journal, address: str, announce: Callable[[str], object], secret: bytes | None = None) -> None:
+    """Blocks until SIGINT or SIGTERM. `announce` is given the link, once that works. For `secret`, see `Pairing`."""
     host, port = serving.parse_address(address)
     require_web("unhang ui")
     from unhang.ui.access import METRICS_TOKEN_VARIABLE, Access
@@ -35,7 +36,8 @@ def serve(journal: Journal, address: str, announce: Callable[[str], object]) -> 
     journal.salt()  # A journal that cannot be opened is an error here, not an empty page.
     token, stop = secrets.token_urlsafe(24), threading.Event()
     metrics_token = os.environ.get(METRICS_TOKEN_VARIABLE, "").strip()
-    app = Access(make_app(journal, _start_metrics(journal, stop)), token, metrics_token, local=is_loopback(host))
+    routes = make_app(journal, _start_metrics(journal, stop))
+    app = Access(routes, token, metrics_token, Pairing(journal.name, secret), local=is_loopback(host))
 
     @asynccontextmanager
     async def while_serving(url: str) -> AsyncIterator[None]:

@@ -1,175 +1,134 @@
-"""What the page shows, read from the journal. Every query has a limit and an index, and none changes anything."""
+"""What the page shows, read from the journal. Every query has a limit, and none changes anything."""
 
-import math
-from statistics import median
-from typing import Any
+from collections.abc import Sequence
 
 import msgspec
-from msgspec import Struct
 
-from unhang.agents.record import RunRecord, find_run, list_runs
+from unhang.alerts import Entry, list_alerts
+from unhang.core.problems import JournalError
 from unhang.core.record import Record
-from unhang.core.status import TIMEOUTS, Status
-from unhang.journal import Journal, Query, Store
-from unhang.system.owner import host_of, is_alive
-from unhang.telemetry.state import JournalView, read_state
+from unhang.core.redaction import redact_text
+from unhang.core.status import Status
+from unhang.journal import Journal, Query, Store, notes, search
+from unhang.journal.health import list_health
+from unhang.system.owner import host_of
+from unhang.telemetry.state import LATEST_UNKNOWN, MOST_OPEN, JournalView
+from unhang.ui import runs
+from unhang.ui.finding import MOST_LISTED, Filters, Search
+from unhang.ui.mentions import CALL_ID, runs_in
+from unhang.ui.plots import plots
+from unhang.ui.rows import Json, rows
 
-MOST_LISTED = 100  # Of unresolved writes, of running calls, and of calls that match the filters.
-MOST_TOOLS = 40
-PLOTTED = 100  # For each tool.
-LATEST = 500  # The tools of these calls come first.
-MOST_RUNS = 30
 MOST_ALERTS = 30
-MOST_IN_RUN = 500
-MOST_PREVIEWED, LONGEST_PREVIEW = 8, 200  # Arguments in a row, and characters of each.
-SHORTEST_ID = 4  # A shorter start would match too many calls to sort.
-
-Json = dict[str, Any]
-
-_LIVE = ("running", "silent")
-
-
-class Filters(Struct, frozen=True):
-    tool: str | None = None
-    status: Status | None = None
-    find: str | None = None  # A run, or the start of a call's id.
+LATEST_ALERTS = 200  # These say which runs loop, and can be searched for.
+WRITE_WITHIN = 1.0
+MOVE_IS_NEWS_FOR = 3600.0
 
 
 def overview(journal: Journal, filters: Filters) -> Json:
-    state, view = read_state(journal), JournalView(journal)
+    unwritable = _why_unwritable(journal)
+    alerts, view = list_alerts(journal, LATEST_ALERTS), JournalView(journal)
     with journal.reading() as store:
-        tools = {name: store.calls(Query(tool=name, limit=PLOTTED)) for name in _tool_names(store)}
-        runs = list_runs(store, MOST_RUNS)
-        calls = _matching(store, filters, view)
-    # The oldest are the likeliest to hang.
-    in_flight = [*reversed(state.running), *reversed(state.abandoned)]
+        finder, latest_runs = Search(store, filters, view), runs.latest_runs(store, alerts, view.now)
+        calls = finder.calls(alerts)
+        shown = _open_calls(store, view) | {
+            "runs": latest_runs,
+            "alerts": [_alert(store, entry, latest_runs) for entry in alerts[:MOST_ALERTS]],
+        }
+    is_moved = journal.moved_at is not None and view.now < journal.moved_at + MOVE_IS_NEWS_FOR
     return {
+        **shown,
+        **plots(journal, view),
         "journal": journal.name,
+        "unwritable": unwritable,
+        "moved_at": journal.moved_at if is_moved else None,
         "now": view.now,
-        "unresolved": _some(state.unresolved, view),
-        "running": _some(in_flight, view),
-        "tools": [_plot(name, list(map(view.sees, records))) for name, records in sorted(tools.items())],
-        "runs": sorted((_run(run, view.now) for run in runs), key=lambda run: run["state"] not in _LIVE),
-        "alerts": [entry.summary() for entry in state.alerts[:MOST_ALERTS]],
         "servers": [
             {"name": s.name, "up": s.up, "failures": s.failures, "checked": s.checked, "problem": s.check.problem}
             | {"seconds": sum(step.seconds for step in s.check.steps)}
-            for s in state.servers
+            for s in list_health(journal)
         ],
-        "calls": [_row(record, view) for record in calls],
+        "calls": rows(calls, view),
         "more_calls": len(calls) == MOST_LISTED,
+        "search_is_partial": finder.is_partial,
     }
 
 
 def call_detail(journal: Journal, call_id: str) -> Json | None:
     with journal.reading() as store:
         record = store.call(call_id)
-        runs = list_runs(store, MOST_IN_RUN) if record and record.run else []
-    if record is None:
-        return None
+        if record is None:
+            return None
+        earlier = store.call(record.repeat_of) if record.repeat_of else None
+        delivery = notes.find_delivery(store, record.call_key) if record.call_key else None
     view = JournalView(journal)
     record = view.sees(record)
     return (
         record.summary(view.now)
-        | _row(record, view)
+        | rows([record], view)[0]
         | {
             "now": view.now,
             # As text: JavaScript would round a long number, such as the very id that a person is to look up.
             "arguments": msgspec.json.format(msgspec.json.encode(record.args), indent=2).decode(),
             "host": host_of(record.owner),
             "resolvable": record.open and record.status is Status.UNKNOWN,
-            "run_id": next((run.id for run in runs if _belongs(record, run)), None),
+            "run_id": record.id if record.run else None,
+            "is_replay": bool(earlier and record.call_key and earlier.call_key == record.call_key),
+            "replays_go_to": delivery.call if delivery else None,
         }
     )
 
 
 def run_detail(journal: Journal, run_id: str) -> Json | None:
+    alerts, view = list_alerts(journal, LATEST_ALERTS), JournalView(journal)
     with journal.reading() as store:
-        run = find_run(store, run_id)
-        records = store.calls(Query(run=run.run, limit=MOST_IN_RUN)) if run else []
-    if run is None:
-        return None
-    view = JournalView(journal)
-    return _run(run, view.now) | {
-        "now": view.now,
-        "host": host_of(run.owner),
-        "steps": [{"name": step.name, "started": step.started} for step in run.steps],
-        "calls": [_row(view.sees(record), view) for record in reversed(records) if _belongs(record, run)],
-        "is_cut": len(records) == MOST_IN_RUN or run.step_count > len(run.steps),
-    }
+        return runs.timeline(store, run_id, alerts, view)
 
 
-def _tool_names(store: Store) -> list[str]:
-    latest = [record.tool for record in store.calls(Query(limit=LATEST))]
-    return list(dict.fromkeys([*latest, *store.tools(MOST_TOOLS)]))[:MOST_TOOLS]
+def _why_unwritable(journal: Journal) -> str | None:
+    """A locked journal can still be read. So this tries a write, to a call that does not exist."""
+    journal.salt()
+    try:
+        with journal.writing(WRITE_WITHIN) as store:
+            store.lift("")
+    except JournalError as error:
+        return redact_text(str(error))
+    return None
 
 
-def _matching(store: Store, filters: Filters, view: JournalView) -> list[Record]:
-    # A call that crashed is stored as running until someone records that.
-    statuses = [Status.UNKNOWN, Status.RUNNING] if filters.status is Status.UNKNOWN else [filters.status]
-    searches: list[Json] = [{"run": filters.find}]
-    if filters.find and filters.find.isascii() and filters.find.isalnum() and len(filters.find) >= SHORTEST_ID:
-        searches.append({"id_prefix": filters.find.lower()})
-    found = {
-        record.id: view.sees(record)
-        for status in statuses
-        for search in searches
-        for record in store.calls(Query(status=status, tool=filters.tool, limit=MOST_LISTED, **search))
-    }
-    matching = (record for record in found.values() if filters.status in (None, record.status))
-    return sorted(matching, key=lambda record: -record.started)[:MOST_LISTED]
-
-
-def _some(records: list[Record], view: JournalView) -> Json:
-    return {"count": len(records), "calls": [_row(record, view) for record in records[:MOST_LISTED]]}
-
-
-def _row(record: Record, view: JournalView) -> Json:
-    names = "id", "tool", "status", "reason", "late", "resolution", "started", "elapsed", "budget", "deadline"
-    return {name: getattr(record, name) for name in (*names, "agent", "run", "step")} | {
-        "args": [[name, _preview(value)] for name, value in list(record.args.items())[:MOST_PREVIEWED]],
-        "why": record.diagnosis.summary if record.diagnosis else record.error and _preview(record.error),
-        "abandoned": view.is_abandoned(record),
-    }
-
-
-def _preview(value: object) -> str:
-    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    return text if len(text) <= LONGEST_PREVIEW else text[: LONGEST_PREVIEW - 1] + "…"
-
-
-def _plot(tool: str, records: list[Record]) -> Json:
-    ran = [r for r in records if r.elapsed is not None and r.status not in (Status.RUNNING, Status.REFUSED)]
-    # A call that gave no result has no duration, only a lower bound.
-    durations = sorted(r.elapsed or 0.0 for r in ran if r.status is not Status.UNKNOWN)
+def _open_calls(store: Store, view: JournalView) -> Json:
+    """Unresolved writes pile up, so those that are not shown are only counted."""
+    started = [view.sees(record) for record in store.calls(Query(status=Status.RUNNING, limit=MOST_OPEN))]
+    crashed = [record for record in started if record.unresolved]
+    stored = store.calls(Query(only_unresolved=True, limit=MOST_LISTED))
+    count = len(crashed) + (search.count_unresolved(store) if len(stored) == MOST_LISTED else len(stored))
+    # An abandoned read blocks nothing, so it is not among the open calls.
+    unknown = [*stored, *store.calls(Query(status=Status.UNKNOWN, limit=LATEST_UNKNOWN))]
+    running = [record for record in started if record.status is Status.RUNNING]
+    # The oldest are the likeliest to hang.
+    in_flight = _oldest_first([*running, *filter(view.is_abandoned, unknown)])
     return {
-        "name": tool,
-        "budget": records[0].budget if records else None,
-        "median": median(durations) if durations else None,
-        "overdue": sum(r.late or r.reason in TIMEOUTS for r in ran),
-        "points": [[r.id, r.elapsed, "late" if r.late else r.status] for r in reversed(ran)],
+        "unresolved": {"count": count, "calls": rows(_oldest_first([*crashed, *stored])[::-1][:MOST_LISTED], view)},
+        "running": {"count": len(in_flight), "calls": rows(in_flight[:MOST_LISTED], view)},
     }
 
 
-def _run(run: RunRecord, now: float) -> Json:
-    names = "id", "agent", "run", "started", "beat", "ended"
-    step = run.steps[-1].name if run.steps else None
-    return {name: getattr(run, name) for name in names} | {"state": _state_of(run, now), "step": step}
+def _oldest_first(records: Sequence[Record]) -> list[Record]:
+    """Each once: a call that ends between two of our queries is in both."""
+    return sorted({record.id: record for record in records}.values(), key=lambda record: record.started)
 
 
-def _state_of(run: RunRecord, now: float) -> str:
-    if run.end:
-        return run.end
-    if run.reports_by is None:
-        return "unwatched"  # The run of a proxy or a framework, whose end cannot be seen.
-    if is_alive(run.owner) is False:
-        return "killed"
-    return "silent" if now > run.reports_by else "running"
-
-
-def _belongs(record: Record, run: RunRecord) -> bool:
-    if (record.owner, record.run_key) != (run.owner, run.run_key):
-        return False
-    # One process may enter a block of the same name many times. A run with no block is recorded after its first call.
-    has_block = run.ended is not None or run.reports_by is not None
-    return not has_block or run.started <= record.started <= (run.ended or math.inf)
+def _alert(store: Store, entry: Entry, listed_runs: Sequence[Json]) -> Json:
+    """Its `parts` are its message in pieces, each with the panel that it opens, if any."""
+    message = entry.alert.message
+    links = {found.span(): {"call": found[0]} for found in CALL_ID.finditer(message)}
+    for mention in runs_in(message):
+        if run_id := runs.id_of_mentioned(store, mention, listed_runs):
+            links[mention.span] = {"run": run_id}
+    parts: list[tuple[str, Json | None]] = []
+    done = 0
+    for (start, end), panel in sorted(links.items()):
+        if start >= done:
+            parts += [(message[done:start], None), (message[start:end], panel)]
+            done = end
+    return entry.summary() | {"parts": [*parts, (message[done:], None)]}

@@ -1,29 +1,32 @@
 // All that is known about one call.
 
+import { answers } from "./answers.js";
 import { h } from "./dom.js";
 import { dateAndTime, duration, words } from "./format.js";
-import { elapsed, facts, origin, status } from "./parts.js";
+import { facts, origin, status, tags, timeTaken } from "./parts.js";
 import { linkToCall, linkToRun } from "./place.js";
-import { answers } from "./unresolved.js";
 
 const INNERMOST_FRAMES = 5;
 const GUARDS_OWN = /unhang[\\/](guard|runners)[\\/]/;
 
 export function callPanel(call) {
   const budget = call.budget === null ? "no budget" : `budget ${duration(call.budget)}`;
+  const taken = timeTaken(call, call.now);
   return h(
     "article",
     { "data-key": call.id },
     h("h2", { id: "panel-title" }, call.tool),
-    h("p.subtitle", status(call), h("code.quiet", call.id)),
+    h("p.subtitle", status(call), tags(call), h("code.quiet", call.id)),
     call.resolvable && h("div.needs.question", h("p", question(call)), answers(call)),
     facts([
       ["Started", dateAndTime(call.started)],
-      ["Elapsed", [duration(elapsed(call, call.now)), h("span.quiet", ` · ${budget}`)]],
+      ["Elapsed", [taken === "?" ? "Not known: its process died" : taken, h("span.quiet", ` · ${budget}`)]],
       ["Effect", call.effect],
       ["Cut", call.cut_at ? `${call.cut}, at ${dateAndTime(call.cut_at)}` : call.cut],
       ["Run", call.run_id ? h("a", { href: linkToRun(call.run_id) }, origin(call)) : origin(call)],
-      ["Repeat of", call.repeat_of && h("a", { href: linkToCall(call.repeat_of) }, h("code", call.repeat_of))],
+      [call.is_replay ? "Replay of" : "Repeat of", call.repeat_of && idLink(call.repeat_of)],
+      ["Replays", call.replays_go_to && replays(call)],
+      ["Observed", call.would_refuse && 'It ran only because its tool has mode = "observe".'],
       ["Scope", call.scope !== "default" && call.scope],
       ["Host", call.host],
     ]),
@@ -32,6 +35,14 @@ export function callPanel(call) {
     block(call.status === "failed" ? "Error" : "Detail", call.error),
     call.diagnosis && diagnosis(call.diagnosis),
   );
+}
+
+const idLink = (id) => h("a", { href: linkToCall(id) }, h("code", id));
+
+function replays(call) {
+  if (call.replays_go_to !== call.id) return ["Its call_id now stands for ", idLink(call.replays_go_to)];
+  const fates = { ok: "gets this result, and is not listed", running: "waits for this call", unknown: "is a repeat" };
+  return `It has a call_id. A replay ${fates[call.status] ?? "runs"}.`;
 }
 
 function question(call) {

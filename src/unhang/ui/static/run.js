@@ -3,7 +3,7 @@
 import { h, svg } from "./dom.js";
 import { dateAndTime, duration, percent, plural } from "./format.js";
 import { runState } from "./lists.js";
-import { callLink, elapsed, facts, status, toneOf } from "./parts.js";
+import { args, callLink, elapsed, facts, status, tags, timeTaken, toneOf } from "./parts.js";
 
 const THINNEST = 0.006; // Of the whole, so that an instant call still has a bar.
 
@@ -31,7 +31,8 @@ export function runPanel(run) {
   };
   const callRow = (call) => {
     const cells = [callLink(call), bar(call.started, endOf(call), toneOf(call)), status(call)];
-    return h("li.span.row", { "data-key": call.id }, cells, h("span.figure", duration(endOf(call) - call.started)));
+    const rest = [h("span.figure", timeTaken(call, run.now)), h("div.about", args(call), tags(call))];
+    return h("li.span.row", { "data-key": call.id }, cells, rest);
   };
   const rows = [
     ...run.steps.map((step, index) => [step.started, stepRow(step, index)]),
@@ -48,6 +49,7 @@ export function runPanel(run) {
     facts([
       ["Started", dateAndTime(start)],
       ["Elapsed", duration(runEnd - start)],
+      ["Entered", run.entries > 1 && `${run.entries} times`],
       ["Host", run.host],
     ]),
     h(

@@ -2,7 +2,7 @@
 
 import { h, svg } from "./dom.js";
 import { duration, percent } from "./format.js";
-import { args, callLink, heading, leftOut } from "./parts.js";
+import { args, callLink, heading, leftOut, tags } from "./parts.js";
 
 const NEARLY = 0.8; // Of the time allowed.
 const QUICK = 1;
@@ -29,7 +29,7 @@ function row(call, now) {
     "li.row.flight",
     { "data-key": call.id, "data-tone": share >= NEARLY ? "unknown" : "running" },
     callLink(call),
-    args(call),
+    h("div.about", args(call), tags(call)),
     svg(
       "svg.meter",
       { "aria-hidden": "true" },

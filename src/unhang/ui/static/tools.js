@@ -9,9 +9,10 @@ const TICKS = [0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 86400];
 const MARGIN = 1.6; // A factor, kept free at each end.
 const TONES = { ok: "ok", failed: "failed", late: "late", unknown: "no result" };
 
-export function toolsSection({ tools }) {
+export function toolsSection({ tools, tool_names: names }) {
   if (!tools.length) return [heading("Tools"), h("p.none", "No tool has been called.")];
   const scale = scaleFor(tools.flatMap((tool) => [tool.budget, ...tool.points.map(([, seconds]) => seconds)]));
+  const more = names.length - tools.length;
   const legend = [...Object.entries(TONES).map(([tone, label]) => mark(tone, label)), mark("budget", "budget")];
   const tickLabel = (tick) => svg("text", { x: scale.x(tick), y: 12 }, tick === 60 ? "1 min" : duration(tick));
   return [
@@ -27,6 +28,7 @@ export function toolsSection({ tools }) {
       ),
       h("ul", tools.map((tool) => strip(tool, scale))),
     ),
+    more > 0 && h("p.none", `And ${plural(more, "more tool")}, which the filter of Calls lists.`),
   ];
 }
 
@@ -48,7 +50,7 @@ function strip(tool, scale) {
   return h(
     "li.strip",
     { "data-key": tool.name },
-    h("a.name.clip", { href: linkTo({ tool: tool.name }), "data-action": "filter" }, tool.name),
+    h("a.name.wrap", { href: linkTo({ tool: tool.name }), "data-action": "filter" }, tool.name),
     svg(
       "svg.plot",
       { role: "img", "aria-label": summary },
@@ -64,7 +66,18 @@ function strip(tool, scale) {
       h(tool.overdue ? "strong" : "span.quiet", tool.overdue),
       h("span.quiet", ` / ${tool.points.length}`),
     ),
+    tool.advice && advice(tool),
   );
+}
+
+function advice({ advice: { finding, suggested }, budget }) {
+  const text = {
+    too_tight: budget !== null && suggested > budget && `Its budget is too tight: set ${duration(suggested)}.`,
+    hangs: "It hangs: a longer budget would not help.",
+    cut_short: "Its calls are stopped at their deadline, so they may be slow or hung. To see which, give it a grace.",
+    too_few_calls: "Too few of its calls have succeeded to judge its budget.",
+  }[finding];
+  return text && h(finding === "too_few_calls" ? "p.advice.quiet" : "p.advice", text);
 }
 
 function dot([id, seconds, tone], scale) {

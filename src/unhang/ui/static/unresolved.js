@@ -1,70 +1,41 @@
-// Writes that may or may not have happened, and the buttons that settle them.
+// Writes that may or may not have happened. A row that moved could slip another's button under the pointer, so while
+// the list is in use a new row goes last, and one that has left keeps its place and its size.
 
-import { ask } from "./api.js";
+import { answers } from "./answers.js";
 import { h } from "./dom.js";
 import { ago, words } from "./format.js";
 import { args, callLink, heading, leftOut, mark, origin } from "./parts.js";
 
-const CONFLICT = 409;
-let order = []; // Of the rows on the page, by id.
-let objection = null; // Why the last answer was not taken: {id, text, canForce}.
+const MOST_ROWS = 1000;
+let rows = new Map(); // Each call on the page by its id, in order, as it was when its row was last laid out.
 
-export function unresolvedSection({ unresolved, now }) {
-  // A new row goes last. One that pushed the others down could slip its own button under a pointer.
-  const byId = new Map(unresolved.calls.map((call) => [call.id, call]));
-  order = [...new Set([...order.filter((id) => byId.has(id)), ...byId.keys()])];
-  if (!order.length) return h("p.calm", mark("ok", "Nothing needs you.", "No write is in doubt."));
+export function unresolvedSection({ unresolved, now }, isInUse) {
+  const listed = new Map(unresolved.calls.map((call) => [call.id, call]));
+  if (!isInUse || rows.size > MOST_ROWS) {
+    rows = new Map([...rows.keys()].filter((id) => listed.has(id)).map((id) => [id, listed.get(id)]));
+  }
+  rows = new Map([...rows, ...[...listed].filter(([id]) => !rows.has(id))]);
+  if (!rows.size) return h("p.calm", mark("ok", "Nothing needs you.", "No write is in doubt."));
   const advice = "These writes gave no result, and may have happened. Check each, then say which.";
+  const parting = unresolved.count > listed.size ? "No longer listed" : "No longer in doubt";
   return h(
     "div.needs",
-    heading("Needs a person", unresolved.count, h("p.quiet", advice)),
-    h("ul", order.map((id) => row(byId.get(id), now))),
+    heading("Needs a person", String(unresolved.count), h("p.quiet", advice)),
+    h("ul", [...rows].map(([id, call]) => row(call, listed.get(id), parting, now))),
     leftOut(unresolved),
+    rows.size > listed.size && h("p.none", h("button", { "data-action": "tidy" }, "Clear the settled rows")),
   );
 }
 
-function row(call, now) {
-  const why = call.why ?? words(call.reason);
+/** `current` is missing once the call has left the list. */
+function row(call, current, parting, now) {
+  const { why, reason } = current ?? call;
   return h(
-    "li.row",
+    current ? "li.row" : "li.row.left",
     { "data-key": call.id },
     h("div.what", callLink(call), args(call)),
-    h("div.why.quiet.clip", call.abandoned && h("strong", "Still running, "), why),
+    h("div.why.quiet.clip", current?.abandoned && h("strong", "Still running, "), why ?? words(reason)),
     h("div.whence.quiet", h("span", ago(call.started, now)), h("span.clip", origin(call))),
-    answers(call),
+    current ? answers(call) : h("div.answers.quiet", parting),
   );
-}
-
-export function answers(call) {
-  const button = (answer, label) => {
-    const name = `${label}: ${call.tool} ${call.id.slice(0, 8)}`;
-    const attributes = { "data-action": "resolve", "data-id": call.id, "data-answer": answer, "aria-label": name };
-    return h("button", attributes, label);
-  };
-  return [
-    h("div.answers", button("done", "Done"), button("not-done", "Not done")),
-    objection?.id === call.id &&
-      h(
-        "p.objection",
-        { role: "alert" },
-        h("span", objection.text),
-        objection.canForce && button("not-done?force=true", "Not done, all the same"),
-      ),
-  ];
-}
-
-/** Returns what became of it, in words. */
-export async function resolve(id, answer) {
-  objection = null;
-  try {
-    await ask(`calls/${id}/${answer}`, "POST");
-  } catch (refusal) {
-    const canForce = refusal.status === CONFLICT && answer === "not-done";
-    // The second sentence names a flag of the command line, for which there is a button here.
-    const text = canForce ? `${refusal.message.split(". ")[0]}. A repeat could do it twice.` : refusal.message;
-    objection = { id, text, canForce };
-    return text;
-  }
-  const meaning = answer === "done" ? "done. A repeat will be told so." : "not done. A repeat will run.";
-  return `Call ${id.slice(0, 8)} is marked ${meaning}`;
 }
