@@ -17,7 +17,8 @@ from pathlib import Path
 import unhang
 from unhang.core.status import Status
 from unhang.journal import open_journal
-from unhang.ui.views import Filters, overview
+from unhang.ui.finding import Filters
+from unhang.ui.views import overview
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.support.postgres import Postgres, execute
@@ -109,10 +110,14 @@ def measure(locations):
         row("the same, for a tool's refusals (none)", *page(tool="tool_1", status=Status.REFUSED), READS)
         row("the same, for one run's successes", *page(find="ticket-7", status=Status.OK), READS)
         row("the same, for a short id", *page(find="abcd"), READS)
+        row("the same, for a word of an argument", *page(find="999001"), READS)
         for arguments in ("calls", "calls --status unknown", "calls --tool retired", "budgets"):
             row(f"`unhang {arguments}`, with Python's start", *command(*arguments.split()), READS)
         writes = [lambda g=g: g.call("noop", lambda n: None, {"n": next(numbers)}).unwrap() for g in guards]
         row("a no-op write", *writes, ROUNDS, CALLS)
+        with large.engine.journal.writing(60) as store:
+            store.change("UPDATE calls SET open = TRUE WHERE status = 'unknown' AND seq % 1000 < 400")  # 2,000 of them.
+        row("the page's data, with ten times the unresolved writes", *page(), READS)
 
 
 JOURNALS = {"sqlite": sqlite, "postgres": postgres}

@@ -11,8 +11,6 @@ from tests.support.tools import need
 expect.set_options(timeout=LONG * 1000)
 PHONE = {"width": 360, "height": 740}
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-# Debian's Firefox speaks WebDriver BiDi, but not yet the command that would set these.
-NO_MEDIA = dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null")
 
 only_in_chromium = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 
@@ -32,10 +30,10 @@ def visit(browser):
 
     def visit(served, place="", **options):
         """In a browser that has never seen the page."""
-        contexts.append(browser.new_context(**{"viewport": {"width": 1280, "height": 900}} | NO_MEDIA | options))
+        contexts.append(browser.new_context(**{"viewport": {"width": 1280, "height": 900}} | options))
         page = contexts[-1].new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: faults.append(dialog))
         page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
         page.on("request", lambda sent: sent.url.startswith(f"http://{served.address}/") or faults.append(sent.url))
         page.goto(served.link + place)
