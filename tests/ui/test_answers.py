@@ -16,7 +16,7 @@ IS_READABLE = """(row, text) => {
   const inner = range.getBoundingClientRect();
   for (let box = node.parentElement; box !== document.body; box = box.parentElement) {
     const outer = box.getBoundingClientRect();
-    if (inner.right > outer.right + 1 || inner.bottom > outer.bottom + 1) return false;
+    if (outer.width && (inner.right > outer.right + 1 || inner.bottom > outer.bottom + 1)) return false;
   }
   return true;
 }"""

@@ -53,6 +53,7 @@ def test_done_and_not_done_decide_what_a_repeat_does(visit, served, guard):
     assert lose_a_write(guard, to="bob").reason == "already_done"
     assert lose_a_write(guard, to="ada").reason == "unsafe_repeat"
     button(rows, "Not done").click()
+    expect(page.get_by_role("status")).to_contain_text("send_mail (to ada) is marked not done")
     page.get_by_role("button", name="Dismiss").click()
     expect(page.locator("#unresolved")).to_contain_text("Nothing needs you")
     assert guard.call("send_mail", lambda **_: "sent", {"to": "ada"}).value == "sent"
