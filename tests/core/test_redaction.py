@@ -295,3 +295,7 @@ def test_an_error_that_cannot_be_printed_still_has_its_name():
 @given(st.integers(4, len(S) - 1))
 def test_a_secret_that_an_earlier_cut_has_split_is_hidden(kept):
     assert redact_text(f"in child (pay {S[:kept]}…), at a.py", secrets=[S]) == f"in child (pay {REDACTED}…), at a.py"
+
+
+def test_a_quoted_password_with_spaces_is_hidden_whole():
+    assert redact_text('curl -u "ann:two words" https://example.com') == 'curl -u "ann:[redacted]" https://example.com'

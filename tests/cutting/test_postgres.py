@@ -112,9 +112,7 @@ def test_the_query_is_cancelled_its_retry_sends_nothing_and_the_connection_works
 def test_psycopg_without_its_c_extension_is_cancelled_too(postgres, holder):
     source = f"""if True:
         import psycopg
-        import unhang
-from tests.support import cli
-from tests.cutting.rig import Running
+        from tests.cutting.rig import Running
         connection = psycopg.connect({postgres.url()!r})
         print(psycopg.pq.__impl__, Running(lambda: connection.execute({UPDATE!r})).stop().ended().cuts[0])
     """

@@ -49,6 +49,7 @@ _SHAPES = (
     ),
     (("/hook", "/webhook", "/ping/"), r"/(?:hooks?|webhooks?|ping)/([\w-]{20,})"),
     (("/bot",), r"/bot(\d+:[\w-]{20,})"),
+    (("-u",), r"(?<![\w-])(?:-[uU] {0,8}|--(?:proxy-)?user[ =]{1,8})[\"'][^\s:]{0,128}+:(\S[^\n\"']{0,256}+)[\"']"),
     (("-u",), r"(?<![\w-])(?:-[uU] {0,8}|--(?:proxy-)?user[ =]{1,8})[\"']?[^\s:]{0,128}+:(?!\d+\s)([^\s\"']+)"),
     (("mysql", "mariadb"), r"\b(?:mysql|mariadb)[^\n|;&]{0,200}? -p(\S+)"),
     (("sshpass", "login", "redis-cli"), r"\b(?:sshpass|docker login|redis-cli(?=.{0,200} -a )).{0,200}? -[pa] (\S+)"),

@@ -35,7 +35,8 @@ class Aftermath:
         is_news = record.late and execution.parent is None and (record.identity or execution.policy.background)
         if is_news and not is_told:
             # Outside any run, the next call may be another user's.
-            is_private = not record.run_key and (execution.opaque or not execution.policy.background)
+            has_an_audience = record.run_key or execution.request.work.private_to
+            is_private = not has_an_audience and (execution.opaque or not execution.policy.background)
             self.untold[record.id] = (
                 execution.request.audience,
                 replace(record, result=None, error=None) if is_private else record,

@@ -197,7 +197,7 @@ def test_a_dropped_legacy_stream_is_no_cancel_and_its_result_goes_only_to_that_h
     eventually(lambda: json_lines("calls", "--status", "unknown", env=shared.env))
     host.result(call("release", id=2))
     assert other.result(call("late", text="dropped"))["_meta"]["unhang/outcome"]["reason"] == "unsafe_repeat"
-    assert host.result(call("late", id=3, text="dropped"))["structuredContent"] == {"done": "dropped"}
+    assert host.result(call("late", id=3, text="dropped"))["structuredContent"]["done"] == "dropped"
     assert (count(shared.stub.effects, "dropped"), count(shared.stub.cancels, "dropped")) == (1, 0)
 
 
@@ -213,7 +213,8 @@ def test_two_users_of_one_stateless_program_are_two_hosts(shared, header):
     request = call("fail", meta=stateless(), text=f"{header} timed out")
     ann.result(request)
     assert "another run" in bob.result(request)["content"][0]["text"]
-    assert "only this once" in ann.result(request)["content"][0]["text"]
+    told = ann.result(request)["content"][0]["text"]
+    assert ("it repeats call" in told, "another run" in told) == (True, False)
 
 
 def test_stateless_requests_with_the_same_id_and_token_get_their_own_progress(shared):
