@@ -28,7 +28,8 @@ class BackgroundLoop:
 
     @property
     def has_work(self) -> bool:
-        return self._working or self._due is not None
+        """Not once it is stopped, or the flush at exit would open the journal of a guard that was closed."""
+        return not self._stopping and (self._working or self._due is not None)
 
     def wake(self) -> None:
         with self._changed:
@@ -64,7 +65,7 @@ class BackgroundLoop:
 
     def _serve(self) -> None:
         with self._changed:
-            while self.has_work and not self._stopping:
+            while self.has_work:
                 if wait := LOOK_AT_CLOCK if self._working else self._until_due():
                     self._changed.wait(min(wait, LOOK_AT_CLOCK))
                 else:
