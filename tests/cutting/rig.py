@@ -6,8 +6,11 @@ import time
 from tests.support.waiting import eventually
 from unhang.core.targets import ThreadTarget
 from unhang.cutting import cut_when_blocked
+from unhang.runners.sends import watch_sends
 
 QUIET = 0.05
+
+watch_sends()  # As any guard does.
 
 
 class Running:

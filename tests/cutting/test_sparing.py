@@ -171,7 +171,9 @@ def test_a_call_that_ends_at_that_very_moment_leaves_the_next_call_on_its_thread
         server.await_hung(2)
         time.sleep(0.3 + 4 * QUIET)
         server.connections[-1].sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nnext")
-        assert (tool.ended().ending.text, tool.next_result.text) == ("late", "next")
+        assert tool.ended().next_result.text == "next"
+    # Once its socket is shut down, it must not get its answer: its client would take the connection for a sound one.
+    assert type(tool.ending) is leash.Cut if moment == "at the cut" else tool.ending.text == "late"
     assert len(tool.cuts) == (moment == "at the cut")
 
 

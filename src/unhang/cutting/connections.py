@@ -27,6 +27,8 @@ def find(look: Look, known: Mapping[str, DatabaseSettings]) -> "Connection | Non
 
 
 class Connection:
+    was_answered = False
+
     def __init__(self, look: Look, fd: int, link: str, known: Mapping[str, DatabaseSettings]) -> None:
         self._look, self._fd, self._link, self._known = look, fd, link, known
         self._driver = libpq.find(look.frames, fd)
@@ -38,6 +40,7 @@ class Connection:
             is_stream = end.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE) == socket.SOCK_STREAM
             if fd <= 2 or not is_stream or end.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
                 raise NotCut("its socket is no connection to a server")
+            self._received = _bytes_received(end)
             self.mark: object = link, self._progress(end)
 
     def _progress(self, end: socket.SocketType) -> object:
@@ -68,6 +71,7 @@ class Connection:
             pid = databases.cancel(self._known, end)
             with suppress(OSError):  # The peer has gone just now.
                 end.shutdown(socket.SHUT_RDWR)
+            self.was_answered = _bytes_received(end) > self._received + 1  # The peer's FIN counts as one.
         shut = f"shut down its connection to {peer}"
         return f"cancelled its query (server pid {pid}) and {shut}" if pid else shut
 
@@ -92,3 +96,10 @@ class Connection:
         # With that flag Python leaves the socket's mode alone, which is the tool's too.
         with closing(socket.SocketType(-1, socket.SOCK_STREAM | socket.SOCK_NONBLOCK, -1, fd)) as end:
             yield end
+
+
+def _bytes_received(end: socket.SocketType) -> int:
+    """0 for a Unix socket, which counts none."""
+    if end.family == socket.AF_UNIX:
+        return 0
+    return int(TCP_INFO.unpack(end.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, TCP_INFO.size))[-1])

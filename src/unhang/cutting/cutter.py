@@ -135,6 +135,9 @@ class _Cutter:
             with self._leash.held():
                 if (now := self._find_while_held()) and now.mark == blockage.mark:
                     text = now.cut(again=now.mark == self._spent)
+                    # If the answer came between our look and the cut, the tool would read it, and then give the dead
+                    # connection back to its pool, where another call might get it.
+                    self._leash.must_raise = isinstance(now, connections.Connection) and now.was_answered
                     self._leash.muted, self._spent = True, now.mark
                     self._tell(text, True)
                     return

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable
 from itertools import pairwise
-from types import FrameType
+from types import BuiltinMethodType, FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -66,8 +66,15 @@ def holds_socket(frame: FrameType, fd: int) -> bool:
     kinds = {id(kind) for kind in _with_subclasses(socket.SocketType)}
     *_, data = _words(id(frame), 4)  # the count of references, the type, f_back, f_frame
     addresses = [word & ~1 for word in _words(data, FRAME_HEADER_WORDS + slots) if word >> 16]  # 3.14 tags bit 0
-    objects = (_words(address, 3) for address in addresses[::-1])  # the count, the type, a socket's descriptor
+    objects = (_object_or_its_self(address) for address in addresses[::-1])
     return any(words and words[1] in kinds and words[2] & 0xFFFFFFFF == fd for words in objects)
+
+
+def _object_or_its_self(address: int) -> tuple[int, ...]:
+    """The count, the type, and a socket's descriptor. `runners/sends.py` makes a bound method the operand of a send."""
+    words = _words(address, 3)
+    owner = _words(address + 3 * WORD, 1) if words and words[1] == id(BuiltinMethodType) else ()
+    return _words(owner[0], 3) if owner and owner[0] else words
 
 
 def _with_subclasses(kind: type) -> list[type]:

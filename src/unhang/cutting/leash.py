@@ -34,6 +34,7 @@ class Cut(BaseException):
 
 class Leash:
     muted = False
+    must_raise = False  # at the thread's next step, whatever that is
 
     def __init__(self, thread: ThreadTarget, still_runs: Callable[[], bool], is_tool: Callable[[], bool]) -> None:
         """`is_tool` says whether the code that runs on the thread just now is the tool's."""
@@ -66,10 +67,10 @@ class Leash:
                     self._released.wait(LONGEST_HOLD)
             if not (self.muted and self._still_runs()):
                 sys.setprofile(threading.getprofile())
-            elif _sends(frame, event, callee) and self._is_tool():
+            elif (self.must_raise or _sends(frame, event, callee)) and self._is_tool():
                 time.sleep(PAUSE if self._has_raised else 0)
-                self._has_raised = True
-                self._come_back(frame.f_back if event == "call" and frame.f_back else frame)
+                self._has_raised, self.must_raise = True, False
+                self._come_back(frame.f_back if event in ("call", "return") and frame.f_back else frame)
                 raise Cut("This call was stopped and cut, so it may send nothing more.")
         finally:
             # Before 3.13, Python now copies the frame's variables back from a snapshot. If that were as old as our
