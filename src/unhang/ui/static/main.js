@@ -149,12 +149,10 @@ function moveFocus(step) {
 addEventListener("click", (event) => {
   const target = event.target.closest("a, button");
   const action = target?.dataset.action;
-  if (target && event.detail > 1) {
-    event.preventDefault(); // The second click of a double one lands on whatever has taken the place of its button.
-  } else if (event.target === panel || action === "close") {
+  if (event.target === panel || action === "close") {
     closePanel();
   } else if (action === "answer") {
-    answer(target);
+    if (event.detail <= 1) answer(target); // The second click of a double one could land on another button.
   } else if (action === "dismiss") {
     showNotice();
   } else if (action === "tidy") {
