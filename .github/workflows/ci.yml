@@ -27,6 +27,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0  # A test runs the last release beside this code.
       - uses: actions/setup-node@v4
         with:
           node-version: 20
