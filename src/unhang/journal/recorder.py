@@ -41,6 +41,7 @@ class Recorder:
         self._records: dict[str, Record] = {}
         self._open_writes: Counter[str] = Counter()  # How many of those each tool has.
         self._lifts: dict[str, None] = {}
+        self._follows_deadline = False  # The latest record is of a caller who left, as many may be doing just now.
         self._writing = False
         self._closed = False
 
@@ -63,6 +64,7 @@ class Recorder:
             self.journal.save((record,))
             return
         with self._lock:
+            self._follows_deadline = record.left is not None
             known = self._records.get(record.id)
             has_room = len(self._records) < MOST_UNSAVED * (2 if record.identity else 1)
             if known.revision <= record.revision if known else has_room:
@@ -127,7 +129,7 @@ class Recorder:
     def _write_all(self) -> None:
         pause = FIRST_PAUSE
         while True:
-            if len(self._records) < BATCH:
+            if self._follows_deadline and len(self._records) < BATCH:
                 let_burst_pass(self._records, MOST_UNSAVED)
             try:
                 if not self._closed:
