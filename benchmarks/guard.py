@@ -4,6 +4,7 @@ Usage: python benchmarks/guard.py [calls] [burst] [deadlines] [crowd] [memory] [
 """
 
 import asyncio
+import gc
 import logging
 import sqlite3
 import statistics
@@ -179,14 +180,19 @@ def crowd(directory):
             await call(number)
             return time.monotonic() - started - BUDGET
 
+        gc.collect()  # Neither pays for the other's garbage.
         return sorted(await asyncio.gather(*map(timed, range(BURST))))[int(0.99 * BURST)] * 1000
 
     print(f"| {BURST:,} async calls hanging at once: 99% back within | unhang | `asyncio.wait_for` | ratio |")
     print("|---|---|---|---|")
-    for _ in range(3):
+    rounds = []
+    for _ in range(9):
         with unhang.Guard({}, "memory") as guard:
-            theirs, ours = (asyncio.run(lateness(call)) for call in (with_wait_for, with_guard))
-        print(f"| memory journal | {ours:.0f} ms | {theirs:.0f} ms | {ours / theirs:.2f}× |")
+            rounds.append([asyncio.run(lateness(call)) for call in (with_wait_for, with_guard)])
+    theirs, ours = (statistics.median(column) for column in zip(*rounds, strict=True))
+    ratios = [b / a for a, b in rounds]
+    spread = f"{statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
+    print(f"| memory journal | {ours:.0f} ms | {theirs:.0f} ms | {spread} |")
 
 
 def memory(directory):
