@@ -233,6 +233,50 @@ def test_no_secret_reaches_the_journal_or_the_model(host):
     assert not any(secret in said + stored for secret in ("hunter2", "swordfish"))
 
 
+@only("claude-code")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "echo swordfish | gh secret set NAME",
+        "printf '%s' 'a swordfish' | base64 | gh secret set NAME -R $(cat repo)",
+        'echo "swordfish\\$1" | gh secret set NAME',
+        "V='a swordfish'; echo -n \"$V\" | gh secret set NAME",
+        "gh secret set NAME <<< 'a swordfish'",
+        "cat <<EOF | fly secrets import\nA=1\nB=swordfish\nEOF",
+        f"echo {'swordfish' * 3000} | gh secret set NAME",
+        "gh secret set NAME --body swordfish",
+        "kubectl create secret generic app --from-literal=db=swordfish",
+        "echo 'a swordfish' | docker login -u ann --password-stdin",
+        "echo swordfish | sudo -S systemctl restart app",
+        "printf 'swordfish\\n' | vercel env add DB production",
+    ],
+    ids=lambda value: value[:60],
+)
+def test_a_secret_that_a_line_hands_to_a_command_reaches_neither_the_journal_nor_the_model(host, line):
+    host.before(line)
+    host.after(f"+ {line}")
+    said = hang(host, line)
+    notice = f'<tool-use-id>{host.call["tool_use_id"]}</tool-use-id><summary>Command "{line}" was killed</summary>'
+    host.send(Moment.TURN_BEGAN, prompt=f"<task-notification>{notice}")
+    assert "swordfish" not in str(said)
+    assert not any(b"swordfish" in file.read_bytes() for file in host.directory.glob("journal.db*"))
+
+
+@only("claude-code")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "echo 'drop table t' | psql",
+        "echo $TOKEN | docker login --password-stdin",
+        "echo starting; grep -r token . --include=*.py | head",
+        "echo yes | gh repo sync",
+    ],
+)
+def test_a_line_that_hands_over_no_secret_is_recorded_as_it_is(host, line):
+    host.before(line)
+    assert host.records()[0].args == {"command": line}
+
+
 @only("gemini-cli")
 def test_a_command_in_the_background_blocks_its_repeat_until_it_is_seen_to_finish(host):
     line = "sleep 600; ./deploy.sh"

@@ -51,6 +51,17 @@ def test_a_command_that_asks_for_a_password_is_said_to_wait_on_the_terminal(host
     os.close(ours), os.close(theirs)
 
 
+@pytest.mark.parametrize("host", ["claude-code"], indirect=True)
+def test_a_diagnosis_does_not_quote_a_secret_from_the_shells_command_line(host):
+    line = "echo swordfish | sh -c 'echo ready; sleep 600'"
+    host.before(line)
+    with host.run(line, stdout=subprocess.PIPE).stdout as output:
+        output.readline()
+    said = host.time_out()
+    assert host.records()[0].diagnosis
+    assert "swordfish" not in f"{said} {host.records()}"
+
+
 def test_a_session_that_sits_on_one_call_raises_one_alert(host, receiver, stuck):
     host.watch(after=200)
     assert titles(receiver) == []

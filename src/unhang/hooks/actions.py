@@ -12,7 +12,6 @@ from typing import Any
 from msgspec import Struct
 
 from unhang.core.command_line import Command
-from unhang.core.redaction import redact_arguments
 from unhang.hooks.outside import DATABASE_CLIENTS, HTTP_CLIENTS, INTERPRETERS, SENDERS, outward_part, subcommand
 
 MOST_ACTIONS = 20  # Of one line.
@@ -28,9 +27,8 @@ _CURL_BODIES = ("-d", "--data", "--data-raw", "--data-binary", "--json")
 _SSH_WAITS = r"(?i)-o|(?:-o)?(?:Connect\w+|ServerAlive\w+|BatchMode|StrictHostKeyChecking)=\S+"
 _PLAIN_HEADER = r"(?i)(?:content-type|accept|user-agent|connection|expect|(?:x-)?(?:idempotency-key|request-id)):"
 _NOISY_VARIABLE = r"GIT_|SSH_|CI=|\w*(?:TIMEOUT|DEBUG|VERBOSE|TRACE|COLOR|PAGER|UNBUFFERED)\w*="
-_ANYWHERE = (
-    HTTP_CLIENTS | DATABASE_CLIENTS | SENDERS | {"ssh"}
-)  # The directory does not matter, unless a file is named.
+# The directory does not matter to these, unless a file is named.
+_ANYWHERE = HTTP_CLIENTS | DATABASE_CLIENTS | SENDERS | {"ssh"}
 _TAKES_PROSE = HTTP_CLIENTS | SENDERS | {"gh", "glab"}
 
 
@@ -61,7 +59,7 @@ def action_of_tool(salt: bytes, tool: str, arguments: Mapping[str, Any], redacte
 def actions_in(
     salt: bytes, line: str, commands: Sequence[Command], directory: str, outside: Sequence[str], inside: Sequence[str]
 ) -> list[tuple[Command, Action]]:
-    """`commands` are those of `line`."""
+    """`commands` are those of `line`. The texts of the actions are yet to be redacted."""
     found: list[tuple[Command, Action]] = []
     piped: list[str] = []
     for command in commands:
@@ -97,8 +95,8 @@ def _action(salt: bytes, command: Command, piped: str, directory: str, line: str
     place = "" if program in _ANYWHERE and not names_file else os.path.normpath(directory)
     rest = [word for word in words if not _is_text(word)]
     target = digest(salt, program, sorted(rest) if program in HTTP_CLIENTS else rest, variables, place)
-    redacted, _ = redact_arguments({f"text{number}": text for number, text in enumerate(texts)})
-    return Action(target, digest(salt, texts), redacted if program in _TAKES_PROSE else {})
+    prose = {f"text{number}": text for number, text in enumerate(texts)} if program in _TAKES_PROSE else {}
+    return Action(target, digest(salt, texts), prose)
 
 
 def _script_of(command: Command) -> Command:

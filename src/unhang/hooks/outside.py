@@ -23,7 +23,7 @@ _SERVICE_CLIENTS = _set(
     bq doctl fly flyctl heroku vercel netlify wrangler firebase supabase railway stripe twilio rclone s3cmd nomad vault
     kamal flyway liquibase"""
 )
-_WRITE_VERBS = _set(
+WRITE_VERBS = _set(
     """add annotate apply approve cancel close comment confirm copy cp create delete deploy destroy dispatch drain edit
     import insert install invoke label launch load merge migrate modify move mv patch post promote publish push put
     reboot redeploy refund remove reopen replace rerun restart restore resume review rm rollback run scale send set
@@ -85,7 +85,7 @@ def is_reading_tool(name: str) -> bool:
         return True  # What follows is a noun, as in get_merge_request.
     if words[:1] in (["post"], ["mark"]):
         return False
-    return bool(_READ_TOOL & set(words)) and _WRITE_VERBS & set(words) <= {"run", "comment", "review", "label", "post"}
+    return bool(_READ_TOOL & set(words)) and WRITE_VERBS & set(words) <= {"run", "comment", "review", "label", "post"}
 
 
 def plain_words(command: Command) -> list[str]:
@@ -130,8 +130,8 @@ def _writes(command: Command) -> bool:
     if program in _SERVICE_CLIENTS:
         places = {value for option, value in pairwise(command.words) if option in _NAMES_A_PLACE}
         verbs = [verb for word in words[:6] if word not in places for verb in re.split("[-:]", word)]
-        verb = next((verb for verb in verbs if verb in _READ_VERBS or verb in _WRITE_VERBS - {"run"}), None)
-        return verb in _WRITE_VERBS if verb else "run" in verbs or "--prod" in command.words
+        verb = next((verb for verb in verbs if verb in _READ_VERBS or verb in WRITE_VERBS - {"run"}), None)
+        return verb in WRITE_VERBS if verb else "run" in verbs or "--prod" in command.words
     if program in _PUSHES:
         name, *rest = subcommand(command)
         is_group = name in ("compose", "image", "git", "lfs", "subtree", "nuget")
@@ -201,5 +201,5 @@ def _runs_remotely(command: Command) -> bool:
 
 
 def _only_looks(command: Command) -> bool:
-    verbs = [word for word in (command.program, *command.words[1:3]) if word in _READ_VERBS or word in _WRITE_VERBS]
+    verbs = [word for word in (command.program, *command.words[1:3]) if word in _READ_VERBS or word in WRITE_VERBS]
     return command.program in _LOOKS_ONLY or (bool(verbs) and verbs[0] in _READ_VERBS)

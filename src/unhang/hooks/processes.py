@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from unhang.core.diagnosis import Diagnosis, Verdict
 from unhang.core.problems import UnhangError
+from unhang.core.redaction import redact_text
+from unhang.hooks.secrets import secrets_in
 from unhang.system.owner import is_alive, local_pid, owner_of, this_process
 from unhang.system.processes import Process, can_be_seen, look_at, started_since
 
@@ -92,9 +94,20 @@ def diagnose_command(process: str | None) -> Diagnosis | None:
         from unhang.diagnosis.outside import diagnose
 
         with suppress(UnhangError):
-            diagnosis = diagnose(local_pid(process) or 0, SAMPLE_EVERY)
-            return _for_a_command(diagnosis) if diagnosis.samples else None
+            pid = local_pid(process) or 0
+            words, diagnosis = _arguments(pid), diagnose(pid, SAMPLE_EVERY)
+            return _without_secrets(_for_a_command(diagnosis), words) if diagnosis.samples else None
     return None
+
+
+def _without_secrets(diagnosis: Diagnosis, words: list[str]) -> Diagnosis:
+    """A diagnosis quotes command lines. `words` are the command itself, or one is the line that a shell runs."""
+    import shlex
+
+    if not (secrets := [secret for line in (shlex.join(words), *words) for secret in secrets_in(line)]):
+        return diagnosis
+    waiting_on = diagnosis.waiting_on and redact_text(diagnosis.waiting_on, secrets=secrets)
+    return Diagnosis(diagnosis.verdict, waiting_on, redact_text(diagnosis.summary, secrets=secrets))
 
 
 def _for_a_command(diagnosis: Diagnosis) -> Diagnosis:

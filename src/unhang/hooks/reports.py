@@ -94,7 +94,10 @@ def reports_in_prompt(prompt: str) -> dict[str, Report]:
     reports = {}
     for notice in prompt.split("<task-notification>")[1:]:
         fields = dict(re.findall(r"<([\w-]+)>([^<]*)</\1>", notice))
-        summary, status = fields.get("summary", ""), fields.get("status")
+        status = fields.get("status")
+        summary = re.sub(
+            r'(?s) ".*"', "", fields.get("summary", ""), count=1
+        )  # It may quote the line, secrets and all.
         code = re.search(r"exit code (\d{1,10})\W*$", summary)
         if status == "completed":
             report = Report(Status.OK, summary)

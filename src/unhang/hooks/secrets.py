@@ -1,0 +1,60 @@
+"""The secrets in a shell line that have no name in front of them and no known shape: `echo VALUE | gh secret set X`.
+
+They show only by the command that they are handed to.
+"""
+
+import re
+from itertools import pairwise
+
+from unhang.core.command_line import Command, commands_in
+from unhang.core.copier import MAX_SECRETS
+from unhang.core.secret_text import MIN_FOUND_IN_TEXT, is_secret_name
+from unhang.hooks.outside import WRITE_VERBS
+
+_WORTH_PARSING = r"(?i)echo|printf|<<|secret|token|pass|credential"
+_VALUE_OPTIONS = ("-b", "--body", "--value")
+_VARIABLE = r"\$\{?(\w+)\}?"
+
+
+def secrets_in(line: str) -> tuple[str, ...]:
+    commands = commands_in(line) if re.search(_WORTH_PARSING, line) else []
+    keepers = [command for command in commands if _takes_a_secret(command)]
+    if keepers:  # A value may reach them through any number of pipes and substitutions.
+        found = [text for command in commands for text in (*_printed_by(command), command.stdin)]
+        found += [value for command in keepers for value in _values_given(command)]
+    else:  # Nothing says what a lone word on standard input is, and `sudo -S` is one of many that read a password so.
+        fed = [text for command, after in pairwise(commands) if after.is_piped for text in _printed_by(command)]
+        found = [text for text in (*fed, *(command.stdin for command in commands)) if _is_lone_word(text)]
+    texts = [text.strip() for text in found if text.strip() and not text.startswith("<")][:MAX_SECRETS]  # Not `<file`.
+    return tuple(secret for text in texts for secret in _spelt_out(text, line) if secret)
+
+
+def _takes_a_secret(command: Command) -> bool:
+    names = {
+        name for word in command.words[:12] if re.fullmatch(r"[\w:-]{1,80}", word) for name in re.split("[-:]", word)
+    }
+    is_handed_something = command.is_piped or command.stdin or names & WRITE_VERBS
+    return bool(is_handed_something) and any(map(is_secret_name, names))
+
+
+def _printed_by(command: Command) -> list[str]:
+    words = command.words[1:] if command.program in ("echo", "printf") else ()
+    return [word.removesuffix(r"\n") for word in words if not re.fullmatch(r"-[neE]+|%s(?:\\n)?", word)]
+
+
+def _values_given(command: Command) -> list[str]:
+    values = [value for option, value in pairwise(command.words) if option in _VALUE_OPTIONS]
+    return values + [word.partition("=")[2] for word in command.words]
+
+
+def _is_lone_word(text: str) -> bool:
+    return len(text.strip()) >= MIN_FOUND_IN_TEXT and len(text.split(maxsplit=1)) == 1
+
+
+def _spelt_out(text: str, line: str) -> list[str]:
+    """For a variable, what the line itself sets it to."""
+    if variable := re.fullmatch(_VARIABLE, text):
+        return [
+            "".join(forms) for forms in re.findall(rf"""\b{variable[1]}=(?:'([^']*)'|"([^"]*)"|([^\s;&|]*))""", line)
+        ]
+    return [text]
