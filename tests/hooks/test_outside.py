@@ -68,6 +68,24 @@ source deploy.sh
 dotnet nuget push app.nupkg
 psql -c 'with a as (delete from t returning id) select * from a'
 bash deploy.sh -n 3
+npx prisma migrate deploy
+python manage.py migrate
+./manage.py migrate shop 0004
+bundle exec rails db:migrate
+php artisan migrate --force
+npm run migrate
+eb deploy
+flock /tmp/lock git push
+flock -w 5 /tmp/lock ./deploy.sh
+flock /tmp/lock -c 'git push'
+flock /tmp/lock prisma migrate deploy
+dotenv -e .env -- prisma migrate deploy
+dotenv run psql -c 'delete from t'
+direnv exec . make deploy
+aws-vault exec prod -- terraform apply
+gh repo create app
+heroku config:set A=1
+supabase config push
 """
 INSIDE = """
 pytest -x tests/test_deploy.py
@@ -117,6 +135,25 @@ helm lint deploy
 kubectl -n post-office get pods
 kubectl rollout history deploy app
 ssh web 'docker ps 2>&1 >/dev/null'
+helm repo update
+helm dependency update
+helm plugin install diff
+gcloud config set project app
+aws configure set region eu-west-1
+prisma migrate status
+python manage.py migrate --plan
+python manage.py makemigrations
+rails db:migrate:status
+pytest -k migrate
+pytest -k deploy
+mkdir deploy
+rm -r -- deploy
+chmod +x ./deploy.sh
+man git push
+apt install mysql -y
+gcc -c deploy.c
+flock /tmp/deploy.lock make test
+dotenv -- pytest
 """
 
 
@@ -146,6 +183,8 @@ POST = """curl -X POST http://api.test/mail -d '{"to": "ann", "text": "Your orde
         ("git push origin main", "timeout 60 git push origin main 2>&1 | tail -5"),
         ("git add . && git commit -m x && git push", "GIT_TRACE=1 git push -v -u origin HEAD:main > log"),
         ("cd lib && git push", "git -C lib push"),
+        ("git push", "flock /tmp/lock git push"),
+        ("prisma migrate deploy", "dotenv -- prisma migrate deploy"),
         ("git push origin main", "git push origin +main"),
         ("./deploy.sh prod", "bash -x deploy.sh prod </dev/null"),
         ("./deploy.sh", "yes | ./deploy.sh"),
@@ -195,7 +234,8 @@ def test_an_mcp_tool_is_taken_for_a_write_unless_its_name_says_that_it_reads():
     )
 
 
-WORDS = "curl git push gh api psql ssh http rsync redis-cli cd uv docker run -X -C -c -H -d -m --timeout | ; '' { $A"
+WORDS = "curl git push gh api psql ssh http rsync redis-cli cd uv docker run"
+WORDS += " -X -C -c -H -d -m -- ./a --timeout | ; '' { $A"
 
 
 @given(st.lists(st.sampled_from(WORDS.split()), max_size=8))

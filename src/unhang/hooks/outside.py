@@ -7,6 +7,9 @@ from itertools import pairwise
 
 from unhang.core.command_line import Command, commands_in
 
+MOST_LAUNCHERS = 4
+MOST_OWN_WORDS = 8  # Of a wrapper, in front of its command.
+
 
 def _set(words: str) -> frozenset[str]:
     return frozenset(words.split())
@@ -33,6 +36,8 @@ _READ_VERBS = _set(
     """get list ls describe show view status logs log diff plan watch search checks top help download explain fmt
     history kustomize lint ps validate wait"""
 )
+# Groups of subcommands with which a client sets itself up.
+_OWN_SETUP = _set("config configure alias plugin plugins extension components dependency dep")
 _NAMES_A_PLACE = _set("-n --namespace --context --profile --project --app -R --repo")
 # These work on local files, except with one of a few subcommands.
 _PUSHES = {
@@ -52,14 +57,19 @@ _WORKS_ON_FILES = _set("install add build check lint test pytest unittest mypy r
 _CONTAINER_TOOLS = _set("docker docker-compose podman kubectl oc")
 _LAUNCHERS = _CONTAINER_TOOLS | _set("uv poetry pdm pipx bundle pnpm yarn npm python python3 op doppler")
 _LAUNCHER_OPTIONS = _set("-e -u -v -w -p --env --env-file --user --name --network --with --python --project")
-_SHIPS = r"(?i)(?:re)?(?:deploy|publish)(?![a-z])"
-_ONLY_PREPARES = r"(?i)(?<!la)test|build|check|lint|dry|plan|local"
-_REHEARSAL = r"--dry-?run(?:=(?!none|false)\w+)?|--help|--what-?if|--(?:syntax-)?check"
+_KNOWN = HTTP_CLIENTS | DATABASE_CLIENTS | SENDERS | _SERVICE_CLIENTS | _TASK_RUNNERS | _LAUNCHERS
+_KNOWN |= {*_PUSHES, "ssh", "scp", "rsync"}
+_SHIPS = r"(?i)(?:re)?(?:deploy|publish|migrate)(?![a-z])"
+_ONLY_PREPARES = r"(?i)(?<!la)test|build|check|lint|dry|plan|local|:status"
+_REHEARSAL = r"--dry-?run(?:=(?!none|false)\w+)?|--help|--what-?if|--(?:syntax-)?check|--plan"
 _REHEARSES_WITH_N = _set("git make rsync sh bash zsh")
 _LOOKS_ONLY = _set(
     """cat cd date df du echo free grep head hostname id journalctl ls ps pwd rg stat tail true uname uptime wc which
     whoami"""
 )
+# What follows these is a file or a name, and never a command or a subcommand.
+_TAKES_NAMES = _LOOKS_ONLY | _WORKS_ON_FILES
+_TAKES_NAMES |= _set("chmod chown cp diff find less man mkdir mv pgrep printf rm sed service shellcheck tar touch vim")
 _READS_SQL = r"(?i)\s*(?:$|(?:select|with|use|show|describe|desc|explain)\b|\\(?:d|l|conninfo))"
 _WRITES_SQL = r"""(?ix) \b(?:into|insert|update|delete|merge|analyze)\b
     | \b(?!(?:count|sum|min|max|avg|now|version|coalesce|in|lower|upper)\()\w+\(  # Any other function may write."""
@@ -72,7 +82,10 @@ _READ_TOOL = _set(
 
 def outward_part(command: Command, outside: Sequence[str] = (), inside: Sequence[str] = ()) -> Command | None:
     """The command, or the one that it launches, if it reaches outside. The user's patterns overrule ours."""
-    candidates = [command, *_launched_by(command)]
+    candidates = launched = [command]
+    for _ in range(MOST_LAUNCHERS):
+        launched = [inner for outer in launched for inner in _launched_by(outer) or _wrapped_by(outer)]
+        candidates = candidates + launched
     if any(_matches(each, inside) for each in candidates):
         return None
     return next((each for each in reversed(candidates) if _matches(each, outside) or _writes(each)), None)
@@ -106,6 +119,20 @@ def _launched_by(command: Command) -> list[Command]:
     return commands_in(words[at:])
 
 
+def _wrapped_by(command: Command) -> list[Command]:
+    """Any program that we do not know may be a wrapper: `git push` for `flock /tmp/lock git push`."""
+    if command.program in _KNOWN or command.program in _TAKES_NAMES:
+        return []
+    for at, (before, word) in enumerate(pairwise(command.words[: MOST_OWN_WORDS + 1]), 1):
+        if before != "run" and (before in WRITE_VERBS or before in _READ_VERBS):
+            break  # As in `apt install mysql`.
+        if before == "-c" and " " in word:
+            return commands_in(word)
+        if before == "--" or word.startswith("./") or (word in _KNOWN and word != "."):
+            return commands_in(command.words[at:])
+    return []
+
+
 def _matches(command: Command, patterns: Iterable[str]) -> bool:
     spellings = " ".join(command.words), " ".join([command.program, *command.words[1:]])
     return any(
@@ -128,21 +155,38 @@ def _writes(command: Command) -> bool:
     if program in ("scp", "rsync"):
         return bool(words and re.match(r"[^/]{2,}:", words[-1]))
     if program in _SERVICE_CLIENTS:
-        places = {value for option, value in pairwise(command.words) if option in _NAMES_A_PLACE}
-        verbs = [verb for word in words[:6] if word not in places for verb in re.split("[-:]", word)]
-        verb = next((verb for verb in verbs if verb in _READ_VERBS or verb in WRITE_VERBS - {"run"}), None)
-        return verb in WRITE_VERBS if verb else "run" in verbs or "--prod" in command.words
+        return _changes_service(command)
     if program in _PUSHES:
         name, *rest = subcommand(command)
         is_group = name in ("compose", "image", "git", "lfs", "subtree", "nuget")
         return (
             name in _PUSHES[program] or (is_group and rest[:1] == ["push"]) or ("build" in words and "--push" in rest)
         )
-    # A script or a task is known only by its name.
-    names = [word.rpartition("/")[2] for word in words[:3]] if program in _TASK_RUNNERS else [program]
-    if program in _TASK_RUNNERS - _RUNS_EACH_WORD and _WORKS_ON_FILES & set(names):
-        return False
-    return program in SENDERS or any(re.match(_SHIPS, name) and not re.search(_ONLY_PREPARES, name) for name in names)
+    return program in SENDERS or _is_named_to_ship(program, words[:3])
+
+
+def _changes_service(command: Command) -> bool:
+    places = {value for option, value in pairwise(command.words) if option in _NAMES_A_PLACE}
+    words = [word for word in plain_words(command)[:6] if word not in places]
+    if words and (words[0] in _OWN_SETUP or (command.program, words[0]) == ("helm", "repo")):
+        return "push" in words
+    verbs = [verb for word in words for verb in re.split("[-:]", word)]
+    verb = next((verb for verb in verbs if verb in _READ_VERBS or verb in WRITE_VERBS - {"run"}), None)
+    return verb in WRITE_VERBS if verb else "run" in verbs or "--prod" in command.words
+
+
+def _is_named_to_ship(program: str, words: list[str]) -> bool:
+    """Of a script, a task or the subcommand of a program that we do not know, the name is all there is to go by."""
+    if program in _TASK_RUNNERS:
+        names = [word.rpartition("/")[2] for word in words]
+        if program not in _RUNS_EACH_WORD and _WORKS_ON_FILES & set(names):
+            return False
+    elif program in _TAKES_NAMES or (_READ_VERBS | _WORKS_ON_FILES) & set(words):
+        names = [program]
+    else:
+        names = [program, *(word for word in words if re.fullmatch("[a-z:]+", word))]
+    tasks = [task for name in names if not re.search(_ONLY_PREPARES, name) for task in name.split(":")]
+    return any(re.match(_SHIPS, task) for task in tasks)
 
 
 def _is_rehearsal(command: Command) -> bool:
