@@ -32,6 +32,11 @@ def test_the_example_works(tmp_path, tested_in, language, text):
         assert done.returncode == 0, done.stderr
 
 
+def test_the_readme_opens_with_real_output():
+    command, output = re.search(r"```console\n\$ python (.*?)\n(.*?)```", PAGES[0].read_text(), re.DOTALL).groups()
+    assert subprocess.check_output([sys.executable, command], cwd=ROOT, text=True, timeout=90) == output
+
+
 def without_blocks(page):
     return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
 

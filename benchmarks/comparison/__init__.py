@@ -1,1 +1,1 @@
-"""The same hangs on unhang and on six other ways to time a call out. docs/proof.md gives the method."""
+"""The same hangs on unhang and on six other ways to time a call out. docs/figures.md gives the method."""

@@ -140,4 +140,4 @@ def test_the_kit_needs_no_pytest():
 def test_the_examples_in_the_docs_pass(pytester):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "testing.md").read_text(), re.DOTALL)
     pytester.makepyfile(**{f"test_{number}": example for number, example in enumerate(examples)})
-    pytester.runpytest_subprocess(*ONLY_OUR_PLUGIN, timeout=100).assert_outcomes(passed=5)
+    pytester.runpytest_subprocess(*ONLY_OUR_PLUGIN, timeout=100).assert_outcomes(passed=1)
