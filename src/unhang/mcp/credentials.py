@@ -1,5 +1,6 @@
 """The secrets that a server was given. Its errors may quote them with no name beside them: "abc123 has expired"."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from unhang.core.redaction import REDACTED, redact_arguments
@@ -10,8 +11,16 @@ SHORTEST = 8
 
 class Credentials:
     def __init__(self, **given: object) -> None:
-        """Takes its command and environment, or its URL and headers."""
         self._given = given
+
+    @classmethod
+    def of_command(cls, command: Sequence[str], env: Mapping[str, str]) -> "Credentials":
+        return cls(command=command, env=env)
+
+    @classmethod
+    def of_url(cls, url: str, headers: Mapping[str, str]) -> "Credentials":
+        """Every header counts: a service may name the one for its key anything."""
+        return cls(url=url, credentials=[*headers.values()])
 
     @cached_property
     def secrets(self) -> list[str]:

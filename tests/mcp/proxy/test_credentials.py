@@ -3,6 +3,7 @@
 import pytest
 
 from tests.mcp.proxy.stage import text
+from unhang.mcp.proxy import program
 
 KEY = "Zq7Wm2Kx9Rv4Tn8L"
 
@@ -20,3 +21,8 @@ def test_a_key_that_an_error_quotes_is_not_stored(stage, answer):
     record = stage.settled(lambda record: record.error)
     assert "[redacted]" in record.error
     assert KEY not in f"{record.error} {record.result}"
+
+
+def test_the_value_of_a_header_is_a_secret_whatever_its_name():
+    server = program.remote(None, "http://127.0.0.1/mcp", [f"X-Acme: {KEY}"])
+    assert server.credentials.hide_in(f"{KEY} has expired") == "[redacted] has expired"

@@ -156,12 +156,12 @@ class _Checker:
 
             headers = map(": ".join, settings.headers.items())
             endpoint = Endpoint.parse(settings.url, headers, None if self._target.is_expanded else env)
-            self._credentials = Credentials(url=endpoint.url, credentials=[*endpoint.headers.values()])
+            self._credentials = Credentials.of_url(endpoint.url, endpoint.headers)
             self._upstream = HttpUpstream(endpoint, self)
         else:
             from unhang.mcp.stdio import StdioUpstream
 
-            self._credentials = Credentials(command=settings.command, env=env)
+            self._credentials = Credentials.of_command(settings.command, env)
             self._upstream = StdioUpstream(settings.command, self, env, self._keep_stderr, self._target.cwd)
         self._upstream.start()
 

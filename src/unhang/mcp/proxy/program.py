@@ -41,7 +41,7 @@ def child(name: str | None, command: Sequence[str], env: Mapping[str, str], star
     name = name or naming.command_name(command)
     scope = naming.command_scope(name, command, env)
     connect = partial(StdioUpstream, command, env=env, stderr=_stderr.put, started=started)
-    return Server(name, scope, naming.run_key(scope, env), connect, Credentials(command=command, env=env))
+    return Server(name, scope, naming.run_key(scope, env), connect, Credentials.of_command(command, env))
 
 
 def remote(name: str | None, url: str, headers: Sequence[str]) -> Server:
@@ -53,7 +53,7 @@ def remote(name: str | None, url: str, headers: Sequence[str]) -> Server:
     endpoint = Endpoint.parse(url, headers)
     name = name or endpoint.host
     scope = naming.scope(name, endpoint.url, endpoint.headers)
-    credentials = Credentials(url=endpoint.url, headers=endpoint.headers)
+    credentials = Credentials.of_url(endpoint.url, endpoint.headers)
     return Server(name, scope, naming.run_key(scope, None), partial(HttpUpstream, endpoint), credentials, endpoint.host)
 
 
