@@ -76,6 +76,12 @@ def test_the_step_that_failed_is_named(answers, problem):
     assert (check.ok, check.problem) == (problem is None, problem)
 
 
+def test_a_server_that_gives_ids_back_as_text_is_well():
+    answers = {method: {**WELL[method], "id": str(id)} for id, method in enumerate(WELL, 1)}
+    (check,) = check_all([target(server(answers))])
+    assert check.problem is None
+
+
 def test_a_silent_server_fails_in_time_and_is_not_left_running(tmp_path):
     done = unhang("health", "--timeout", "200ms", "--", *python("import time; time.sleep(600)", tmp_path))
     assert done.returncode == 1

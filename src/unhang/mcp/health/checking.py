@@ -30,8 +30,8 @@ DETAIL_LIMIT = 400
 STDERR_BYTES = 64 * 1024
 
 _CLIENT = {"name": "unhang-health", "version": "1"}
-_LEGACY = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": _CLIENT}
-_MODERN = {wire.VERSION_KEY: "2026-07-28", wire.CAPABILITIES_KEY: {}, wire.CLIENT_KEY: _CLIENT}
+_LEGACY = {"protocolVersion": wire.SESSION_VERSIONS[-1], "capabilities": {}, "clientInfo": _CLIENT}
+_MODERN = {wire.VERSION_KEY: wire.STATELESS_VERSION, wire.CAPABILITIES_KEY: {}, wire.CLIENT_KEY: _CLIENT}
 
 
 class Target(Struct, frozen=True):
@@ -129,7 +129,7 @@ class _Checker:
         self._answers.put(_Failed(detail))
 
     def _answer(self, id: Any, answer: wire.Message | _Failed) -> None:
-        if id is not None and id == self._awaited:
+        if id is not None and self._awaited in wire.spellings(id):
             self._awaited = None
             self._answers.put(answer)
 
@@ -178,7 +178,7 @@ class _Checker:
         else:
             self._send(wire.notification("notifications/initialized"))
         self._has_tools = "tools" in wire.member(result, "capabilities")
-        version = _MODERN[wire.VERSION_KEY] if self._modern else result.get("protocolVersion")
+        version = wire.STATELESS_VERSION if self._modern else result.get("protocolVersion")
         if not isinstance(version, str):
             raise _Failed("its answer names no protocol version")
         return f"protocol {version}"
