@@ -54,6 +54,8 @@ def test_an_upgrade_leaves_wrapped_hosts_working(account, installer):
     shutil.rmtree(account.clone)
     assert "Upgraded." in unhang("--help")
     assert steps_passed() == [4, 4]
+    without_extra = account.run(program, "proxy", "--otel", "--", "cat", check=False)
+    assert re.search(rf'{installer} (tool )?install .*"unhang\[otel\] @ git\+', without_extra.stderr)
 
     unhang("unwrap", "--yes")
     assert servers_of(account) == {"new": servers["new"], "old": servers["new"]}

@@ -1,6 +1,11 @@
 """Errors that a person can put right. Each message names the cause, then the remedy."""
 
+import os
+import sys
 from collections.abc import Iterable
+
+# By the file that each leaves in an environment of its making. Such an environment has no pip.
+_TOOL_INSTALLERS = {"uv-receipt.toml": "uv tool install", "pipx_metadata.json": "pipx install --force"}
 
 
 class UnhangError(Exception):
@@ -20,9 +25,14 @@ class ResolveError(UnhangError, ValueError):
 
 
 def missing_extra(feature: str, extra: str) -> UnhangError:
-    return UnhangError(
-        f'{feature} needs the "{extra}" extra. In a clone of unhang, install it with: pip install ".[{extra}]"'
-    )
+    remedy = f'In a clone of unhang, install it with: pip install ".[{extra}]"'
+    for receipt, install in _TOOL_INSTALLERS.items():
+        if os.path.exists(os.path.join(sys.prefix, receipt)):
+            remedy = (
+                "Install unhang again from the same URL, and list any extras that you have beside it: "
+                f'{install} "unhang[{extra}] @ git+URL"'
+            )
+    return UnhangError(f'{feature} needs the "{extra}" extra. {remedy}')
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
