@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.mcp.proxy.stage import text, words
-from unhang.mcp import notes, wire
+from unhang.mcp import wire
+from unhang.mcp.proxy import notes
 
 OPEN = {"type": "object", "properties": {"id": {"type": "integer"}}, "required": ["id"]}
 CLOSED = {**OPEN, "additionalProperties": False}

@@ -9,8 +9,8 @@ from unhang.core.outcome import Outcome, late_notice
 from unhang.core.policy import Policy
 from unhang.core.status import Effect, Reason, Status
 from unhang.guard.engine import Submitted
-from unhang.mcp import notes, results, wire
-from unhang.mcp.proxy import host_clock
+from unhang.mcp import results, wire
+from unhang.mcp.proxy import host_clock, notes
 from unhang.mcp.proxy.attempt import Shared, ToolWork
 from unhang.mcp.proxy.catalog import Catalog, Tool
 from unhang.mcp.proxy.consent import Consent

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from unhang.mcp import notes, results, wire
+from unhang.mcp import results, wire
+from unhang.mcp.proxy import notes
 from unhang.mcp.proxy.exchanges import OwnRequest
 from unhang.mcp.proxy.handshake import Handshake
 from unhang.mcp.proxy.link import Link

@@ -4,7 +4,8 @@ import logging
 from typing import Any
 
 from unhang.core.redaction import one_line
-from unhang.mcp import notes, wire
+from unhang.mcp import wire
+from unhang.mcp.proxy import notes
 from unhang.mcp.proxy.attempt import Shared
 from unhang.mcp.proxy.calls import ToolCalls, is_tool_call
 from unhang.mcp.proxy.catalog import Catalog
