@@ -16,7 +16,8 @@ from tests.support.waiting import eventually
 from unhang.alerts import Alerter, list_alerts
 from unhang.config import AlertSettings, ServerSettings
 from unhang.journal import open_journal
-from unhang.mcp.health import HealthWatch, Target, check_all, list_health
+from unhang.journal.health import list_health
+from unhang.mcp.health import HealthWatch, Target, check_all
 from unhang.mcp.health.listed import servers_of_hosts
 from unhang.testing import HttpStub, MovableClock
 

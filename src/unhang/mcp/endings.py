@@ -1,5 +1,6 @@
 """What a server's reply, or the lack of one, proves about a tool call. For the proxy and `guard_session`."""
 
+from unhang.core.signs import doubt_in
 from unhang.core.status import Reason, Status
 from unhang.mcp import results, wire
 from unhang.mcp.credentials import Credentials
@@ -13,7 +14,7 @@ def ending_of(reply: Message, credentials: Credentials, *, awaited: bool) -> End
     if (error := reply.error) is None:
         return ending_of_result(reply.result, reply, credentials, awaited=awaited)
     text = credentials.hide_in(str(error.get("message")))
-    return ending_of_error(text, results.doubt_about_error(error.get("code"), text), reply)
+    return ending_of_error(text, doubt_in(text, error.get("code")), reply)
 
 
 def ending_of_result(result: Json, value: object, credentials: Credentials, *, awaited: bool = True) -> Ending:

@@ -41,13 +41,8 @@ def effect_of(annotations: object) -> Literal["read", "idempotent", "write"] | N
     return "write" if annotations.get("readOnlyHint") is False else None
 
 
-def doubt_about_error(code: object, message: object) -> Reason | None:
-    """Why a JSON-RPC error leaves open whether the work was done, if it does."""
-    return doubt_in(str(message), code)
-
-
 def doubt_about_result(result: Json) -> Reason | None:
-    """The same for a tool's result."""
+    """Why a tool's result leaves open whether the work was done, if it does."""
     if result.get("isError") is not True:
         return None
     # An unhang further down knows better than any phrase.

@@ -1,5 +1,6 @@
 import pytest
 
+from unhang.core.signs import doubt_in
 from unhang.mcp import results
 
 
@@ -23,7 +24,7 @@ def error(text):
 )
 def test_an_error_that_speaks_of_a_timeout_is_recognised(text):
     assert results.doubt_about_result(error(text)) == "tool_timeout"
-    assert results.doubt_about_error(-32603, text) == "tool_timeout"
+    assert doubt_in(text, -32603) == "tool_timeout"
     assert not results.doubt_about_result({**error(text), "isError": False})
 
 
@@ -44,7 +45,7 @@ def test_an_error_that_only_names_a_timeout_is_ordinary(text):
 
 @pytest.mark.parametrize("text", ["MCP error -32000: Connection closed", "read ECONNRESET", "Error: socket hang up"])
 def test_a_connection_that_broke_behind_the_server_proves_nothing_but_a_refused_one_does(text):
-    assert results.doubt_about_result(error(text)) == results.doubt_about_error(-32603, text) == "connection_lost"
+    assert results.doubt_about_result(error(text)) == doubt_in(text, -32603) == "connection_lost"
     assert not results.doubt_about_result(error("connect ECONNREFUSED 127.0.0.1:5432"))
 
 

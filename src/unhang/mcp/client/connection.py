@@ -11,8 +11,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from unhang.core.outcome import OutcomeUnknown
+from unhang.core.signs import doubt_in
+from unhang.core.status import Reason
 from unhang.mcp.client.sdk import lost_in_transit, rpc_error, sdk_for
-from unhang.mcp.results import Health, doubt_about_error, effect_of
+from unhang.mcp.results import Health, effect_of
 from unhang.runners.context import CallContext
 
 PROBE_SECONDS = 10
@@ -99,7 +101,8 @@ class Connection:
             if answer is None or lost_in_transit(*answer):
                 return Health.GONE
             # Even "method not found" is an answer.
-            return Health.SILENT if doubt_about_error(*answer) == "tool_timeout" else Health.ANSWERS
+            code, message = answer
+            return Health.SILENT if doubt_in(message, code) is Reason.TOOL_TIMEOUT else Health.ANSWERS
         return Health.ANSWERS
 
     @contextlib.contextmanager

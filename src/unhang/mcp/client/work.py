@@ -7,12 +7,13 @@ from typing import Any, cast
 
 from unhang.core.errors import Kind, classify
 from unhang.core.outcome import Outcome
+from unhang.core.signs import doubt_in
 from unhang.core.status import Reason, Status
 from unhang.mcp.client.connection import Connection
 from unhang.mcp.client.sdk import lost_in_transit, rejected_result, rpc_error, to_wire
 from unhang.mcp.credentials import Credentials
 from unhang.mcp.endings import ending_of_error, ending_of_result
-from unhang.mcp.results import Health, doubt_about_error
+from unhang.mcp.results import Health
 from unhang.mcp.wire import Json
 from unhang.runners.context import CallContext
 from unhang.runners.mcp_work import McpWork
@@ -100,6 +101,6 @@ class SessionCall(McpWork):
         if lost_in_transit(code, message):
             detail = Health.GONE if message == "Connection closed" else message
             return Ending(Status.UNKNOWN, reason=Reason.CONNECTION_LOST, detail=detail)
-        if doubt := doubt_about_error(code, message):
+        if doubt := doubt_in(message, code):
             return ending_of_error(message, doubt)
         return Ending(Status.FAILED, error=error, control_flow=classify(error) is Kind.control_flow)

@@ -1,7 +1,7 @@
 """Whether an MCP server works: one check, or repeated checks that alert."""
 
-from unhang.journal.health import Check, list_health
+from unhang.journal.health import Check
 from unhang.mcp.health.checking import Target, check_all
 from unhang.mcp.health.watching import INTERVAL, HealthWatch
 
-__all__ = ["INTERVAL", "Check", "HealthWatch", "Target", "check_all", "list_health"]
+__all__ = ["INTERVAL", "Check", "HealthWatch", "Target", "check_all"]

@@ -17,7 +17,6 @@ from unhang.mcp.proxy.consent import Consent
 from unhang.mcp.proxy.guarding import Guarding
 from unhang.mcp.proxy.own_tools import OwnTools
 from unhang.mcp.proxy.receipts import Receipt, Receipts
-from unhang.mcp.proxy.settings import Settings
 from unhang.mcp.proxy.submission import Submission
 from unhang.mcp.proxy.tickets import Ticket
 from unhang.mcp.wire import Json, Message
@@ -37,18 +36,16 @@ def is_tool_call(request: Message) -> bool:
 
 
 class ToolCalls:
-    def __init__(
-        self, shared: Shared, guarding: Guarding, catalog: Catalog, consent: Consent, settings: Settings
-    ) -> None:
+    def __init__(self, shared: Shared, guarding: Guarding, catalog: Catalog, consent: Consent) -> None:
         self._shared = shared
         self._world = shared.world
         self._guarding = guarding
         self._catalog = catalog
         self._consent = consent
-        self._settings = settings
+        self._settings = shared.settings
         self._host_clock = host_clock.HostClock()
         self.receipts = Receipts(shared.world)
-        self.own_tools = OwnTools(shared.world, guarding, catalog, self.receipts, settings)
+        self.own_tools = OwnTools(shared.world, guarding, catalog, self.receipts, shared.settings)
 
     def begin(self, ticket: Ticket) -> None:
         if self._consent.takes(ticket):

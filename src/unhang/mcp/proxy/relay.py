@@ -40,7 +40,7 @@ class Relay:
         consent = Consent(world, self._handshake, self._questions, guarding, settings)
         shared = Shared(world, self.link, self._handshake, settings)
         self._tasks = shared.tasks
-        self._calls = ToolCalls(shared, guarding, self._catalog, consent, settings)
+        self._calls = ToolCalls(shared, guarding, self._catalog, consent)
         self._stray_lines = 0
 
     # From the host.
