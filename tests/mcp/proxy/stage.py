@@ -18,6 +18,8 @@ from tests.support.waiting import eventually
 from unhang.journal import Query, open_journal
 
 PATIENCE = 30
+# The probe goes out when a quarter of the budget is left, and a test must answer it in that time.
+TIME_FOR_A_PROBE = 4
 TOOLS = [
     {"name": "send", "inputSchema": {"type": "object"}},
     {"name": "look", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}},

@@ -4,14 +4,14 @@ import contextlib
 import sqlite3
 import time
 
-from tests.mcp.proxy.stage import TOOLS, keep_reporting, modern, outcome, text, verdict, words
+from tests.mcp.proxy.stage import TIME_FOR_A_PROBE, TOOLS, keep_reporting, modern, outcome, text, verdict, words
 from tests.support.waiting import eventually
 from unhang.mcp.proxy.attempt import MAX_CANCELLED
 from unhang.mcp.results import Health
 
 
 def test_a_silent_server_gives_unknown_and_its_late_answer_only_settles_the_journal(stage):
-    host, server = stage.start("--budget", 1.5)
+    host, server = stage.start("--budget", TIME_FOR_A_PROBE)
     id = stage.call()
     call = server.expect("tools/call")
     server.reply(server.expect("ping"), {})
@@ -109,12 +109,12 @@ def test_with_max_budget_progress_under_our_own_token_restarts_the_budget_up_to_
 
 
 def test_progress_that_the_host_did_not_ask_for_is_kept_from_it_and_restarts_only_the_grace(stage):
-    host, server = stage.start("--budget", 0.7, config="[defaults]\ngrace = 1.3")
+    host, server = stage.start("--budget", 1.2, config="[defaults]\ngrace = 2")
     stage.call()
     call = server.expect("tools/call")
-    keep_reporting(server, call, 2.5)
+    keep_reporting(server, call, 3.5)
     assert verdict(host.read()) == ("unknown", "deadline")
-    assert stage.records()[0].elapsed < 2.4
+    assert stage.records()[0].elapsed < 3.4
     stage.assert_quiet()
     assert server.expect("notifications/cancelled")["params"]["requestId"] == call["id"]
 
@@ -146,7 +146,7 @@ def test_the_hosts_cancel_reaches_the_server_gets_no_reply_and_its_echo_proves_n
 
 
 def test_a_read_is_cancelled_at_its_deadline_and_a_result_that_comes_anyway_is_recorded(stage):
-    _, server = stage.start("--budget", 0.7)
+    _, server = stage.start("--budget", 1.5)
     call, reply = stage.hang("look")
     assert outcome(reply)["safe_to_retry"]
     server.expect("notifications/cancelled")

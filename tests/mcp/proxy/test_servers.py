@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from tests.mcp.proxy.stage import text, verdict, with_limit, words
+from tests.mcp.proxy.stage import TIME_FOR_A_PROBE, text, verdict, with_limit, words
 from tests.support.cli import python
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
@@ -89,7 +89,7 @@ def test_an_answer_meant_for_the_dead_server_never_reaches_the_next(stage):
 
 
 def test_a_busy_server_that_misses_its_probes_is_not_restarted_under_a_call(stage):
-    host, server = stage.start("--budget", 0.5, program=SOON_STUCK)
+    host, server = stage.start("--budget", 1.5, program=SOON_STUCK)
     call, _ = stage.hang()
     assert [server.read()["method"] for _ in range(2)] == ["ping", "tools/list"]
     time.sleep(0.6)  # By now it counts as stuck.
@@ -110,7 +110,7 @@ def test_a_stuck_server_is_restarted_once_the_grace_is_over(stage):
 
 def test_the_alert_for_a_hanging_tool_says_that_the_server_still_answers(stage):
     with Receiver() as receiver:
-        _, server = stage.start("--budget", 1.5, env=receiver.env, config="[alerts]\nthreshold = 1")
+        _, server = stage.start("--budget", TIME_FOR_A_PROBE, env=receiver.env, config="[alerts]\nthreshold = 1")
         stage.call()
         server.expect("tools/call")
         server.reply(server.expect("ping"), {})

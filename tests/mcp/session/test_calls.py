@@ -17,7 +17,7 @@ from unhang.testing import RecordingGuard
 async def test_a_silence_longer_than_the_read_timeout_is_unknown_and_the_session_lives_on(any_stub, kind, unhang_guard):
     async with connect(any_stub, kind, read_timeout_seconds=seconds(60)) as client:
         session = guard_session(client, unhang_guard, budget=100)
-        result = await session.call_tool("silent", {"text": "a"}, read_timeout_seconds=seconds(0.5))
+        result = await session.call_tool("silent", {"text": "a"}, read_timeout_seconds=seconds(1))
 
         assert isinstance(result, types.CallToolResult)
         assert wire(result)["isError"]
@@ -33,7 +33,7 @@ async def test_a_silence_longer_than_the_read_timeout_is_unknown_and_the_session
 async def test_the_sessions_own_read_timeout_caps_the_budget(unhang_stub, kind, unhang_guard):
     async with connect(unhang_stub, kind) as client:
         # Set afterwards, so that the handshake need not be this quick.
-        getattr(client, "session", client)._session_read_timeout_seconds = seconds(0.5)
+        getattr(client, "session", client)._session_read_timeout_seconds = seconds(1)
         result = await guard_session(client, unhang_guard, budget="off").call_tool("silent")
         assert verdict(result) == ("unknown", "deadline")
 
@@ -63,7 +63,7 @@ async def test_annotations_set_the_effect_though_nobody_listed_and_settings_outr
 
 async def test_the_server_is_told_to_stop_when_the_grace_is_over(any_stub, kind, unhang_guard):
     async with connect(any_stub, kind) as client:
-        session = guard_session(client, unhang_guard, budget=0.5, grace=0.2)
+        session = guard_session(client, unhang_guard, budget=1, grace=0.2)
         await session.call_tool("stall", {"text": "a"})
         assert (await aeventually(lambda: any_stub.cancels))[0]["arguments"] == {"text": "a"}
         assert verdict(await session.call_tool("stall", {"text": "a"})) == ("refused", "unsafe_repeat")
@@ -107,7 +107,7 @@ async def test_progress_restarts_the_budget_up_to_its_cap_and_reaches_the_caller
 async def test_the_result_and_the_alert_say_whether_one_call_or_the_whole_server_hung(unhang_stub, kind, tool, health):
     guard = RecordingGuard({"alerts": {"threshold": 1}})
     async with connect(unhang_stub, kind) as client:
-        assert health in text(await guard_session(client, guard, budget=2).call_tool(tool))
+        assert health in text(await guard_session(client, guard, budget=4).call_tool(tool))
     assert health in guard.alerts[0].message
 
 

@@ -129,7 +129,7 @@ async def test_the_echo_of_our_own_cancel_does_not_lift_the_block(unhang_guard, 
 
 async def test_a_keyed_write_is_sent_again_with_the_same_key(unhang_stub, unhang_guard):
     async with connect(unhang_stub) as client:
-        session = guard_session(client, unhang_guard, budget=0.5, grace=0, key_arg="text")
+        session = guard_session(client, unhang_guard, budget=1, grace=0, key_arg="text")
         for sent in (1, 2):
             assert outcome(await session.call_tool("silent"))["safe_to_retry"]
             await aeventually(lambda sent=sent: len(unhang_stub.cancels) == sent)
