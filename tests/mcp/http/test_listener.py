@@ -194,7 +194,7 @@ def test_a_dropped_legacy_stream_is_no_cancel_and_its_result_goes_only_to_that_h
     host, other = Host(shared.url).join(), Host(shared.url).join()
     with host.calling(call("late", text="dropped")):
         eventually(lambda: count(shared.stub.effects, "dropped"))
-    eventually(lambda: json_lines("calls", "--status", "unknown", env=shared.env))
+    eventually(lambda: json_lines("calls", "--status", "unknown", "--tool", "late", env=shared.env))
     host.result(call("release", id=2))
     assert other.result(call("late", text="dropped"))["_meta"]["unhang/outcome"]["reason"] == "unsafe_repeat"
     assert host.result(call("late", id=3, text="dropped"))["structuredContent"]["done"] == "dropped"
@@ -259,10 +259,16 @@ def test_a_full_table_drops_an_idle_host_and_never_one_with_a_stream_open():
         assert first.post(PING).status_code == 404
 
 
+def names_of_children(pid):
+    """Unlike asking each child, this does not raise when one exits meanwhile."""
+    everyone = (process.info for process in psutil.process_iter(["name", "ppid"]))
+    return " ".join(str(each["name"]) for each in everyone if each["ppid"] == pid)
+
+
 def test_an_idle_session_ends_with_its_server():
     with listening("--", *UNHANG, "stub", program=with_limits(IDLE_SECONDS=0, SWEEP_SECONDS=0.05)) as proxy:
         assert Host(proxy.url).post(HELLO).status_code == 200
-        eventually(lambda: not any(child.name().startswith("python") for child in psutil.Process(proxy.pid).children()))
+        eventually(lambda: "python" not in names_of_children(proxy.pid))
 
 
 def test_a_host_that_does_not_read_loses_notifications_and_never_a_reply():
