@@ -8,10 +8,9 @@ from pathlib import Path
 from unhang.core.problems import UnhangError
 from unhang.mcp.hosts import catalog
 from unhang.mcp.hosts.files import HostFile, Server
+from unhang.mcp.proxy.settings import DEFAULT_MAX_BUDGET
 
 MAX_BUDGET = 300
-# The proxy's own default for `--max-budget`.
-MAX_STRETCH = 600
 # Our answer must reach the host before the host's own clock runs out.
 MARGIN = 5
 CLAUDE_CODE_LIMIT = "MCP_TOOL_TIMEOUT"
@@ -22,7 +21,7 @@ def budget_options(file: HostFile, server: Server) -> list[str]:
     usable = max(limit - MARGIN, limit * 0.9)
     options = ["--budget", f"{min(usable, MAX_BUDGET):g}"]
     # Progress stretches a budget, but most hosts that ask for it do not stretch their own limit.
-    if usable < MAX_STRETCH and not server.host.restarts_clock:
+    if usable < DEFAULT_MAX_BUDGET and not server.host.restarts_clock:
         options += ["--max-budget", f"{usable:g}"]
     return options
 
