@@ -72,7 +72,6 @@ def value_of(outcome: Outcome) -> Any:
 
 def _ask(judge: Callable[[Any], object], value: object, secrets: tuple[str, ...]) -> str | None:
     """A judge that fails is logged, and the default one speaks in its place."""
-
     try:
         if (verdict := judge(value)) not in _VERDICTS:
             raise ValueError(f'It must return "tool_timeout", "connection_lost", "failed" or None, not {verdict!r}.')

@@ -116,7 +116,8 @@ class Relay:
             self.link.respond(wire.error(invalid.id, invalid.code, f"This request {invalid.problem}."))
         self._stray_lines += 1
         if self._stray_lines <= MAX_STRAY_LINES:
-            shown = one_line(invalid.head.decode(errors="replace"), SHOWN_CHARACTERS) if invalid.kind is None else ""
+            head = invalid.head.decode(errors="replace") if invalid.kind is None else ""
+            shown = one_line(head, SHOWN_CHARACTERS, self._settings.credentials.secrets)
             self._world.afterwards(log.warning, "A line from the server %s. %s", invalid.problem, shown)
 
     def _progress(self, notification: Message, source: Exchange | None) -> None:
