@@ -99,7 +99,12 @@ _WORDING = (
         r"(?:can't|cannot|could not|couldn't|failed to|unable to) (?:connect|establish)",
         r"pool ?timeout|\w*pool limit|(?:waiting for|acquiring|acquire|get|checking out) an? (?:\w+ )?connection",
     ),
-    (Sign.ANSWERED, r"lock (?:wait |request )?time-?out"),  # The database undid the statement.
+    (
+        Sign.ANSWERED,
+        r"lock (?:wait |request )?time-?out",  # The database undid the statement.
+        # What ran out is a login, so the request was turned away. A bare "session" may be a connection.
+        r"(?:session|login|token) (?:has )?timed[ -]out.{0,40}?\b(?:(?:log|sign)[ -]?[io]n|re-?authenticate)",
+    ),
     (
         Sign.TIMEOUT,  # Never the bare word: "timeout must be positive" is an ordinary error.
         r"timed[ -]out|deadline[ _]?exceeded|e(?:socket)?timedout|\w*timeout(?:error|exception)",
@@ -120,12 +125,17 @@ _WORDING = (
 # A quoted name, such as a column's, says nothing about what happened.
 _QUOTED_NAME = r"""\b(?:column|field|table|key|property|argument|parameter) (["'`]).{0,80}?\1"""
 
+# A text that is nothing but a code, such as REQUEST_TIMEOUT. Inside a sentence, such a word names a setting.
+_ERROR_CODE = r"[a-z]+(?:_[a-z]+)+"
+
 
 def sign_in(text: str) -> Sign | None:
     """What the wording of an error says, in any library or language."""
     if len(text) > 2 * SEARCHED:
         text = f"{text[:SEARCHED]}\n{text[-SEARCHED:]}"
     text = re.sub(_QUOTED_NAME, "", text.lower())
+    if re.fullmatch(_ERROR_CODE, text):
+        text += "\n" + text.replace("_", " ")  # Some codes are listed as they are.
     return next((sign for sign, *phrases in _WORDING if re.search(rf"\b(?:{'|'.join(phrases)})\b", text)), None)
 
 
