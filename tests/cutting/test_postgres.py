@@ -21,7 +21,7 @@ from tests.support.postgres import PASSWORD, USER, PgBouncer, Postgres, execute
 from tests.support.waiting import eventually
 from unhang.config.model import DatabaseSettings
 from unhang.cutting import Cut, libpq
-from unhang.diagnosis import Probe
+from unhang.diagnosis import Probe, databases
 
 UPDATE = "UPDATE account SET balance = balance - 5, note = 'card 4111' WHERE id = 1"
 
@@ -234,6 +234,18 @@ def test_a_database_that_cannot_be_asked_costs_only_the_query_and_shows_no_passw
     assert "horse" not in repr(diagnosis)
     assert diagnosis.waiting_on == f"socket 127.0.0.1:{postgres.port}"
     tool.stop().ended()
+
+
+def test_a_database_that_answers_on_a_new_connection_is_not_said_to_be_out_of_reach(postgres):
+    url = f"{postgres.url()}?application_name=asker"
+    end_ours = "SELECT pg_terminate_backend(pid, 20000) FROM pg_stat_activity WHERE application_name = 'asker'"
+
+    def ask_about_no_session():
+        return databases._ask(known(url), f"127.0.0.1:{postgres.port}", 1, databases._ACTIVITY)
+
+    assert ask_about_no_session() is None
+    assert execute(postgres.url(), end_ours) == [(True,)]
+    assert ask_about_no_session() is None
 
 
 def test_behind_a_pooler_the_driver_cancels(postgres, holder):

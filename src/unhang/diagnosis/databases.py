@@ -139,16 +139,17 @@ def _ask(known: Mapping[str, DatabaseSettings], peer: str, port: int, statement:
 
     trouble = None
     for name in _on_port_of(known, peer):
-        for _ in range(2):  # A connection that died while it was idle shows only now.
+        ask = functools.partial(_rows, _pool(known[name].url), peer, statement, port, more)
+        try:
             try:
-                if rows := _rows(_pool(known[name].url), peer, statement, port, more):
-                    return rows[0]
-                break
-            except (Lost, Rejected, Unanswered) as fault:
-                cause = clean(str(fault)) or "no answer in time"
-                trouble = UnhangError(f"The database {clean(name)} could not be asked ({cause}). Check its url.")
-                if not isinstance(fault, Lost):
-                    break
+                rows = ask()
+            except Lost:  # A connection that died while it was idle shows only now.
+                rows = ask()
+            if rows:
+                return rows[0]
+        except (Lost, Rejected, Unanswered) as fault:
+            cause = clean(str(fault)) or "no answer in time"
+            trouble = UnhangError(f"The database {clean(name)} could not be asked ({cause}). Check its url.")
     if trouble:
         raise trouble
     return None
