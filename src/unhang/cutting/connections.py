@@ -11,8 +11,8 @@ from unhang.cutting import interpreter, libpq
 from unhang.cutting.look import SHARED, Look, NotCut
 from unhang.cutting.sharing import Layers, Survey
 from unhang.diagnosis import databases
-from unhang.diagnosis.sockets import TCP_INFO, SocketTable, address
-from unhang.diagnosis.text import clean
+from unhang.diagnosis.sockets import TCP_INFO, SocketTable
+from unhang.diagnosis.text import address, clean
 
 NEAR = 3  # frames, from the innermost, of which one must hold the socket
 REPLACED = "its socket was closed, or belongs to a library that unhang does not know"
@@ -45,7 +45,7 @@ class Connection:
 
     def _progress(self, end: socket.SocketType) -> object:
         if end.family != socket.AF_UNIX:
-            return TCP_INFO.unpack(end.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, TCP_INFO.size))[1:]
+            return _bytes_moved(end)
         # No bytes are counted here, but only data can wake a thread whose wait has no timeout that runs out.
         look = self._look
         counters = look.proc.counters(look.tid)
@@ -82,7 +82,7 @@ class Connection:
             return SocketTable().find(self._look.proc, self._fd, os.fstat(end.fileno()).st_ino).address or "its peer"
         if end.family == socket.AF_UNIX:
             return clean(os.fsdecode(peer).replace("\0", "@")) or "another process"
-        return address(*peer[:2])
+        return address(peer)
 
     @contextmanager
     def _duplicate(self) -> Iterator[socket.SocketType]:
@@ -100,6 +100,9 @@ class Connection:
 
 def _bytes_received(end: socket.SocketType) -> int:
     """0 for a Unix socket, which counts none."""
-    if end.family == socket.AF_UNIX:
-        return 0
-    return int(TCP_INFO.unpack(end.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, TCP_INFO.size))[-1])
+    return 0 if end.family == socket.AF_UNIX else _bytes_moved(end)[1]
+
+
+def _bytes_moved(end: socket.SocketType) -> tuple[int, int]:
+    _, sent, received = TCP_INFO.unpack(end.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, TCP_INFO.size))
+    return sent, received

@@ -90,8 +90,10 @@ class _Cutter:
         if blockage:
             self._safely(lambda: self._cut(blockage))
         if self._still_runs():
-            is_hopeless, now = isinstance(self._seen, str), time.monotonic()
-            self.due = now + min(max((now - self._first_look) / 10 * is_hopeless, self._quiet), LONGEST_PAUSE)
+            now = time.monotonic()
+            # A tool in which there is nothing to cut is looked at less and less often.
+            backoff = (now - self._first_look) / 10 if isinstance(self._seen, str) else 0
+            self.due = now + min(max(backoff, self._quiet), LONGEST_PAUSE)
             watchdog.watch(self)
         elif _cutters.get(self._thread.ident) is self:
             _cutters.pop(self._thread.ident, None)
@@ -146,7 +148,7 @@ class _Cutter:
     def _find(self) -> Blockage:
         if not self._has_the_thread():
             raise NotCut("it is a task that goes on after being cancelled")
-        look = Look(self._thread, self._began, self._quiet)
+        look = Look(self._thread, self._began)
         found: Blockage | None = children.find(look) or connections.find(look, self._databases) or sqlite.find(look)
         if found:
             return found

@@ -30,12 +30,12 @@ class Blockage(Protocol):
 
 
 class Look:
-    def __init__(self, thread: ThreadTarget, began: float, quiet: float) -> None:
-        self.tid, self.began, self.quiet = thread.native_id, began, quiet
+    def __init__(self, thread: ThreadTarget, began: float) -> None:
+        self.tid, self.began = thread.native_id, began
         self.proc = procfs.own(os.getpid())
         self.frames = stacks.unwind(sys._current_frames().get(thread.ident))
         if not self.frames:
             raise NotCut("its thread cannot be seen")
         self.place = self.frames[-1], self.frames[-1].f_lasti
         self.syscall = waits.syscall(self.proc, self.tid)
-        self.descriptors, self.timeout = waits.descriptors(self.proc, self.syscall)
+        self.descriptors, _ = waits.descriptors(self.proc, self.syscall)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 
+from unhang.core.evidence import package_of
 from unhang.cutting.objects import named_in_call, self_of, within
 from unhang.diagnosis import procfs, stacks, waits
 
@@ -50,7 +51,7 @@ class Survey:
         found = set()
         for package in layers.packages:
             if package not in self._by_package:
-                self._by_package[package] = self._users(functools.partial(_selves, package))
+                self._by_package[package] = self._users_in(package)
             found |= {ident for key in layers.objects for ident in self._by_package[package].get(key, ())}
         return found
 
@@ -62,10 +63,10 @@ class Survey:
     def _named(self) -> list[tuple[int, object]]:
         return [(ident, held) for ident, frames in self._stacks.items() for held in named_in_call(frames[-1])]
 
-    def _users(self, objects_in: Callable[[Sequence[FrameType]], Iterable[object]]) -> Users:
+    def _users_in(self, package: str) -> Users:
         users = defaultdict(set)
         for ident, frames in self._stacks.items():
-            for held in objects_in(frames):
+            for held in _selves(package, frames):
                 users[id(held)].add(ident)
                 self._kept.append(held)
         return users
@@ -85,7 +86,7 @@ class Layers:
                 inner = [each for each in within(held, 2) if id(each) in self.objects or is_it(each)]
                 self.objects |= {id(each): each for each in (held, *inner)} if inner else {}
             if id(held) in self.objects:
-                self.packages.add(_package(frame))
+                self.packages.add(package_of(frame))
 
     @property
     def are_http2(self) -> bool:
@@ -94,9 +95,6 @@ class Layers:
 
 
 def _selves(package: str, frames: Sequence[FrameType]) -> Iterable[object]:
-    selves = {id(held): held for frame in frames if _package(frame) == package and (held := self_of(frame)) is not None}
+    found = (self_of(frame) for frame in frames if package_of(frame) == package)
+    selves = {id(held): held for held in found if held is not None}
     return (each for held in selves.values() for each in within(held, 1))
-
-
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]

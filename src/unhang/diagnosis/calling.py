@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import FrameType
 
 from unhang.core.diagnosis import Wait
-from unhang.diagnosis.text import clean
+from unhang.diagnosis.text import address, clean
 
 OTHER_CALL = "a call of"  # The kind of wait for a function in C that we know nothing about. It may be computing.
 
@@ -60,12 +60,6 @@ def sockets_wait(descriptors: Iterable[int]) -> Wait | None:
             finally:
                 borrowed.detach()
     return None
-
-
-def address(peer: object) -> str:
-    if not isinstance(peer, tuple):
-        return clean(str(peer))
-    return f"[{peer[0]}]:{peer[1]}" if ":" in peer[0] else f"{peer[0]}:{peer[1]}"
 
 
 def _socket_wait(connection: _socket.socket) -> Wait:

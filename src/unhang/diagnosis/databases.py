@@ -14,8 +14,7 @@ from unhang.core.diagnosis import Diagnosis, Verdict
 from unhang.core.durations import format_duration
 from unhang.core.problems import UnhangError, missing_extra
 from unhang.diagnosis import sql_text
-from unhang.diagnosis.sockets import address
-from unhang.diagnosis.text import clean
+from unhang.diagnosis.text import address, clean
 
 if TYPE_CHECKING:
     from unhang.journal.postgres.pool import Pool
@@ -103,7 +102,7 @@ def cancel(known: Mapping[str, DatabaseSettings], end: socket.SocketType) -> int
     if known and end.family != socket.AF_UNIX:
         with suppress(UnhangError, OSError):
             host, port, *_ = end.getsockname()
-            row = _ask(known, address(*end.getpeername()[:2]), port, _CANCEL, host)
+            row = _ask(known, address(end.getpeername()), port, _CANCEL, host)
             return row[0] if row else None
     return None
 
@@ -162,7 +161,7 @@ def _rows(pool: "Pool", peer: str, statement: str, port: int, more: tuple[str, .
     connection = pool.take(give_up)
     try:
         ours, theirs = connection.addresses()
-        is_there = isinstance(theirs, tuple) and address(*theirs[:2]) == peer
+        is_there = address(theirs) == peer
         results = connection.exchange([(statement.encode(), (port, ours[1], *more))], give_up) if is_there else []
     except BaseException:
         pool.discard(connection)

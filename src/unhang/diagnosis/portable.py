@@ -9,7 +9,8 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from unhang.core.diagnosis import Frame, ThreadSample, Wait
-from unhang.diagnosis.calling import OTHER_CALL, address, frame_wait
+from unhang.diagnosis.calling import OTHER_CALL, frame_wait
+from unhang.diagnosis.text import address
 from unhang.system.processes import can_be_seen
 
 if TYPE_CHECKING:

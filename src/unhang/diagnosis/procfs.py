@@ -86,14 +86,12 @@ class Proc:
     def children(self, tid: int) -> list[int]:
         if LISTS_CHILDREN:
             return [int(pid) for pid in self.read(f"task/{tid}/children").split()]
+        if tid != self.pid or not can_be_seen():
+            return []
         import psutil  # it searches all processes, and cannot tell which thread started a child
 
         try:
-            return (
-                [child.pid for child in psutil.Process(self.pid).children()]
-                if tid == self.pid and can_be_seen()
-                else []
-            )
+            return [child.pid for child in psutil.Process(self.pid).children()]
         except psutil.Error:
             return []
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from unhang.diagnosis.procfs import Proc
+from unhang.diagnosis.text import address
 
 # From linux/netlink.h, sock_diag.h, inet_diag.h, unix_diag.h and tcp.h.
 NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY = 4, 20
@@ -130,11 +131,7 @@ def _listed(row: list[bytes]) -> Socket:
 
 
 def _address(host: bytes, port: int) -> str:
-    return address(socket.inet_ntop(socket.AF_INET if len(host) == 4 else socket.AF_INET6, host), port)
-
-
-def address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return address((socket.inet_ntop(socket.AF_INET if len(host) == 4 else socket.AF_INET6, host), port))
 
 
 def _unix_path(row: list[bytes] | None) -> str:

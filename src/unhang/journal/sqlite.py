@@ -235,9 +235,7 @@ class SqliteJournal(Journal):
         self._run(f"PRAGMA page_size = {_PAGE}")
         self._run("PRAGMA journal_mode = WAL")
         self._run(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
-        self._run(
-            f"PRAGMA fullfsync = {int(self._durable)}"
-        )  # Without it, macOS leaves the commit in the drive's cache.
+        self._run(f"PRAGMA fullfsync = {int(self._durable)}")  # Or macOS leaves the commit in the drive's cache.
         self._fit_log_to_disk()
         if version < len(SQLITE):
             with self._exclusively():

@@ -6,11 +6,12 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from unhang.core.exit_codes import describe_exit
 from unhang.core.problems import UnhangError
 from unhang.mcp import wire
 from unhang.mcp.pipes import Outlet, chunks, messages
 from unhang.mcp.transport import Failure, UpstreamEvents
-from unhang.runners.tree import Tree, describe_exit
+from unhang.runners.tree import Tree
 
 # Seconds that a server gets to exit once its stdin is closed, and again after SIGTERM. Hosts give us 2 s for each.
 EXIT_PATIENCE = 1.0

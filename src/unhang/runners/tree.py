@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from unhang.core.exit_codes import describe_exit
 from unhang.runners.session import MARKER_PREFIX
 from unhang.runners.sweep import KILL_PATIENCE, TERM_PATIENCE
 
@@ -16,8 +15,6 @@ if sys.platform == "win32":
     from unhang.runners.windows.job import Job as Group
 else:
     from unhang.runners.session import Session as Group
-
-__all__ = ["Tree", "describe_exit", "markers", "raw_environment", "working_directory"]
 
 
 class Tree:

@@ -20,7 +20,7 @@ is_forked = False
 def this_process() -> str:
     pid = os.getpid()
     try:
-        return f"{_place()}|{pid}|{look_at(pid).birthmark}"
+        return owner_of(pid)
     except OSError:  # /proc does not show even us. Namespaces then look alike, so we claim one that nobody shares.
         return f"{_place()}unseen-{os.urandom(4).hex()}|{pid}|0"
 
@@ -31,7 +31,7 @@ def this_machine() -> str:
 
 
 def owner_of(pid: int) -> str:
-    """Another process of this machine. Raises OSError if it is gone, or if we may not look."""
+    """A process of this machine. Raises OSError if it is gone, or if we may not look."""
     return f"{_place()}|{pid}|{look_at(pid).birthmark}"
 
 

@@ -83,10 +83,8 @@ class PostgresJournal(Journal):
         give_up = self._make_contact(timeout)
         # Each takes the lock that its repeat is ruled on under, or two starts would not see each other. Every process
         # takes them in the same order, so two batches cannot deadlock.
-        records, how = (
-            sorted(records, key=lambda r: r.identity),
-            (statements.patience(give_up), self._waits_for(records)),
-        )
+        records = sorted(records, key=lambda r: r.identity)
+        how = statements.patience(give_up), self._waits_for(records)
         starts: list[Statement] = [
             (START_CALL, (*self._row(r), *how, statements.lock_number(r.identity) if r.identity else None))
             for r in records
