@@ -1,11 +1,15 @@
 """Runs a tool on a thread and cuts it as the guard would, with no guard and so no budget to wait for."""
 
+import os
 import threading
 import time
 
 from tests.support.waiting import eventually
 from unhang.core.targets import ThreadTarget
 from unhang.cutting import cut_when_blocked
+from unhang.diagnosis.procfs import Proc
+from unhang.diagnosis.sockets import SocketTable
+from unhang.diagnosis.waits import Waiter, thread_wait
 from unhang.runners.sends import watch_sends
 
 QUIET = 0.05
@@ -39,6 +43,10 @@ class Running:
             self.target, still_runs=lambda: self.runs, report=report, began=self.began, quiet=quiet, **options
         )
         return self
+
+    def await_lock(self):
+        waiter = Waiter(Proc(os.getpid()), self.target.native_id, SocketTable())
+        eventually(lambda: (wait := thread_wait(waiter)) and wait.kind == "lock")
 
     def ended(self):
         self.thread.join(30)

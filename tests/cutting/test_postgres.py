@@ -24,6 +24,7 @@ from unhang.cutting import Cut, libpq
 from unhang.diagnosis import Probe, databases
 
 UPDATE = "UPDATE account SET balance = balance - 5, note = 'card 4111' WHERE id = 1"
+TO_ACT = 0.5  # A server that has not acted on a cancel by the next look has its connection shut down.
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +103,7 @@ def test_the_query_is_cancelled_its_retry_sends_nothing_and_the_connection_works
             with suppress(Exception):
                 run(UPDATE)
 
-    tool = started(postgres, pay, then=lambda: run("SELECT 1")).stop().ended()
+    tool = started(postgres, pay, then=lambda: run("SELECT 1")).stop(quiet=TO_ACT).ended()
     assert [text.startswith("cancelled its query on ") for text in tool.cuts] == [True]
     assert (type(tool.ending), tool.next_result) == (Cut, 1)
     assert never_lands(postgres, holder)
@@ -128,11 +129,11 @@ def test_a_connection_that_two_threads_share_is_cut_only_when_both_are_to_be(con
         connection.autocommit = True
         tool = started(postgres, lambda: connection.cursor().execute(UPDATE))
         other = Running(lambda: connection.cursor().execute("SELECT 1"))
-        time.sleep(0.2)
+        other.await_lock()
         try:
-            assert tool.stop().is_spared("another thread uses")
+            assert tool.stop(quiet=TO_ACT).is_spared("another thread uses")
         finally:
-            other.stop()
+            other.stop(quiet=20)  # Its own query, once it gets its turn, must not be taken for a hung one.
         assert tool.ended().cuts
         assert not isinstance(other.ended().ending, BaseException)
 

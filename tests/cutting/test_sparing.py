@@ -71,6 +71,7 @@ def test_a_connection_is_left_alone_while_another_thread_waits_for_its_turn_on_i
         tool = Running(client.ask)
         server.await_hung()
         other = Running(client.ask)
+        other.await_lock()
         assert tool.stop().is_spared("another thread uses")
         assert other.runs
 
