@@ -3,8 +3,12 @@
 Exits with 1 if unhang leaks, stays down, or does not get through the reads.
 
 Usage: python -m benchmarks.cutting.soak [READS] [CONTENDER...]
+The peers come from: uv pip install --requirement requirements/comparison.txt
 
 Each contender has a process and a server of its own, and is stopped early if the reads take it too long.
+
+A cell has the peak in each fifth of the reads. A leak climbs evenly. unhang's memory climbs for the first few thousand
+reads and then levels off, as SQLite fills its caches: of pages, and of a statement for each size of batch.
 """
 
 import functools
@@ -128,11 +132,12 @@ def trial(contender, reads, port):
     while back_after is None and time.monotonic() < ended + RECOVERY:
         back_after = time.monotonic() - ended if attempt() == "fine" else None
 
-    def most(low, high):
-        near = [each for count, each in samples if low * made <= count <= high * made] or [samples[-1][1]]
-        return {name: round(max(each[name] for each in near)) for name in GROWTH}
+    def peak(name, fifth):
+        near = [each for count, each in samples if fifth * made <= 5 * count <= (fifth + 1) * made] or [samples[-1][1]]
+        return round(max(each[name] for each in near))
 
-    print(json.dumps({"reads": made, "early": most(0.2, 0.4), "late": most(0.8, 1), "back": back_after}), flush=True)
+    peaks = {name: [peak(name, fifth) for fifth in range(5)] for name in GROWTH}
+    print(json.dumps({"reads": made, "peaks": peaks, "back": back_after}), flush=True)
     os.killpg(0, signal.SIGKILL)  # Its own group: the peers cannot end what they have left hanging.
 
 
@@ -151,14 +156,15 @@ def main(reads="10000", *contenders):
     failed = False
     for contender in contenders or CONTENDERS:
         found = measure(contender, int(reads))
-        early, late, back = found["early"], found["late"], found["back"]
-        cells = [f"{found['reads']:,}", f"{found['sent']:,}", *(f"{early[name]:,} → {late[name]:,}" for name in GROWTH)]
+        peaks, back = found["peaks"], found["back"]
+        courses = (" → ".join(f"{peak:,}" for peak in peaks[name]) for name in GROWTH)
+        cells = [f"{found['reads']:,}", f"{found['sent']:,}", *courses]
         print(
             f"| {contender} | {' | '.join(cells)} | {'never' if back is None else f'{back * 1000:.0f} ms'} |",
             flush=True,
         )
         if contender == "unhang":
-            grew = any(late[name] - early[name] > most for name, most in GROWTH.items())
+            grew = any(peaks[name][-1] - peaks[name][1] > most for name, most in GROWTH.items())
             failed = grew or back is None or back > CUT or found["reads"] < int(reads)
     return int(failed)
 
