@@ -30,7 +30,7 @@ class FakeHost:
         self.config = directory / "unhang.toml"
         self.configure("")
         self.journal = open_journal(str(directory / "journal.db"), clock=clock)
-        self._ids, self._watcher = itertools.count(), None
+        self._ids, self.watcher = itertools.count(), None
 
     def configure(self, text):
         self.config.write_text(f'journal = "journal.db"\n{text}')
@@ -88,9 +88,9 @@ class FakeHost:
         self.clock.advance(after)
         with self.journal.reading() as store:
             [session] = store.documents("hook.session")
-        self._watcher = self._watcher or SessionWatcher(self.journal, load_config(self.config), session.key)
-        goes_on = self._watcher.look()
-        assert self._watcher.alerter.flush(60)
+        self.watcher = self.watcher or SessionWatcher(self.journal, load_config(self.config), session.key)
+        goes_on = self.watcher.look()
+        assert self.watcher.alerter.flush(60)
         return goes_on
 
     def records(self):

@@ -113,6 +113,17 @@ def test_a_host_that_is_killed_leaves_its_push_unknown(host, monkeypatch):
 
 
 @pytest.mark.parametrize("host", ["gemini-cli"], indirect=True)
+def test_the_watcher_does_not_wait_for_an_alert_that_is_off(host, receiver):
+    host.configure('[alerts]\nunresolved = "off"')
+    host.before("git push")
+    host.time_out()
+    host.watch(after=1)
+    host.send(Moment.SESSION_ENDED)
+    host.watcher.run()
+    assert titles(receiver) == []
+
+
+@pytest.mark.parametrize("host", ["gemini-cli"], indirect=True)
 def test_timeouts_count_toward_the_alert_for_a_hanging_tool(host, receiver):
     for _ in range(3):
         host.before("make")

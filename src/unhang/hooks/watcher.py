@@ -3,6 +3,7 @@
 It finds each slow command's process and diagnoses it before the host can kill it, and it sends the session's alerts.
 """
 
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -150,20 +151,21 @@ class SessionWatcher:
             records, session.unknown = [store.call(call_id) for call_id in session.unknown], []
         for loop in loops:
             self.alerter.send(text.looping(session.run, loop, refusing=self._config.loops.action == "refuse"))
+        patience = self._config.alerts.unresolved
         for record in filter(None, records):
             # A command that Codex lets run on has not timed out: that is how it runs every long one.
             goes_on = any(call.id == record.id and call.may_run for call in session.calls)
             if record.reason in TIMEOUTS and (HOSTS[session.host].reports_every_end or not goes_on):
                 self.alerter.timeout(record)
-            if record.unresolved and self._config.alerts.channels:
+            if record.unresolved and self._config.alerts.channels and patience < math.inf:
                 self.alerter.unknown_write(record)
-                self._stay_until = time.monotonic() + (self._config.alerts.unresolved or 0.0) + ROUND
+                self._stay_until = time.monotonic() + patience + ROUND
 
     def _is_quiet(self, session: Session, now: float) -> bool:
         calls = [call for call in session.calls if call.may_run]
         if any(call.is_seen_running or (call.asked and call.stage is Stage.AWAITED) for call in calls):
             return False
-        may_stall = any(not call.stall_is_told for call in calls) and self._config.hooks.stall < float("inf")
+        may_stall = any(not call.stall_is_told for call in calls) and self._config.hooks.stall < math.inf
         return now - session.run.beat > LINGER + (self._config.hooks.stall if may_stall else 0)
 
     def _retire(self, seen: Session) -> bool:
