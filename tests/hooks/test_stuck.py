@@ -141,6 +141,7 @@ def test_a_loop_is_told_to_the_model_and_once_to_a_person(host, receiver):
     first = 5 if host.name == "codex" else 2  # There a failure looks like a success.
     assert ["looks like a loop" in (note or "") for note in notes] == [False] * first + [True] * (8 - first)
     assert titles(receiver) == [f"Agent {host.name} is in a loop"]
+    assert [run["looping"] for run in views.overview(host.journal, views.Filters())["runs"]] == [True]
 
 
 def test_a_loop_can_be_refused_until_the_person_speaks(host):

@@ -147,3 +147,15 @@ def test_a_long_run_shows_its_latest_calls_and_says_so(guard, journal):
     journal.save([replace(first, id=f"{number:016x}") for number in range(runs.MOST_IN_RUN)])
     run = views.run_detail(journal, run_id)
     assert (run["is_cut"], len(run["calls"]), run["calls"][0]["id"]) == (True, runs.MOST_IN_RUN, "0" * 16)
+
+
+def test_only_the_run_that_loops_is_marked_whatever_it_is_called(guard, journal):
+    with guard.agent("bot", run="ticket (7)"):
+        for _ in range(7):
+            guard.call("lookup", lambda: "not found", effect="read")
+    with guard.agent("bot", run="ticket (7"):
+        guard.call("lookup", lambda: "found", effect="read")
+    guard.engine.flush(60)
+    eventually(lambda: views.overview(journal, Filters())["alerts"])
+    looping = {run["run"]: run["looping"] for run in views.overview(journal, Filters())["runs"]}
+    assert looping == {"ticket (7)": True, "ticket (7": False}

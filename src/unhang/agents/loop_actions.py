@@ -4,11 +4,9 @@ import threading
 from functools import partial
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from unhang.agents.calls import WaitingCall
 from unhang.agents.digests import CallDigest, digest_call, held_by_lambda
-from unhang.agents.loop_rules import ONE_ALERT_FOR, Finding, finished, note_on
+from unhang.agents.loop_rules import Finding, finished, note_on
 from unhang.agents.runs import Services
 from unhang.agents.state import RunState
 from unhang.core.outcome import Outcome
@@ -27,11 +25,11 @@ class _Asked(NamedTuple):
 
 
 class LoopActions:
-    def __init__(self, services: Services, name: str, *, shared: bool) -> None:
-        """With `shared`, it goes on where the last run of this name left off."""
-        self._services, self._name = services, name
+    def __init__(self, services: Services, name: str | None) -> None:
+        """With a `name`, it goes on where the last run of that name left off."""
+        self._services = services
         self._action = services.config.loops.action
-        self._repeats = services.runs.repeats_of(name if shared else None)
+        self._repeats = services.runs.repeats_of(name)
         self._asked: dict[WaitingCall, _Asked] = {}
         self._turn_began = self._repeats.results
         self._turns_are_told = False
@@ -95,8 +93,7 @@ class LoopActions:
     def _alert(self, state: RunState, loop: Finding) -> None:
         from unhang.agents import text
 
-        alert = text.looping(state.record(), loop, refusing=self._action == "refuse")
-        self._services.runs.alert(replace(alert, once=f"loop:{self._name}", once_for=ONE_ALERT_FOR))
+        self._services.runs.alert(text.looping(state.record(), loop, refusing=self._action == "refuse"))
 
 
 def _counts(outcome: Outcome, ending: Ending) -> bool:

@@ -72,7 +72,7 @@ class AgentRun:
         self._is_past_limit = False  # And was to end there. The next block has its own limit.
         self._calls: dict[WaitingCall, None] = {}
         self._entered_from: list[AgentRun | None] = []
-        self._loops = LoopActions(services, ascii((key, name, scopes)), shared=named and run is not None)
+        self._loops = LoopActions(services, ascii((key, name, scopes)) if named and run is not None else None)
         self._pauses: set[object] = set()  # Those outside any call.
         self._paused = False
         self._stall_reported = False

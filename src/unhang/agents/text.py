@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from unhang.agents.loop_rules import Finding
+from unhang.agents.loop_rules import ONE_ALERT_FOR, Finding
 from unhang.agents.record import RunRecord
 from unhang.alerts import Alert
 from unhang.alerts.text import MAX_DETAIL, shown
@@ -30,7 +30,12 @@ def looping(run: RunRecord, loop: Finding, *, refusing: bool) -> Alert:
     done = "Further calls of this loop are refused." if refusing else "Its calls still run, with a note for the model."
     lines = [f"Its tools answer, but it repeats itself and learns nothing new: {loop.summary}", done, _where(run)]
     title = f"{_agent(run)} is in a loop"
-    return Alert("loop", title, "\n".join(lines), tool=loop.tools[-1])
+    return Alert("loop", title, "\n".join(lines), once=loop_incident(run), once_for=ONE_ALERT_FOR, tool=loop.tools[-1])
+
+
+def loop_incident(run: RunRecord) -> str:
+    """The `once` of its loop alerts. A sub-agent has the key of the run around it."""
+    return f"loop:{run.run_key}:{run.agent}"
 
 
 def stalled(run: RunRecord, stall: float, calls: Sequence[OpenCall], call_count: int) -> Alert:

@@ -13,7 +13,8 @@ class Alert(Struct, frozen=True, omit_defaults=True):
     title: str
     message: str
     priority: int = 8  # From 0 to 10.
-    once: str | None = None  # Names an incident. Only its first alert is sent, whichever process raises it.
+    # Names an incident. Only its first alert is sent, whichever process raises it. The journal keeps the name's key.
+    once: str | None = None
     once_for: float = 30 * DAY  # After this long the same name is a new incident.
     tool: str | None = None
     count: int | None = None  # How many timeouts or writes it reports.

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from unhang.alerts.model import Alert
 from unhang.alerts.rules import Finding
+from unhang.alerts.state import key_of
 from unhang.core.durations import format_duration
 from unhang.core.record import Record
 from unhang.core.redaction import one_line, printable, redact_text
@@ -30,7 +31,7 @@ def clean(alert: Alert) -> Alert:
         title=one_line(alert.title, MAX_TITLE),
         message=message[:MAX_MESSAGE],
         priority=min(max(alert.priority, 0), 10),
-        once=None,
+        once=alert.once and key_of(alert.once),
         tool=alert.tool and shown(alert.tool),
     )
 

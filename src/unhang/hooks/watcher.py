@@ -150,7 +150,8 @@ class SessionWatcher:
             loops, session.found_loops = session.found_loops, []
             records, session.unknown = [store.call(call_id) for call_id in session.unknown], []
         for loop in loops:
-            self.alerter.send(text.looping(session.run, loop, refusing=self._config.loops.action == "refuse"))
+            alert = text.looping(session.run, loop, refusing=self._config.loops.action == "refuse")
+            self.alerter.send(replace(alert, once_for=0.0))  # A loop in a new turn is news, however soon it comes.
         patience = self._config.alerts.unresolved
         for record in filter(None, records):
             # A command that Codex lets run on has not timed out: that is how it runs every long one.

@@ -1,4 +1,4 @@
-"""The calls and runs that a text names. An alert is only words, so they are read back from those."""
+"""The calls and runs that a text names. For links, and for a search with text pasted from an alert."""
 
 import re
 from typing import NamedTuple

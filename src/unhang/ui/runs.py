@@ -6,14 +6,15 @@ from collections.abc import Sequence
 
 from unhang.agents.loop_rules import ONE_ALERT_FOR
 from unhang.agents.record import RunRecord, entries_of, find_run, list_runs
+from unhang.agents.text import loop_incident
 from unhang.alerts import Entry
-from unhang.alerts.text import shown
+from unhang.alerts.state import key_of
 from unhang.core.record import Record
 from unhang.hooks.hosts import HOSTS
 from unhang.journal import Query, Store
 from unhang.system.owner import host_of, is_alive
 from unhang.telemetry.state import JournalView
-from unhang.ui.mentions import RunMention, runs_in
+from unhang.ui.mentions import RunMention
 from unhang.ui.rows import Json, rows
 
 MOST_RUNS = 30
@@ -27,8 +28,7 @@ def latest_runs(store: Store, alerts: Sequence[Entry], now: float) -> list[Json]
     entries = defaultdict(list)
     for run in list_runs(store, LATEST_ENTRIES):
         entries[run.agent, run.run, run.run_key].append(run)
-    loops = _loops(alerts)
-    summaries = [_summary(each, loops, now) for each in entries.values()]
+    summaries = [_summary(each, alerts, now) for each in entries.values()]
     return sorted(summaries, key=lambda run: (run["state"] not in _LIVE, not run["looping"]))[:MOST_RUNS]
 
 
@@ -40,7 +40,7 @@ def timeline(store: Store, run_id: str, alerts: Sequence[Entry], view: JournalVi
     entries = entries_of(store, known, MOST_IN_RUN) or [known]
     records = store.calls(Query(run=known.run, limit=MOST_IN_RUN))
     steps = sorted((step for entry in entries for step in entry.steps), key=lambda step: step.started)[-MOST_IN_RUN:]
-    return _summary(entries, _loops(alerts), view.now) | {
+    return _summary(entries, alerts, view.now) | {
         "now": view.now,
         "host": host_of(entries[0].owner),
         "steps": [{"name": step.name, "started": step.started} for step in steps],
@@ -65,23 +65,18 @@ def _run_of(call: Record | None) -> RunRecord | None:
     return RunRecord(**names, beat=call.started)
 
 
-def _loops(alerts: Sequence[Entry]) -> dict[tuple[str, str], float]:
-    """When each agent and run was last found in a loop."""
-    loops = (entry for entry in reversed(alerts) if entry.alert.kind == "loop")
-    return {(run.agent, run.run): entry.created for entry in loops for run in runs_in(entry.alert.message)}
-
-
-def _summary(entries: Sequence[RunRecord], loops: dict[tuple[str, str], float], now: float) -> Json:
+def _summary(entries: Sequence[RunRecord], alerts: Sequence[Entry], now: float) -> Json:
     """The entries come latest first. One that is still open speaks for all."""
     run = next((entry for entry in entries if _state_of(entry, now) in _LIVE), entries[0])
-    state, looped = _state_of(run, now), loops.get((shown(run.agent or ""), shown(run.run or "")), -math.inf)
+    incident = key_of(loop_incident(run))
     is_session = run.agent in HOSTS and run.reports_by is None
     return {name: getattr(run, name) for name in ("id", "agent", "run", "beat", "ended")} | {
         "started": min(entry.started for entry in entries),
-        "state": state,
+        "state": _state_of(run, now),
         "step": run.steps[-1].name if run.steps else None,
         "entries": len(entries),
-        "looping": run.beat < looped + ONE_ALERT_FOR,  # A loop that goes on is reported again after that long.
+        # A loop that goes on is reported again after that long.
+        "looping": any(each.alert.once == incident and run.beat < each.created + ONE_ALERT_FOR for each in alerts),
         "session": ("closed" if run.end or is_alive(run.owner) is False else "open") if is_session else None,
     }
 
