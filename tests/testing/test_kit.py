@@ -128,10 +128,14 @@ async def test_a_harness_that_waits_on_the_tests_own_loop_is_told_so(unhang_tool
 
 
 def test_a_report_is_bounded_and_leaves_out_bystanders():
-    done = threading.Event()
+    held = threading.Lock()
 
     def bystander():
-        done.wait()
+        held.acquire()  # One line of one frame. In `Event.wait` it would move on after it was seen to be waiting.
+
+    def is_at_its_line():
+        frame = sys._current_frames()[thread.ident]
+        return frame.f_code is bystander.__code__ and frame.f_lineno > frame.f_code.co_firstlineno
 
     async def harness():
         async def one_of_many():
@@ -139,12 +143,13 @@ def test_a_report_is_bounded_and_leaves_out_bystanders():
 
         await asyncio.gather(*(one_of_many() for _ in range(3 * MAX_STACKS)))
 
-    threading.Thread(target=bystander).start()
-    eventually(lambda: done._cond._waiters)
-    with pytest.raises(AssertionError, match="more are not shown") as failure:
-        assert_returns(harness, within=1)
-    done.set()
-    assert str(failure.value).count("in one_of_many") < MAX_STACKS
+    thread = threading.Thread(target=bystander)
+    with held:
+        thread.start()
+        eventually(is_at_its_line)
+        with pytest.raises(AssertionError, match="more are not shown") as failure:
+            assert_returns(harness, within=3)
+    assert str(failure.value).count("\nTask ") == MAX_STACKS
     assert "in bystander" not in str(failure.value)
 
 
