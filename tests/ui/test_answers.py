@@ -89,6 +89,7 @@ def test_the_focus_comes_back_to_a_row_that_was_settled_in_its_panel(visit, serv
     for key in ("j", "j", "Enter"):
         page.keyboard.press(key)
     button(page.get_by_role("dialog"), "Done").press("Enter")
+    expect(button(page, "Undo")).to_be_visible()  # The title may change first, by a refresh.
     expect(page).to_have_title("(2) unhang")
     page.keyboard.press("Escape")
     expect(links.nth(1)).to_be_focused()

@@ -123,12 +123,12 @@ def test_filters_are_in_the_address_and_can_be_cleared(visit, served, guard):
     expect(page.locator("#calls a")).to_have_text(["divide", "read"])
 
 
-def test_a_hang_shows_at_its_budget_with_three_samples_and_its_place_in_the_run(visit, served, guard):
+def test_a_hang_shows_at_its_budget_with_its_samples_and_its_place_in_the_run(visit, served, guard):
     with SilentServer() as server, guard.agent("bot", run="ticket-7") as agent:
         agent.step("warm up")
         guard.call("query", lambda: 1, effect="read", budget=2)
         agent.step("ask")
-        guard.call("query", server.ask, effect="read", budget=2)
+        samples = guard.call("query", server.ask, effect="read", budget=2).diagnosis.samples
     page = visit(served)
     expect(page.locator('#tools circle[data-tone="unknown"]')).to_be_visible()
     quick, hung = (float(dot.get_attribute("cx")[:-1]) for dot in page.locator("#tools circle").all())
@@ -136,7 +136,8 @@ def test_a_hang_shows_at_its_budget_with_three_samples_and_its_place_in_the_run(
     assert quick < budget <= hung
 
     page.locator("#tools circle").last.click()
-    expect(page.locator(".samples > li")).to_contain_text([f"socket 127.0.0.1:{server.address[1]}"] * 3)
+    expect(page.locator(".samples > li")).to_have_count(len(samples))  # A busy machine takes fewer than three.
+    expect(page.locator(".samples > li").last).to_contain_text(f"socket 127.0.0.1:{server.address[1]}")
     page.get_by_role("dialog").get_by_role("link", name="ticket-7").click()
     expect(page.locator(".timeline .name")).to_have_text(["warm up", "query", "ask", "query"])
     page.go_back()

@@ -74,12 +74,13 @@ def test_the_open_page_and_a_bookmark_outlast_a_restart_in_the_first_browser_onl
 @only_in_chromium  # Which can move the page's clock.
 def test_after_a_pause_of_the_server_the_page_is_back_within_seconds(visit, served, guard):
     page = visit(served)
-    page.clock.install()
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
     page.reload()
     expect(page.locator("#pulse")).to_have_text("Live")
     served.process.send_signal(signal.SIGSTOP)
+    page.clock.run_for(8000)
     expect(page.locator("#pulse")).to_have_text("Out of date")
-    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 8)
     served.process.send_signal(signal.SIGCONT)
     expect(page.locator("#pulse")).to_have_text("Live")
     guard.call("later", lambda: 1)
