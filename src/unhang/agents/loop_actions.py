@@ -67,9 +67,9 @@ class LoopActions:
         return self._add(call.tool, asked, result, outcome.status is not Status.OK, state)
 
     def note_missing(self, tool: str, arguments: object, state: RunState) -> str | None:
-        return (
-            None if self._action == "off" else self._add(tool, self._ask(tool, arguments), "no such tool", True, state)
-        )
+        if self._action == "off":
+            return None
+        return self._add(tool, self._ask(tool, arguments), "no such tool", True, state)
 
     def _ask(self, tool: str, arguments: object) -> _Asked:
         thread, now = threading.get_ident(), self._services.clock.monotonic()

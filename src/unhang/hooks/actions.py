@@ -133,9 +133,8 @@ def _curl_words(words: Sequence[str]) -> list[str]:
             telling += {next(rest, "").upper()} - {"POST"}  # It is the default with a body.
         elif word in _CURL_NOISY_OPTIONS:
             value = next(rest, "")
-            telling += (
-                [value.replace(" ", "")] if word in ("-H", "--header") and not re.match(_PLAIN_HEADER, value) else []
-            )
+            if word in ("-H", "--header") and not re.match(_PLAIN_HEADER, value):
+                telling.append(value.replace(" ", ""))
         elif word not in (*_CURL_BODIES, "--url", "--location", "--insecure"):
             telling.append(word)
     return telling

@@ -134,11 +134,8 @@ class Handler:
         event, now = self._event, self._now
         record = self._new_record()
         call = self._new_call(record)
-        blocks = (
-            find_blocks(self._store, self._session, self._actions, now, self._config.hooks.hold)
-            if self._actions
-            else []
-        )
+        hold = self._config.hooks.hold
+        blocks = find_blocks(self._store, self._session, self._actions, now, hold) if self._actions else []
         answer, refuses_loops = Answer(), self._config.loops.action == "refuse"
         if self._policy.get("mode", self._config.defaults.get("mode")) == "observe":
             record = replace(record, would_refuse=Reason.UNSAFE_REPEAT) if blocks else record
@@ -167,6 +164,7 @@ class Handler:
 
     def _new_record(self) -> Record:
         run, tool = self._session.run, one_line(self._event.tool_name, LONGEST_NAME)
+        effects = [(action.target, action.content) for action in self._actions]
         return Record(
             id=os.urandom(8).hex(),
             tool=tool,
@@ -179,9 +177,7 @@ class Handler:
             run=run.run,
             step=run.steps[-1].name if run.steps else None,
             open=True,
-            identity=digest(self._salt, [(each.target, each.content) for each in self._actions])
-            if self._actions
-            else "",
+            identity=digest(self._salt, effects) if effects else "",
             run_key=run.run_key,
         )
 
@@ -194,6 +190,7 @@ class Handler:
         polls = self._policy.get("polls", event.tool_name in _POLLS)
         if polls:
             repeats.polled()
+        can_loop = not polls and self._config.loops.action != "off"
         return OpenCall(
             id=record.id,
             host_id=self._host_id,
@@ -204,9 +201,7 @@ class Handler:
             hints=self._hints,
             since=processes.clock(),
             agent=agent,
-            digest=None
-            if polls or self._config.loops.action == "off"
-            else digest_call(event.tool_name, event.arguments),
+            digest=digest_call(event.tool_name, event.arguments) if can_loop else None,
             known=repeats.results,
             turn_began=session.turn_began,
         )

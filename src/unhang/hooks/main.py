@@ -39,9 +39,8 @@ def run_hook(host: str, config_file: str | None = None, location: str | None = N
         if len(data) > LARGEST_EVENT:
             raise UnhangError("The event is larger than 32 MB, the limit.")
         event = read_event(host, data)
-        if event.moment and (
-            reply := render(event.host, event.hook_event_name, answer_to(event, config_file, location))
-        ):
+        answer = answer_to(event, config_file, location) if event.moment else Answer()
+        if reply := render(event.host, event.hook_event_name, answer):
             print(json.dumps(reply), flush=True)
     except Exception as error:
         _complain(f"{error if isinstance(error, UnhangError) else describe_error(error)} This call is not guarded.")
