@@ -74,7 +74,7 @@ python manage.py migrate
 bundle exec rails db:migrate
 php artisan migrate --force
 npm run migrate
-eb deploy
+lerna publish
 flock /tmp/lock git push
 flock -w 5 /tmp/lock ./deploy.sh
 flock /tmp/lock -c 'git push'
@@ -146,7 +146,10 @@ python manage.py makemigrations
 rails db:migrate:status
 pytest -k migrate
 pytest -k deploy
-mkdir deploy
+mkdir migrate
+eslint deploy
+eslint ./deploy
+go test ./deploy.go
 rm -r -- deploy
 chmod +x ./deploy.sh
 man git push

@@ -124,11 +124,11 @@ def _wrapped_by(command: Command) -> list[Command]:
     if command.program in _KNOWN or command.program in _TAKES_NAMES:
         return []
     for at, (before, word) in enumerate(pairwise(command.words[: MOST_OWN_WORDS + 1]), 1):
-        if before != "run" and (before in WRITE_VERBS or before in _READ_VERBS):
+        if before != "run" and (before in WRITE_VERBS | _READ_VERBS | _WORKS_ON_FILES):
             break  # As in `apt install mysql`.
         if before == "-c" and " " in word:
             return commands_in(word)
-        if before == "--" or word.startswith("./") or (word in _KNOWN and word != "."):
+        if before == "--" or re.match(r"\./.*\.\w+$", word[:200]) or (word in _KNOWN and word != "."):
             return commands_in(command.words[at:])
     return []
 
@@ -183,8 +183,8 @@ def _is_named_to_ship(program: str, words: list[str]) -> bool:
             return False
     elif program in _TAKES_NAMES or (_READ_VERBS | _WORKS_ON_FILES) & set(words):
         names = [program]
-    else:
-        names = [program, *(word for word in words if re.fullmatch("[a-z:]+", word))]
+    else:  # A bare "deploy" is as likely to be a directory, as in `eslint deploy`.
+        names = [program, *(word for word in words if re.fullmatch("[a-z:]+", word) and word != "deploy")]
     tasks = [task for name in names if not re.search(_ONLY_PREPARES, name) for task in name.split(":")]
     return any(re.match(_SHIPS, task) for task in tasks)
 
