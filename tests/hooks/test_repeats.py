@@ -270,6 +270,7 @@ def test_a_secret_that_a_line_hands_to_a_command_reaches_neither_the_journal_nor
         "echo $TOKEN | docker login --password-stdin",
         "echo starting; grep -r token . --include=*.py | head",
         "echo yes | gh repo sync",
+        """echo '{"size":1}' | jq .size""",
     ],
 )
 def test_a_line_that_hands_over_no_secret_is_recorded_as_it_is(host, line):

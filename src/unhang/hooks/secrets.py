@@ -26,7 +26,7 @@ def secrets_in(line: str) -> tuple[str, ...]:
         fed = [text for command, after in pairwise(commands) if after.is_piped for text in _printed_by(command)]
         found = [text for text in (*fed, *(command.stdin for command in commands)) if _is_lone_word(text)]
     texts = [text.strip() for text in found if text.strip() and not text.startswith("<")][:MAX_SECRETS]  # Not `<file`.
-    return tuple(secret for text in texts for secret in _spelt_out(text, line) if secret)
+    return tuple(dict.fromkeys(secret for text in texts for secret in _spelt_out(text, line) if secret))[:MAX_SECRETS]
 
 
 def _takes_a_secret(command: Command) -> bool:
@@ -48,7 +48,9 @@ def _values_given(command: Command) -> list[str]:
 
 
 def _is_lone_word(text: str) -> bool:
-    return len(text.strip()) >= MIN_FOUND_IN_TEXT and len(text.split(maxsplit=1)) == 1
+    """JSON is none: it names its own secrets."""
+    words = text.split(maxsplit=1)
+    return len(words) == 1 and len(words[0]) >= MIN_FOUND_IN_TEXT and not words[0].startswith('{"')
 
 
 def _spelt_out(text: str, line: str) -> list[str]:
