@@ -2,6 +2,9 @@
 
 A value that cannot be compared within the bounds gets a digest that equals no other. Doubt therefore counts as news,
 and raises no false alarm.
+
+In arguments, only clock readings and names such as `request_id` are ignored, so deleting many rows by id is no loop. A
+loop whose results change in more than such noise is not seen, and a poll that changes only in it looks like a loop.
 """
 
 import enum

@@ -20,7 +20,7 @@ SAME_FAILURES = 3
 STALE_CALLS = 6
 SAME_ERRORS = 7
 FRUITLESS_CALLS = 60
-MOST_IN_TURN = 40
+MOST_IN_TURN = 40  # Failures that may pass for one turn's. Further ones count toward a loop.
 GETTING_ON = 12  # Different results among the latest calls.
 
 SLOW_POLL = 5.0  # A stale success this many seconds after the last time looks like waiting for a job,

@@ -2,6 +2,9 @@
 
 A server's tools know nothing of their client, and the official SDK keeps the request in no context variable. So once
 the program has imported the SDK, we wrap the method that every request goes through. FastMCP is built on it.
+
+If the SDK is imported after the guard is made, the client of the very first request cannot fetch its late result. On
+the SDK's 1.x, a reply gets no note of a late result or a loop.
 """
 
 import functools

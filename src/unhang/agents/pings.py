@@ -1,11 +1,14 @@
-"""Tells a heartbeat service that this host still takes steps. When the pings stop, that service raises the alarm."""
+"""Tells a heartbeat service that this host still takes steps. When the pings stop, that service raises the alarm.
+
+A ping that fails is logged once, and is not retried.
+"""
 
 import logging
 
 from unhang.system.forks import ForkGate
 
 PING_EVERY = 30.0
-PING_LIMIT = 10.0
+PING_LIMIT = 10.0  # Seconds for one ping.
 
 log = logging.getLogger("unhang")
 _importing = ForkGate()

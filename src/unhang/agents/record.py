@@ -11,8 +11,8 @@ from unhang.journal import Document, Store
 from unhang.journal.search import documents_holding
 
 KEEP = 7 * 86400.0
-MOST_LIVE = 10_000
-MOST_STEPS = 100
+MOST_LIVE = 10_000  # Open runs that are read at once. The watcher does not see the rest in that round.
+MOST_STEPS = 100  # The latest of a run are kept.
 _KIND = "run"
 
 End = Literal["finished", "failed", "cancelled", "killed"]

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from unhang.alerts import Alert, Alerter
 
 MOST_NAMED = 1000  # Named runs whose last calls are remembered from one block to the next.
-MOST_URLS = 1000
+MOST_URLS = 1000  # Ping URLs whose last ping is remembered.
 MOST_ALERTS, ALERT_WINDOW = 10, 600.0  # Of one kind. When the model's provider is down, every run stalls.
 
 log = logging.getLogger("unhang")

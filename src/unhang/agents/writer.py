@@ -14,7 +14,7 @@ from unhang.system.forks import reset_after_fork
 PAUSE = 0.25  # Between two rounds of writing.
 PAUSE_AFTER_FAULT = 1.0
 BATCH = 200  # Runs in one write. Calls wait for the journal meanwhile.
-MOST_PENDING = 20_000
+MOST_PENDING = 20_000  # Runs that wait for the journal. Further new ones are not recorded.
 
 log = logging.getLogger("unhang")
 

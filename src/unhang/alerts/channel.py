@@ -11,7 +11,7 @@ from unhang.config import ChannelSettings
 from unhang.core.redaction import describe_error, one_line
 from unhang.system.forks import ForkGate
 
-ATTEMPT_LIMIT = 10.0
+ATTEMPT_LIMIT = 10.0  # Seconds for one try at a channel.
 MAX_DETAIL = 400
 SHORTEST_SECRET = 4
 

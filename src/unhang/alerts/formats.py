@@ -1,4 +1,7 @@
-"""The request that each type of channel takes."""
+"""The request that each type of channel takes.
+
+`inert` cannot keep an app from linking a bare domain name.
+"""
 
 import base64
 import hmac

@@ -17,7 +17,7 @@ Address = tuple[str, str]  # A document's kind and key.
 
 JOURNAL_WAIT = 1.5  # Short enough to leave time for sending, out of the 3 s that an exit waits.
 LEAVE_ALONE = 5.0  # After the journal has failed.
-MOST_COPIES = 5000
+MOST_COPIES = 5000  # Documents in the copy. The oldest go first.
 MOST_SCHEDULED = 1000  # Read at one time. No less than twice `outbox.MOST_WAITING`, or trimming would miss some.
 
 

@@ -21,10 +21,10 @@ from unhang.core.secret_text import (
 from unhang.core.value_objects import as_plain
 from unhang.core.values import BINARY, SEQUENCES, fields_of, items_of, plain_text, unshown_fields
 
-ARGUMENTS_LIMIT = 4000
+ARGUMENTS_LIMIT = 4000  # Characters of a call's stored arguments, roughly.
 MAX_DEPTH = 12
 MAX_VALUES = 1000  # Looked at in one call, whether shown or not.
-MAX_SECRETS = 64
+MAX_SECRETS = 64  # Further ones are hidden in the arguments, but not where a result quotes them.
 MAX_SECRET_LENGTH = 16_384
 BIG = 1 << 63
 _PASSWORD_FLAG_USERS = ("mysql", "mysqldump", "mariadb", "sshpass", "docker", "redis-cli")  # Elsewhere -p is a port.

@@ -18,7 +18,7 @@ from msgspec import Struct
 from unhang.core.value_objects import as_plain, package_of
 from unhang.core.values import plain_text
 
-DEEPEST = 100
+DEEPEST = 100  # Levels of an argument. A deeper value counts by its type.
 _LONG = 256
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _CONTAINERS = frozenset({dict, list, tuple})

@@ -12,7 +12,7 @@ from unhang.core.redaction import describe_value, one_line, printable
 from unhang.core.status import OK, Reason, Status
 
 RESULT_TOOL = "unhang_result"
-LONGEST_NEWS = 500
+LONGEST_NEWS = 500  # Characters of a late result that a note quotes.
 
 
 class Outcome(Struct, frozen=True):

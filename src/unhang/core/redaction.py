@@ -24,7 +24,7 @@ __all__ = [
     "redact_text",
 ]
 
-TEXT_LIMIT = 2000
+TEXT_LIMIT = 2000  # Characters of a stored result or error.
 FEW_ARGUMENTS = 12
 MAX_CAUSES = 6
 

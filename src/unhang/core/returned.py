@@ -14,7 +14,7 @@ from unhang.core.outcome import Outcome
 from unhang.core.signs import DOUBTS, GATEWAY_STATUSES, doubt_in, http_status, is_response
 from unhang.core.status import Reason, Status
 
-LONGEST_TEXT = 1000
+LONGEST_TEXT = 1000  # A longer value is a result, whatever it says.
 MOST_KEYS = 12
 
 _PLAIN = frozenset({type(None), bool, int, float, list, tuple, bytes})

@@ -2,6 +2,8 @@
 
 It reads arguments as records keep them, redacted and shortened. So it needs nothing from the earlier call's process,
 which may be dead or of another release.
+
+Two calls that differ in a `timeout`, and also in a secret or far into a long text, therefore look near.
 """
 
 import re

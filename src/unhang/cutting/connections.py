@@ -1,4 +1,8 @@
-"""A tool that is blocked on a socket: its query is cancelled, or the socket is shut down."""
+"""A tool that is blocked on a socket: its query is cancelled, or the socket is shut down.
+
+If the answer arrives during the cut itself, the client may put a closed connection back in its pool, as it does when a
+server hangs up just after answering. The tested HTTP and Redis clients notice that before they use it.
+"""
 
 import os
 import socket

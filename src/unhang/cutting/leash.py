@@ -2,6 +2,8 @@
 
 Both are done by a profile function on that one thread, which Python calls before every call and return. It is put
 there only when a cut is due, so no other call pays for it.
+
+That function displaces any profiler on that thread.
 """
 
 import sys

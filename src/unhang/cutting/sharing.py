@@ -1,4 +1,8 @@
-"""Whether another thread uses the connection that a tool is blocked on."""
+"""Whether another thread uses the connection that a tool is blocked on.
+
+A thread that only later turns to the connection is not seen, nor is one that waits on a lock which is no part of the
+connection's class. Either finds it closed.
+"""
 
 import functools
 import os

@@ -19,7 +19,7 @@ from unhang.diagnosis.text import address, clean
 if TYPE_CHECKING:
     from unhang.journal.postgres.pool import Pool
 
-ASK_WITHIN = 2.0
+ASK_WITHIN = 2.0  # Seconds. After that the diagnosis goes without the database's answer.
 DEFAULT_PORT = "5432"
 
 # $1 is the stuck socket's own port, and $2 is ours. If the server does not see ours, a proxy stands between, and a

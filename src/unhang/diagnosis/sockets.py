@@ -1,4 +1,7 @@
-"""Looks up a socket in the kernel's tables: who is at the other end, and how much has gone through."""
+"""Looks up a socket in the kernel's tables: who is at the other end, and how much has gone through.
+
+Bytes are counted only for TCP in our own network namespace. Elsewhere, a wait with a short timeout is `inconclusive`.
+"""
 
 import functools
 import os

@@ -2,7 +2,7 @@
 
 from unhang.core.redaction import one_line
 
-MAX_TEXT = 120
+MAX_TEXT = 120  # Characters of a command line or a path.
 
 
 def clean(text: str) -> str:

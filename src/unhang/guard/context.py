@@ -1,4 +1,8 @@
-"""What `unhang.current()` is inside a guarded tool."""
+"""What `unhang.current()` is inside a guarded tool.
+
+A process that the tool forks, and whatever it leaves running, are no part of its call: their calls have their own
+budgets.
+"""
 
 import time
 from collections.abc import Callable, Iterator

@@ -35,7 +35,7 @@ from unhang.system.clock import Clock
 from unhang.system.forks import reset_after_fork
 from unhang.system.workers import workers
 
-MOST_KEPT = 1000
+MOST_KEPT = 1000  # Late results that wait for a repeat. The oldest one's is then `already_done`, with its text.
 
 Steps = list[tuple[Callable[[Any], object], Any]]  # The effects that come after the lock, each with its subject.
 _numbers = count()

@@ -23,7 +23,7 @@ from unhang.system.workers import workers
 
 LANES = 4
 BATCH = 64  # PostgreSQL takes a lock for each, and by default has room for this many in a transaction.
-MOST_WAITING = 100_000
+MOST_WAITING = 100_000  # Calls that wait for a lane. Further ones are refused as `overloaded`.
 FEW_VALUES, SHORT_TEXT = 200, 100_000
 _QUEUE_IS_FULL = Ending(Status.REFUSED, reason=Reason.OVERLOADED, detail="Too many calls are waiting for the journal")
 

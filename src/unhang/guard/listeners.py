@@ -11,7 +11,7 @@ from unhang.core.record import Record
 from unhang.core.redaction import describe_error, printable
 from unhang.system.background import BackgroundQueue
 
-MOST_WAITING = 10_000
+MOST_WAITING = 10_000  # Events for each listener. The oldest are dropped.
 
 log = logging.getLogger("unhang")
 

@@ -12,8 +12,8 @@ from unhang.guard.near import NearRepeats
 from unhang.guard.questions import Questions
 from unhang.system.owner import is_alive
 
-NEWS_TRAVELS_WITHIN = 1.0
-LONGEST_TURN = 3600.0
+NEWS_TRAVELS_WITHIN = 1.0  # Seconds that a write waits for an equal one in another live process, before it runs.
+LONGEST_TURN = 3600.0  # Seconds of any wait for an equal write, after which this one is refused.
 _OTHER_IS_SLOW = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="An equal call is still running elsewhere")
 _VERIFY_IS_SLOW = Ending(Status.REFUSED, reason=Reason.UNSAFE_REPEAT, detail="Its check gave no answer in time")
 

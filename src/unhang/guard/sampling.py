@@ -1,4 +1,8 @@
-"""Takes three samples of a call in the last part of its budget, so that the verdict is ready at the deadline."""
+"""Takes three samples of a call in the last part of its budget, so that the verdict is ready at the deadline.
+
+The code that takes them is loaded at a program's first slow call. Beside a thread that computes that can take a second,
+so with a budget about as short the first verdict may be `inconclusive`.
+"""
 
 import sys
 from collections.abc import Mapping

@@ -2,6 +2,9 @@
 
 The reader and the tool take turns, so the source is never ahead of its reader and at most one item is held. While the
 reader has the turn, the clock stops.
+
+A plain generator cannot be closed while it is blocked: its reader comes back, and it is closed when it next yields or
+is cut. A reader's `send` reaches the source, and its `throw` only closes it.
 """
 
 import threading

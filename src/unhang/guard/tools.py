@@ -17,7 +17,7 @@ from unhang.system.background import BackgroundJobs, logging_faults
 from unhang.system.forks import reset_after_fork
 from unhang.system.workers import workers
 
-MOST_CANCEL_CALLBACKS = 1000
+MOST_CANCEL_CALLBACKS = 1000  # Of one call. The oldest is dropped.
 
 
 class Tools:

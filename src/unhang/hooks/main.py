@@ -21,7 +21,7 @@ from unhang.hooks.session import LOCK, OpenCall, Session, save_session
 from unhang.journal import Document, Journal, open_journal
 from unhang.system.owner import is_alive, local_pid, owner_of
 
-LARGEST_EVENT = 32 * 1024 * 1024
+LARGEST_EVENT = 32 * 1024 * 1024  # Bytes. The call of a larger one is not guarded.
 LOCK_WAIT = 1.5
 GIVE_UP = TIMEOUT - 2.0
 KEEP_FIRED = 365 * 86400.0

@@ -1,4 +1,8 @@
-"""What a host says about the end of a call. Each says it in its own words, and Codex often only in its transcript."""
+"""What a host says about the end of a call. Each says it in its own words, and Codex often only in its transcript.
+
+Codex gives no exit code, so to the loop rules its failed commands look like successes, and their loop is seen at the
+sixth call. If its transcript cannot be read, a call that had no after event blocks its repeat.
+"""
 
 import os
 import re

@@ -1,4 +1,11 @@
-"""What every adapter does with a tool call: run it under the guard, and read the outcome."""
+"""What every adapter does with a tool call: run it under the guard, and read the outcome.
+
+A framework's own timeout for a function tool still shows its own text, and the call is recorded as `unknown`. The clock
+runs while an MCP server asks a person through a callback of the client's.
+
+`unhang_result` and a note give only what a late tool said. To apply its `Command` or state, the model repeats the
+write.
+"""
 
 import asyncio
 import functools

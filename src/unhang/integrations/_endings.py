@@ -1,4 +1,9 @@
-"""Frameworks turn many errors into results. This reads from such a result what is really known."""
+"""Frameworks turn many errors into results. This reads from such a result what is really known.
+
+Where a framework keeps only the text of an error, a timeout or a lost connection is recognised by its wording. The MCP
+client hides the status of an HTTP error that has no JSON-RPC body, so a 401 is `unknown` just as a 504 is. After an
+HTTP MCP server has died, the clients of Strands, LangChain and Pydantic AI raise an error of their own as they close.
+"""
 
 from unhang.core.signs import doubt_in
 from unhang.core.status import Reason, Status

@@ -1,4 +1,8 @@
-"""Takes out of a call's identity what pydantic has done to the model's arguments."""
+"""Takes out of a call's identity what pydantic has done to the model's arguments.
+
+A fresh id or time stays in if a validator or `__post_init__` sets it, or a `default_factory` in a dataclass with
+aliases.
+"""
 
 import copy
 from collections.abc import Iterable

@@ -1,4 +1,8 @@
-"""Google ADK: `App(..., plugins=[GuardPlugin(guard)])`."""
+"""Google ADK: `App(..., plugins=[GuardPlugin(guard)])`.
+
+A loop warning, or a note that a result is late, is added to the response under the key `unhang`. A model that keeps
+naming a missing tool is not seen as a loop if the agent has its own `on_tool_error_callback`.
+"""
 
 import asyncio
 import copy

@@ -18,7 +18,7 @@ from unhang.core.status import Status
 T = TypeVar("T")
 
 TIMEOUT = 5.0
-MOST_OPEN = 1000
+MOST_OPEN = 1000  # Equal open calls that a repeat is checked against. Older ones are not seen.
 MOST_UNSETTLED, UNSETTLED_FOR = 1000, 86400.0
 
 

@@ -1,6 +1,9 @@
 """The file of a SQLite journal, which someone may move, replace or delete while programs have it open.
 
 SQLite finds its log and the log's index by name. Left beside a new file, those of the old one would corrupt it.
+
+A journal that has gone is opened anew at the next call, and the writes that were in it block no repeat any more.
+One that was read-only when it was opened stays so until the guard is closed.
 """
 
 import os

@@ -1,4 +1,7 @@
-"""The secrets that a server was given. Its errors may quote them with no name beside them: "abc123 has expired"."""
+"""The secrets that a server was given. Its errors may quote them with no name beside them: "abc123 has expired".
+
+A successful result is not searched for them, but only for the usual names and shapes.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property

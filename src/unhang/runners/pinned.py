@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from unhang.system.forks import reset_after_fork
 from unhang.system.workers import Job, run_safely
 
-MOST_THREADS = 256
+MOST_THREADS = 256  # One for each scope. Past this or the next bound, a call is refused as `overloaded`.
 MOST_WAITING = 1000
 
 

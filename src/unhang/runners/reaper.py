@@ -3,6 +3,8 @@
 The reaper is one idle `sh` that reads a pipe which only we hold open. When the pipe closes it becomes a Python that
 reads the trees from a ledger. So a tree costs a few writes to a file in memory, and no Python waits beside us.
 PR_SET_PDEATHSIG would not do: it reaches only the direct child, and fires when the thread that started it ends.
+
+It cannot help if it is killed along with us, or where there is no /bin/sh.
 """
 
 import atexit

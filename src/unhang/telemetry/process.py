@@ -1,4 +1,8 @@
-"""The metrics of the guards in this process."""
+"""The metrics of the guards in this process.
+
+They count each outcome that a caller gets. A journal has a row for each retry, and none for a repeat that joins a call
+or gets its late result, so its counts can differ. prometheus_client's multiprocess mode does not carry these metrics.
+"""
 
 import threading
 import time

@@ -1,4 +1,7 @@
-"""A span for each call, named and described as the GenAI and MCP semantic conventions say."""
+"""A span for each call, named and described as the GenAI and MCP semantic conventions say.
+
+Retries share one span. Spans that the tool starts are its children, unless the tool runs in another process.
+"""
 
 from collections.abc import Callable
 from functools import partial

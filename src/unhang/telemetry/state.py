@@ -12,7 +12,7 @@ from unhang.journal import Journal, Query
 from unhang.journal.health import ServerHealth, list_health
 from unhang.system.owner import is_alive
 
-MOST_OPEN = 10_000
+MOST_OPEN = 10_000  # Calls and alerts past these three bounds are not counted in the gauges.
 LATEST_UNKNOWN = 500
 LATEST_ALERTS = 1000
 UNDELIVERED = (State.WAITING, State.REJECTED, State.EXPIRED)

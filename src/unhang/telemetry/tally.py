@@ -2,6 +2,8 @@
 
 Counting rows would not do: the number would fall with each pruning, and Prometheus takes a fall for a restart and all
 that is left for new calls. So the tally follows the calls by their numbers, and keeps its place in the journal.
+
+Calls that are pruned before the tally has read them are not counted.
 """
 
 import threading

@@ -1,4 +1,8 @@
-"""Runs the code under test where it cannot take the test down with it."""
+"""Runs the code under test where it cannot take the test down with it.
+
+A thread that is stuck on anything but our fixtures stays until pytest exits, and with `daemon=False` holds up that
+exit. Native code that holds the GIL stops the assertion too: pytest's `faulthandler_timeout` shows such a hang.
+"""
 
 import asyncio
 import concurrent.futures.thread

@@ -1,4 +1,8 @@
-"""Which processes look dead or frozen, going by what they left in the journal."""
+"""Which processes look dead or frozen, going by what they left in the journal.
+
+Only a process with a call or a `guard.agent` block open is seen: not an idle proxy, nor a framework's run between two
+calls. One that exits while the journal is down cannot record that, and is later taken for killed.
+"""
 
 from collections import defaultdict
 from typing import Literal
@@ -12,7 +16,7 @@ from unhang.core.status import Reason, Status
 from unhang.journal import Journal, Query
 from unhang.system.owner import is_alive, local_pid
 
-MOST_CALLS = 10_000
+MOST_CALLS = 10_000  # Running calls that one round reads. The rest are not watched in that round.
 RECENT_UNKNOWN = 200
 # A process that cannot be seen gets this long past what it promised, since its silence may be the network's.
 FAR_SLACK = 20.0

@@ -18,7 +18,7 @@ from unhang.mcp.results import Health, effect_of
 from unhang.runners.context import CallContext
 
 PROBE_SECONDS = 10
-FRESH_SECONDS = 60
+FRESH_SECONDS = 60  # After this long the tool list is read again.
 LISTING_SECONDS = 30
 MAX_PAGES = 100
 

@@ -21,9 +21,9 @@ from unhang.mcp.http.streams import Client, SessionClient, StatelessClient
 from unhang.mcp.proxy.session import OpenSession
 
 PATH = "/mcp"
-BODY_SECONDS = 60.0
+BODY_SECONDS = 60.0  # For a request's body to arrive, or it gets HTTP 408.
 MAX_CLIENTS = 64
-IDLE_SECONDS = 3600.0
+IDLE_SECONDS = 3600.0  # A session that is idle for this long ends, and its id then gets HTTP 404.
 # When there is no room, a host that was idle for this long gives up its place. Its calls' grace is over by then.
 EVICT_SECONDS = 120.0
 SWEEP_SECONDS = 60.0

@@ -20,7 +20,7 @@ from unhang.mcp.http.mirror import SESSION, without_bad_marks
 from unhang.mcp.http.post import Post, is_refusal
 from unhang.mcp.transport import Failure, UpstreamEvents
 
-MAX_OPEN = 512
+MAX_OPEN = 512  # Requests to the server. Further calls are refused as `server_down`.
 # How long a notification may hold up the messages after it, and how long it is tried for.
 ORDER_SECONDS = 2.0
 NOTIFY_SECONDS = 30.0
@@ -31,7 +31,7 @@ DRAIN_SECONDS = 1.0
 CLOSE_SECONDS = 2.0
 RETRY_SECONDS = 1.0
 SHORTEST_RETRY, LONGEST_RETRY = 0.05, 30.0
-MAX_RESUME_FAILURES = 3
+MAX_RESUME_FAILURES = 3  # In a row, for one stream. Its call is then `unknown`/`connection_lost`.
 
 _NETWORK_ERRORS = (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError)
 _SESSION_GONE = "the server no longer knows the session, so it was restarted or let it expire"

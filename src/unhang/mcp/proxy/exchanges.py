@@ -11,7 +11,7 @@ from unhang.mcp.wire import Message
 
 # Ids and tokens of requests that we stopped listening to. They are not used again while they are remembered.
 MAX_RETIRED = 10_000
-MAX_HELD = 4096
+MAX_HELD = 4096  # Messages that wait for a server's restart. Further calls are refused as `server_down`.
 MAX_HELD_BYTES = 2 * wire.MAX_MESSAGE_BYTES
 TOKEN_PATH = ("params", "_meta", "progressToken")
 

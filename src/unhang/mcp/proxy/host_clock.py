@@ -1,4 +1,7 @@
-"""Tells a host's own timeout from a person's cancel. Both come as `notifications/cancelled`."""
+"""Tells a host's own timeout from a person's cancel. Both come as `notifications/cancelled`.
+
+Codex gives no reason, so its first timeout counts as a cancel.
+"""
 
 import math
 

@@ -1,4 +1,8 @@
-"""The server as the relay sees it: one place to send to, through crashes, restarts and hangs."""
+"""The server as the relay sees it: one place to send to, through crashes, restarts and hangs.
+
+A server that runs one thing at a time looks down while it is busy, so it is left alone until the call's grace is over.
+One that answers probes while every call hangs, as Node does once its four I/O threads are stuck, is not restarted.
+"""
 
 import logging
 from collections.abc import Callable

@@ -3,6 +3,8 @@
 Nothing can tell for sure which of a command's surroundings matter, and either mistake does harm. So there are two
 measures. The scope says which calls hold each other back: it must stay the same when the proxy is restarted, so it
 takes in little. The run key says who may be told a result: it takes in all that might make this another server.
+
+A credential that a server reads from a file is in neither.
 """
 
 import hashlib

@@ -11,7 +11,7 @@ from unhang.mcp.proxy.link import Link
 from unhang.mcp.proxy.world import World
 from unhang.mcp.wire import Json, Message
 
-MAX_QUESTIONS = 1024
+MAX_QUESTIONS = 1024  # That the host has left unanswered. The oldest gets an error.
 # A person answers these, or approves them first.
 _FOR_A_PERSON = ("elicitation/create", "sampling/createMessage")
 _MAY_ASK = ("tools/call", "prompts/get", "resources/read")

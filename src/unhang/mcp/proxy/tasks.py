@@ -1,6 +1,9 @@
 """Tool calls that the server has turned into tasks. The host has a handle, and the guard's call lasts as the task does.
 
 We learn how a task ends from what the host asks about it, and ask ourselves in case it never does.
+
+A call made as a task is not retried. A handle that comes after the deadline, or to `guard_session`, counts as `ok`,
+which then means only that the call was accepted.
 """
 
 from collections.abc import Callable

@@ -2,6 +2,8 @@
 
 What the worker can import goes by name, so a module's connections and caches are made there once and stay warm.
 The rest goes by value: `__main__`, closures, lambdas, and modules that were loaded from a path.
+
+What goes by value takes along the globals that it names, except those that only the body of a class inside it names.
 """
 
 import io

@@ -23,9 +23,9 @@ from unhang.system.forks import reset_after_fork
 from unhang.system.workers import workers
 
 MAX_IDLE = 8
-MAX_UNCLAIMED = 2
+MAX_UNCLAIMED = 2  # Workers that are still starting after their caller has left. Further ones are killed.
 IDLE_SECONDS = 300.0
-START_PATIENCE = 60.0
+START_PATIENCE = 60.0  # Seconds for a worker's start and imports. It is then killed, and its call is `failed`.
 EXIT_PATIENCE = 1.0  # Seconds for an idle worker to run its exit handlers.
 
 # A fresh interpreter: a fork would copy our locks without their threads, and multiprocessing would run __main__ again.

@@ -1,4 +1,7 @@
-"""Keeps the head and the tail of a stream, however long it gets."""
+"""Keeps the head and the tail of a stream, however long it gets.
+
+Output is read as UTF-8, so a legacy code page, as `dir` writes on Windows, loses its letters outside ASCII.
+"""
 
 KEPT_AT_EACH_END = 512 * 1024  # Bytes.
 

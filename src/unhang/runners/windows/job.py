@@ -1,4 +1,7 @@
-"""A process tree as a Job Object. No descendant can leave it, and Windows ends it when we die."""
+"""A process tree as a Job Object. No descendant can leave it, and Windows ends it when we die.
+
+Windows has no SIGTERM, so the tree gets no warning. A program that asks to break away from its job is refused.
+"""
 
 import ctypes
 import os
