@@ -8,9 +8,11 @@ import subprocess
 from contextlib import closing
 from functools import partial
 
+import psutil
 import pytest
 
 from tests.support.receiver import Receiver
+from tests.support.waiting import eventually
 from unhang.config import load_config
 from unhang.hooks import handler, main
 from unhang.hooks.events import read_event
@@ -75,8 +77,9 @@ class FakeHost:
         return None
 
     def run(self, line, **options):
-        self.processes.append(subprocess.Popen(["sh", "-c", line], start_new_session=True, **options))
-        return self.processes[-1]
+        self.processes.append(process := subprocess.Popen(["sh", "-c", line], start_new_session=True, **options))
+        eventually(psutil.Process(process.pid).cmdline)  # Popen returns before the kernel has filled that in.
+        return process
 
     def stop(self, process):
         if process.poll() is None:
