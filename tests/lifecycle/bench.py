@@ -4,6 +4,7 @@ from math import inf
 
 from unhang import Reason, Status
 from unhang.config import Config
+from unhang.core.ending import Ending
 from unhang.guard.admission import Admission
 from unhang.guard.call import new_call
 from unhang.guard.context import ToolContext
@@ -16,7 +17,7 @@ from unhang.guard.request import Request
 from unhang.journal import open_journal
 from unhang.journal.recorder import Recorder
 from unhang.runners.context import current_context
-from unhang.runners.work import Ending, Work
+from unhang.runners.work import Work
 
 PAID = Ending(Status.OK, "paid")
 DECLINED = Ending(Status.FAILED, error=ValueError("declined"))

@@ -4,7 +4,7 @@ import pytest
 
 from tests.lifecycle.bench import DECLINED, LOST, PAID, Tool
 from unhang import Reason, Status
-from unhang.runners.work import Ending
+from unhang.core.ending import Ending
 
 NOTHING = Ending(Status.OK)
 

@@ -9,9 +9,9 @@ from unhang.agents.digests import CallDigest, digest_call, held_by_lambda
 from unhang.agents.loop_rules import Finding, finished, note_on
 from unhang.agents.runs import Services
 from unhang.agents.state import RunState
+from unhang.core.ending import Ending
 from unhang.core.outcome import Outcome
 from unhang.core.status import Reason, Status
-from unhang.runners.work import Ending
 
 MODEL_TAKES = 0.25  # At least. A call that comes sooner after a result was not made in answer to it.
 

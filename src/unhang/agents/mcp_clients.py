@@ -20,11 +20,11 @@ from msgspec.structs import replace
 
 from unhang.agents.run import AgentRun, Labels, current_run, enclosing_labels
 from unhang.agents.runs import Services
+from unhang.core.ending import Ending
 from unhang.core.identity import salted
 from unhang.core.outcome import Outcome
 from unhang.core.status import Status
 from unhang.runners.context import current
-from unhang.runners.work import Ending
 
 AGENT = "mcp-client"
 MOST_USERS = 1000  # One that is forgotten keeps its run's id, and loses only its memory of loops.

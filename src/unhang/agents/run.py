@@ -17,6 +17,7 @@ from unhang.agents.record import End, begin_run
 from unhang.agents.runs import Services
 from unhang.agents.state import RunState
 from unhang.core.durations import Duration, parse_duration
+from unhang.core.ending import Ending
 from unhang.core.identity import salted
 from unhang.core.outcome import Outcome
 from unhang.core.record import LONGEST_NAME
@@ -25,7 +26,6 @@ from unhang.core.settings import under
 from unhang.core.status import Reason, Status
 from unhang.runners.context import CallContext, current_context
 from unhang.runners.watchdog import watchdog
-from unhang.runners.work import Ending
 from unhang.system.owner import this_process
 
 MOST_DIAGNOSED = 3

@@ -5,13 +5,14 @@ from typing import Any
 
 import msgspec
 
+from unhang.core.ending import Ending
 from unhang.core.policy import Policy, merge
 from unhang.core.problems import did_you_mean
 from unhang.core.record import LONGEST_NAME
 from unhang.core.signatures import take_apart
 from unhang.core.status import Effect, Status
 from unhang.runners.context import CallContext
-from unhang.runners.work import Ending, Work
+from unhang.runners.work import Work
 
 
 class Mistake(Work):

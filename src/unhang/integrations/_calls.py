@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from unhang.core.ending import FrameworkReply
+from unhang.core.ending import Ending, FrameworkReply
 from unhang.core.identity import identify
 from unhang.core.outcome import Outcome, late_notice
 from unhang.core.policy import OFF_THE_LOOP, Policy
@@ -34,7 +34,7 @@ from unhang.integrations._runs import AdapterRun, Origin, inside, run_of
 from unhang.mcp.results import effect_of
 from unhang.runners.context import CallContext, current
 from unhang.runners.process.work import ProcessWork
-from unhang.runners.work import Ending, Work
+from unhang.runners.work import Work
 
 # An agent that is a tool takes many steps, and each of its own tools has a budget. This one is for its model.
 DELEGATE_BUDGET = 600.0

@@ -5,11 +5,11 @@ client hides the status of an HTTP error that has no JSON-RPC body, so a 401 is 
 HTTP MCP server has died, the clients of Strands, LangChain and Pydantic AI raise an error of their own as they close.
 """
 
+from unhang.core.ending import Ending
 from unhang.core.signs import doubt_in
 from unhang.core.status import Reason, Status
 from unhang.mcp.client.sdk import lost_in_transit, rpc_error
 from unhang.runners.context import current
-from unhang.runners.work import Ending
 
 # What frameworks make of a function that returns nothing.
 _NOTHING = ("None", "null")

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from unhang.core.ending import Ending
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
 from unhang.integrations._below import intercept
@@ -22,7 +23,6 @@ from unhang.integrations._private_loop import on_worker
 from unhang.integrations._runs import Origin, run_id, run_of
 from unhang.integrations._schemas import UNKNOWN, Parameters, parameters_of
 from unhang.mcp.results import text_of
-from unhang.runners.work import Ending
 
 with _needs.importing("adk"):
     from google.adk.plugins import BasePlugin

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from unhang.core.ending import Ending
 from unhang.core.status import Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
@@ -18,7 +19,6 @@ from unhang.integrations._calls import Key, Reply, Server, StandIn, ToolCall
 from unhang.integrations._runs import Origin, run_id, setting
 from unhang.integrations._schemas import parameters_of
 from unhang.runners.context import current
-from unhang.runners.work import Ending
 
 with _needs.importing("langchain"):
     from langchain.agents.middleware import AgentMiddleware

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from types import CellType, FunctionType
 from typing import Any, ClassVar, TypeVar
 
+from unhang.core.ending import Ending
 from unhang.core.outcome import Outcome
 from unhang.core.status import Status
 from unhang.guard import Guard
@@ -19,7 +20,6 @@ from unhang.integrations._below import intercept
 from unhang.integrations._calls import Key, Reply, Server, StandIn, ToolCall
 from unhang.integrations._runs import Origin
 from unhang.integrations._schemas import parameters_of
-from unhang.runners.work import Ending
 
 with _needs.importing("openai-agents"):
     from agents import Agent, FunctionTool, Handoff, ItemHelpers, RunContextWrapper, function_tool, handoff

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
+from unhang.core.ending import Ending
 from unhang.core.status import Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _endings, _needs
@@ -19,7 +20,6 @@ from unhang.integrations._calls import Key, Reply, Server, StandIn, ToolCall
 from unhang.integrations._runs import Origin, inside, run_id, run_of
 from unhang.integrations._schemas import parameters_of
 from unhang.runners.context import current
-from unhang.runners.work import Ending
 
 with _needs.importing("pydantic-ai"):
     from anyio._core._eventloop import claim_worker_thread, get_async_backend

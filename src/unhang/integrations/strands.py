@@ -15,6 +15,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from unhang.core.ending import Ending
 from unhang.core.status import Reason, Status
 from unhang.guard import Guard
 from unhang.integrations import _calls, _ctrl_c, _endings, _needs
@@ -23,7 +24,6 @@ from unhang.integrations._calls import Key, Reply, Server, StandIn, ToolCall
 from unhang.integrations._runs import Origin, run_of
 from unhang.integrations._schemas import parameters_of
 from unhang.runners.context import current
-from unhang.runners.work import Ending
 
 with _needs.importing("strands"):
     from strands import Agent

@@ -1,12 +1,12 @@
 """What a server's reply, or the lack of one, proves about a tool call. For the proxy and `guard_session`."""
 
+from unhang.core.ending import Ending
 from unhang.core.signs import doubt_in
 from unhang.core.status import Reason, Status
 from unhang.mcp import results, wire
 from unhang.mcp.credentials import Credentials
 from unhang.mcp.transport import Failure
 from unhang.mcp.wire import Json, Message
-from unhang.runners.work import Ending
 
 
 def ending_of(reply: Message, credentials: Credentials, *, awaited: bool) -> Ending:

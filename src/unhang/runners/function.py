@@ -5,11 +5,12 @@ from inspect import isawaitable, iscoroutine
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
+from unhang.core.ending import Ending
 from unhang.core.identity import without_context
 from unhang.core.signatures import take_apart
 from unhang.core.status import OK
 from unhang.runners.context import CallContext
-from unhang.runners.work import Ending, Work
+from unhang.runners.work import Work
 
 GENERATORS = (GeneratorType, AsyncGeneratorType)
 _PLAIN_VALUES = frozenset({type(None), str, int, float, bool, dict, list, tuple})

@@ -7,8 +7,6 @@ from unhang.core.ending import Ending
 from unhang.core.targets import Target
 from unhang.runners.context import CallContext
 
-__all__ = ["Ending", "Work"]
-
 
 class Work:
     """One tool call, ready to run. With retries, the same work is run again, perhaps while an earlier try hangs.

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, cast
 
+from unhang.core.ending import Ending
 from unhang.core.errors import Kind, classify
 from unhang.core.outcome import Outcome
 from unhang.core.signs import doubt_in
@@ -17,7 +18,7 @@ from unhang.mcp.results import Health
 from unhang.mcp.wire import Json
 from unhang.runners.context import CallContext
 from unhang.runners.mcp_work import McpWork
-from unhang.runners.work import Ending, Work
+from unhang.runners.work import Work
 
 ProgressCallback = Callable[[float, float | None, str | None], Awaitable[None]]
 

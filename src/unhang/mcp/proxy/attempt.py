@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from unhang.core.ending import Ending
 from unhang.core.outcome import Outcome, OutcomeUnknown
 from unhang.core.policy import Policy
 from unhang.core.status import Reason, Status
@@ -25,7 +26,7 @@ from unhang.mcp.transport import Failure
 from unhang.mcp.wire import Message
 from unhang.runners.context import CallContext
 from unhang.runners.mcp_work import McpWork
-from unhang.runners.work import Ending, Work
+from unhang.runners.work import Work
 
 # A server may ignore a cancel, and its result then settles the call. We listen for that so many seconds, and for so
 # many calls at once: each counts against its tool's `max_abandoned`.

@@ -8,6 +8,7 @@ which then means only that the call was accepted.
 
 from collections.abc import Callable
 
+from unhang.core.ending import Ending
 from unhang.core.status import Reason, Status
 from unhang.mcp import results, wire
 from unhang.mcp.credentials import Credentials
@@ -19,7 +20,6 @@ from unhang.mcp.proxy.plain import PlainRequest
 from unhang.mcp.proxy.world import Alarm, World
 from unhang.mcp.transport import Failure
 from unhang.mcp.wire import Json, Message
-from unhang.runners.work import Ending
 
 # Seconds that a task may take, unless its tool has a `background`.
 DEFAULT_LIMIT = 3600.0

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, cast
 
+from unhang.core.ending import Ending
 from unhang.core.errors import Kind, keep_verdict
 from unhang.core.exit_codes import describe_exit
 from unhang.core.redaction import describe_error
@@ -15,7 +16,6 @@ from unhang.runners.function import FunctionWork
 from unhang.runners.process.calls import CallPickler
 from unhang.runners.process.conversation import WITHDRAWN, Conversation
 from unhang.runners.process.pool import pool
-from unhang.runners.work import Ending
 
 _STILL_STARTING = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="Its worker process was still starting.")
 _STILL_PICKLING = Ending(Status.REFUSED, reason=Reason.NO_TIME_LEFT, detail="It was still being handed to a worker.")

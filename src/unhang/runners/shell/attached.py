@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from unhang.core.commands import ShellResult
+from unhang.core.ending import Ending
 from unhang.core.status import Reason, Status
 from unhang.runners.context import CallContext
 from unhang.runners.shell.capture import Capture
 from unhang.runners.shell.work import ShellWork
 from unhang.runners.tree import Tree
-from unhang.runners.work import Ending
 
 HASHED_INPUT = 16 * 1024 * 1024  # Bytes of a file on stdin that count for the identity, beside its size.
 

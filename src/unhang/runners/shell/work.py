@@ -9,6 +9,7 @@ from functools import partial
 from typing import IO, Any
 
 from unhang.core.commands import ShellResult
+from unhang.core.ending import Ending
 from unhang.core.exit_codes import describe_exit, judge_exit
 from unhang.core.status import Reason, Status
 from unhang.core.targets import ProcessTarget
@@ -17,7 +18,7 @@ from unhang.runners.shell.capture import Capture
 from unhang.runners.shell.environment import unattended
 from unhang.runners.shell.pump import discard_from_now_on, pump
 from unhang.runners.tree import Tree, working_directory
-from unhang.runners.work import Ending, Work
+from unhang.runners.work import Work
 
 Path = str | os.PathLike[str]
 
