@@ -101,9 +101,10 @@ def test_a_command_that_finishes_within_its_grace_gives_its_own_code(tmp_path):
 @pytest.mark.parametrize("name", ["INT", "TERM", "HUP", "USR1"])
 def test_signals_are_forwarded(name):
     script = f"trap 'echo got; exit 9' {name}; echo ready; while :; do sleep 0.05; done"
-    with start(script, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as run:
+    number = getattr(signal, f"SIG{name}")  # The tests may run under nohup, or in the background, and so ignore it.
+    with start(script, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)) as run:
         assert run.stdout.readline() == b"ready\n"
-        run.send_signal(getattr(signal, f"SIG{name}"))
+        run.send_signal(number)
         assert run.stdout.read() == b"got\n"
     assert run.returncode == 9
 
