@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+import weakref
 
 import msgspec
 import pytest
@@ -16,6 +17,7 @@ from tests.diagnosis.probing import conclusive
 from tests.support import cli
 from tests.support.waiting import eventually
 from unhang.core.diagnosis import Diagnosis
+from unhang.diagnosis import prepare
 
 BUDGET = 1
 
@@ -113,3 +115,19 @@ def test_a_secret_argument_is_hidden_even_where_the_cut_of_a_command_line_splits
     outcome = guard.call("pay", tool, {"card": card}, secret_args=["card"], budget=2 * BUDGET, effect="read")
     assert "xxxx" in outcome.diagnosis.summary
     assert "4111" not in repr(outcome.diagnosis)
+
+
+async def test_in_a_crowd_only_some_calls_are_sampled_and_the_rest_say_so(guard, monkeypatch):
+    async def hang():
+        await asyncio.Event().wait()
+
+    async def summaries(count):
+        outcomes = await asyncio.gather(*(guard.acall("hang", hang, budget=2, effect="read") for _ in range(count)))
+        assert {outcome.reason for outcome in outcomes} == {"deadline"}
+        return ["too many calls" in outcome.diagnosis.summary for outcome in outcomes]
+
+    monkeypatch.setattr("unhang.guard.sampling._at_work", weakref.WeakSet())
+    monkeypatch.setattr("unhang.guard.sampling.MOST_AT_ONCE", 3)
+    await asyncio.to_thread(prepare)
+    assert (await summaries(5)).count(True) == 2
+    assert (await summaries(3)).count(True) == 0

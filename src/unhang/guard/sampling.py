@@ -7,12 +7,13 @@ so with a budget about as short the first verdict may be `inconclusive`.
 import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from unhang.config.model import DatabaseSettings
-from unhang.core.diagnosis import Diagnosis
+from unhang.core.diagnosis import Diagnosis, Verdict
 from unhang.core.redaction import redact_text
 from unhang.core.targets import Target
 from unhang.system.workers import workers
@@ -20,8 +21,16 @@ from unhang.system.workers import workers
 if TYPE_CHECKING:
     from unhang.diagnosis import Probe
 
+# Past this many, samples only say the same again, and take the GIL from callers whose deadlines are passing.
+MOST_AT_ONCE = 1000
+_CROWDED_OUT = Diagnosis(Verdict.INCONCLUSIVE, summary="cause not known: too many calls hang at once to look at each")
+
+_at_work: "WeakSet[Sampler]" = WeakSet()
+
 
 class Sampler:
+    is_crowded_out = False
+
     def __init__(self, databases: Mapping[str, DatabaseSettings]) -> None:
         self._databases = databases
         self._target: Target | None = None
@@ -31,7 +40,12 @@ class Sampler:
         """On the watchdog's thread. An import can wait on a disk or a lock, so a worker does that."""
         if number == 1:  # Also after progress or a pause, which have made earlier samples stale.
             self.drop()
-            self._probe = None
+            self._probe, self.is_crowded_out = None, False
+        elif number == 2 and len(_at_work) >= MOST_AT_ONCE:
+            self.is_crowded_out = True
+            return
+        else:
+            _at_work.add(self)
         if number == 1 or target is None:
             if not _is_loaded():
                 workers.submit(lambda: _load(self._databases))
@@ -50,11 +64,12 @@ class Sampler:
     def diagnosis(self, secrets: tuple[str, ...]) -> Diagnosis | None:
         """It quotes command lines, into which a tool may have put a secret argument."""
         if self._probe is None:
-            return None
+            return _CROWDED_OUT if self.is_crowded_out else None
         diagnosis = self._probe.diagnosis()
         return _without(secrets, diagnosis) if secrets else diagnosis
 
     def drop(self) -> None:
+        _at_work.discard(self)
         if self._probe:
             self._probe.drop()
 

@@ -36,6 +36,8 @@ class Tools:
             logging_faults(execution.request.work.nearly_due)
         call.sampler = call.sampler or Sampler(self.databases)
         call.sampler.step(call.samples, call.target)
+        if call.sampler.is_crowded_out:
+            self._send(execution, call.forgo_samples)
 
     def on_cancel(self, execution: Execution, callback: Callable[[], object]) -> None:
         with self._lock:

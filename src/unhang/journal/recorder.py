@@ -130,7 +130,7 @@ class Recorder:
         pause = FIRST_PAUSE
         while True:
             if self._follows_deadline and len(self._records) < BATCH:
-                let_burst_pass(self._records, MOST_UNSAVED)
+                let_burst_pass(self._records, MOST_UNSAVED, 2 * BRIEFLY)
             try:
                 if not self._closed:
                     self._write_batch(max(BRIEFLY, 2 * pause))  # A distant database may need longer.

@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from contextlib import suppress
+from operator import attrgetter
 from typing import Protocol
 
 from unhang.system.forks import reset_after_fork
@@ -65,18 +66,22 @@ class Watchdog:
     def _serve(self) -> None:
         signal = self._signal
         while signal is self._signal:  # A greenlet lives on after a fork, and a real thread after gevent's patch.
+            self._wakes_at = -math.inf  # We are awake. A timer that moves itself must not cut our next sleep short.
+            self._run_due()
             self._wakes_at = math.inf  # Our scan may miss a timer that `watch` adds meanwhile, so that must signal.
-            self._wakes_at = self._scan()
+            self._wakes_at = self._next_due()
             signal.acquire(timeout=min(max(self._wakes_at - time.monotonic(), RESOLUTION), LONGEST_SLEEP))
 
-    def _scan(self) -> float:
+    def _run_due(self) -> None:
         now = time.monotonic()
         for timer in list(self._timers):
             if timer.due <= now:
                 run_safely(timer.on_due)
+
+    def _next_due(self) -> float:
         # The timer that woke us has often stopped by now. Planning for it anyway spares the calls after it a signal.
-        planned = self._asked_for if self._asked_for > now else math.inf
-        return min([planned, *(timer.due for timer in list(self._timers))])
+        planned = self._asked_for if self._asked_for > time.monotonic() else math.inf
+        return min([planned, *map(attrgetter("due"), list(self._timers))])
 
 
 watchdog = Watchdog()

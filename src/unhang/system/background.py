@@ -15,15 +15,15 @@ T = TypeVar("T")
 
 BURST = 8
 LULL = 0.02
-LONGEST_BURST = 0.5
+LONGEST_BURST = 2.0
 
 log = logging.getLogger("unhang")
 
 
-def let_burst_pass(waiting: Sized, capacity: int) -> None:
+def let_burst_pass(waiting: Sized, capacity: int, longest: float = LONGEST_BURST) -> None:
     """Sleeps while `waiting` keeps growing. When many deadlines pass together, their callers need the GIL first."""
-    give_up, seen = time.monotonic() + LONGEST_BURST, BURST
-    while seen < len(waiting) < capacity // 2 and time.monotonic() < give_up:
+    give_up, seen = time.monotonic() + longest, BURST
+    while seen < len(waiting) < capacity * 0.9 and time.monotonic() < give_up:
         seen = len(waiting)
         time.sleep(LULL)
 

@@ -95,6 +95,12 @@ class Call(Struct, eq=False, kw_only=True):
         self.samples += 1
         return *self._plan(), ("sample", self)
 
+    def forgo_samples(self, now: Now) -> Effects:
+        if self.state != "waiting" or not self.samples:  # The tool has made progress since the watchdog's last step.
+            return ()
+        self.samples = len(SAMPLE_AT)
+        return self._plan()
+
     def progress(self, now: Now) -> None:
         if self.state == "waiting" and self.budget.extend(now.tick):
             self.samples = 0
