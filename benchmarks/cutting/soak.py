@@ -31,7 +31,7 @@ from benchmarks.cutting import server
 
 CALLERS, CONNECTIONS = 24, 80
 BUDGET, CUT = 0.2, 0.2
-LONGEST, RECOVERY = 150.0, 3.0
+LONGEST, RECOVERY = 300.0, 3.0
 GROWTH = {"threads": 40, "descriptors": 40, "MB": 15}  # allowed between the second fifth of the reads and the last
 
 

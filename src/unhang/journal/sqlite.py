@@ -33,7 +33,7 @@ _NEW_ROW = f"""(
     ?, ?, ?, ?, ?, ?, ?, ?
 )"""
 _START = f"INSERT OR IGNORE INTO calls ({sql.COLUMNS}) VALUES {_NEW_ROW}"
-_MOST_ROWS = 80  # In one statement, since SQLite before 3.32 takes only 999 values.
+_MOST_ROWS = 64  # In one statement, since SQLite before 3.32 takes only 999 values.
 # What `sql.SAVE` does to a row that is there, without first building a new one.
 _UPDATE = "UPDATE calls SET status = ?, open = ? AND NOT lifted, revision = ?, body = ? WHERE id = ? AND revision <= ?"
 _DAMAGED = "is damaged or is not a journal, and was left as it is. Move it away to start a new one."
@@ -280,8 +280,12 @@ class SqliteJournal(Journal):
         return JournalError(f"The journal {self.name} {trouble}")
 
 
-def _chunks(records: Sequence[Record]) -> list[Sequence[Record]]:
-    return [records[first : first + _MOST_ROWS] for first in range(0, len(records), _MOST_ROWS)]
+def _chunks(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
+    """Each has a power of two. sqlite3 keeps a statement for each size, with the values that it last had."""
+    while records:
+        size = min(2 ** (len(records).bit_length() - 1), _MOST_ROWS)
+        yield records[:size]
+        records = records[size:]
 
 
 def _start_values(record: Record) -> Sequence[Any]:
