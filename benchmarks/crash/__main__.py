@@ -19,15 +19,22 @@ JOURNALS = ("SQLite", "PostgreSQL")
 @click.command()
 @click.option("--calls", type=click.IntRange(1), default=10_000, show_default=True, help="At least so many, in all.")
 @click.option("--clients", type=click.IntRange(1, 1000), default=48, show_default=True, help="At work at one time.")
+@click.option("--pace", default=0.5, show_default=True, help="Mean seconds between two faults of the processes.")
 @click.option("--seed", default=1, show_default=True)
 @click.option("--way", "ways", type=click.Choice(WAYS), multiple=True, default=tuple(WAYS))
 @click.option("--journal", "journals", type=click.Choice(JOURNALS, False), multiple=True, default=JOURNALS)
 @click.option("--no-repeat-rule", is_flag=True, help="Declare the writes idempotent, to see the checker fail.")
 @click.option("--sabotage", type=click.Choice(SABOTAGES), help="Have the library's users err, to see the checker fail.")
-def main(calls, clients, seed, ways, journals, no_repeat_rule, sabotage):
+def main(calls, clients, pace, seed, ways, journals, no_repeat_rule, sabotage):
     """Makes writes while processes, the journal and replies fail, and checks what came of them."""
     setups, reports = list(itertools.product(ways, journals)), {}
-    settings = {"clients": clients, "seed": seed, "repeat_rule": not no_repeat_rule, "sabotage": sabotage or ""}
+    settings = {
+        "clients": clients,
+        "pace": pace,
+        "seed": seed,
+        "repeat_rule": not no_repeat_rule,
+        "sabotage": sabotage or "",
+    }
     with ExitStack() as servers:
         postgres = servers.enter_context(_postgres()) if "PostgreSQL" in journals else None
         for way, journal in setups:
