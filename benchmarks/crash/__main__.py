@@ -63,5 +63,6 @@ def _postgres():
     return Postgres(fsync="off")  # The server itself is never crashed.
 
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has a background job ignore it.
 signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # So that no paused node is left behind.
 main()
