@@ -1,18 +1,16 @@
 """Usage: python -m benchmarks.comparison, from the repository's root. It installs the peers into .tools/comparison."""
 
-import statistics
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from benchmarks.comparison.contenders import LIBRARIES, ONLY_TIMED
-from benchmarks.comparison.trial import ROOT, attempt, best
+from benchmarks.comparison.contenders import LIBRARIES
+from benchmarks.comparison.trial import ROOT, best
 
 ENVIRONMENT = ROOT / ".tools" / "comparison"
 PYTHON = str(ENVIRONMENT / "bin" / "python")
 AT_ONCE = 3
-ROUNDS = 5
 CASES = {
     "sleep": "back from a sleep",
     "silent_socket": "back from a silent socket",
@@ -50,18 +48,5 @@ def compare_cases():
             row(title, *cells)
 
 
-def compare_costs():
-    """Each round times all ways in turn, and a ratio is the median of the rounds' ratios."""
-    ways = [(library, way) for library, ways in (ONLY_TIMED | LIBRARIES).items() for way in ways]
-    rounds = [{each: float(attempt(PYTHON, "cost", *each)) for each in ways} for _ in range(ROUNDS)]
-    row("a call that does nothing", "way", "cost, where the thread pool is 1")
-    row("---", "---", "---")
-    for each in ways:
-        ratio = statistics.median(times[each] / times["thread pool", "thread"] for times in rounds)
-        row(*each, f"{ratio:.1f}×" if ratio < 10 else f"{ratio:,.0f}×")
-
-
 install()
 compare_cases()
-print()
-compare_costs()

@@ -6,7 +6,6 @@ Usage: python -m benchmarks.comparison.cases CASE LIBRARY WAY, in an empty direc
 import asyncio
 import os
 import signal
-import statistics
 import subprocess
 import sys
 import time
@@ -16,11 +15,10 @@ from pathlib import Path
 import psutil
 
 from benchmarks.comparison import tools
-from benchmarks.comparison.contenders import LIBRARIES, ONLY_TIMED, NoResult
+from benchmarks.comparison.contenders import LIBRARIES, NoResult
 
 BUDGET, SLACK = 1.0, 1.0
 STARTING = 10.0
-TIMED_FOR = 0.5
 
 
 class Failed(Exception):
@@ -131,18 +129,8 @@ async def _repeat(call):
         raise Failed("pays twice")
 
 
-async def cost(call):
-    """Seconds for a call that does nothing, as a write."""
-    tool, times, until = tools.healthy_async if call.is_async else tools.healthy, [], time.monotonic() + TIMED_FOR
-    while time.monotonic() < until:
-        started = time.perf_counter()
-        await call(tool, STARTING, "write")
-        times.append(time.perf_counter() - started)
-    return statistics.median(times)
-
-
 async def main(case, library, way):
-    async with (LIBRARIES | ONLY_TIMED)[library][way]() as call:
+    async with LIBRARIES[library][way]() as call:
         call.is_async = way == "task"
         await call(tools.healthy_async if call.is_async else tools.healthy, STARTING)  # Pools start their workers.
         try:

@@ -19,7 +19,7 @@ class NoResult(Exception):
 
 
 @asynccontextmanager
-async def guard(isolation, journal="journal.db"):
+async def guard(isolation):
     import unhang
 
     logging.getLogger("unhang").addHandler(logging.NullHandler())
@@ -35,7 +35,7 @@ async def guard(isolation, journal="journal.db"):
         except (unhang.OutcomeUnknown, unhang.CallRefused):
             raise NoResult from None
 
-    with unhang.Guard({"defaults": {"cut": CUT}}, journal) as guard:
+    with unhang.Guard({"defaults": {"cut": CUT}}, "journal.db") as guard:
         yield call
 
 
@@ -140,4 +140,3 @@ LIBRARIES = {
     "pebble": {"process": pebble_pool},
     "wrapt_timeout_decorator": {"process": partial(wrapt_decorator, False), "signal": partial(wrapt_decorator, True)},
 }
-ONLY_TIMED = {"unhang, memory journal": {way: partial(guard, way, "memory") for way in ("task", "thread")}}
