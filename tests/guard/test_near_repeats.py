@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.cli import python
 from tests.support.hanging import SHORT
+from unhang.journal.sql import SqlStore
 
 
 @pytest.fixture
@@ -96,3 +97,15 @@ def test_no_key_is_inherited_across_processes_when_an_argument_could_not_be_comp
     guards[0].call("refund", time_out, {"order": object()}, key_arg="key")
     guards[0].close()
     assert guards[1].call("refund", succeed, {"order": object()}, key_arg="key").reason == "unsafe_repeat"
+
+
+def test_a_new_process_reads_many_unresolved_writes_together(make_guard, shared_location, monkeypatch):
+    """It holds the journal meanwhile, and with one statement for each it would outlast a short budget."""
+    first, second = make_guard(shared_location), make_guard(shared_location)
+    for number in range(150):
+        first.call("pay", time_out, {"invoice": number})
+    reads, records = [], SqlStore.records
+    monkeypatch.setattr(SqlStore, "records", lambda *args: reads.append(args[1]) or records(*args))
+    assert second.call("pay", succeed, {"invoice": 150}).status == "ok"
+    assert len([condition for condition in reads if condition.startswith("id ")]) == 2
+    assert second.call("pay", succeed, {"invoice": "149"}).reason == "unsafe_repeat"

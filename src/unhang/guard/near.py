@@ -42,15 +42,15 @@ class NearRepeats:
         wanted = new.scope, gist(arguments)
         if len(self._gists) > MOST_REMEMBERED:
             self._gists = {}
-        for call_id in {*at_hand, *(store.unsettled(new.tool, new.started) if store else ())}:
-            key = call_id, policy.identity, policy.key_arg
-            if not policy.similar and self._gists.get(key, wanted) != wanted:
-                continue
-            if record := at_hand.get(call_id) or (store and store.call(call_id)):
-                earlier = _counted(record, policy)
-                self._gists[key] = record.scope, gist(earlier)
-                if record.scope == new.scope and is_near(arguments, earlier, reworded=policy.similar):
-                    found.append(record)
+        ids = {*at_hand, *(store.unsettled(new.tool, new.started) if store else ())}
+        if not policy.similar:
+            ids = {each for each in ids if self._gists.get((each, policy.identity, policy.key_arg), wanted) == wanted}
+        stored = store.calls_by_id(list(ids - at_hand.keys())) if store else []
+        for record in (*(at_hand[each] for each in ids & at_hand.keys()), *stored):
+            earlier = _counted(record, policy)
+            self._gists[record.id, policy.identity, policy.key_arg] = record.scope, gist(earlier)
+            if record.scope == new.scope and is_near(arguments, earlier, reworded=policy.similar):
+                found.append(record)
         return found
 
 

@@ -68,6 +68,9 @@ class Store(ABC):
     @abstractmethod
     def call(self, call_id: str) -> Record | None: ...
 
+    def calls_by_id(self, ids: Sequence[str]) -> list[Record]:
+        return list(filter(None, map(self.call, ids)))
+
     @abstractmethod
     def calls(self, query: Query) -> list[Record]: ...
 

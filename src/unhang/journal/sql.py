@@ -41,6 +41,7 @@ _TOOLS = """
 RARE_STATUS = "status IN ('failed', 'unknown', 'refused')"
 # Few calls are ever so, and the index costs the others nothing. It is no part of the format: older releases keep it up
 # to date unawares, and we can do without it.
+_IDS_AT_ONCE = 100
 UNSETTLED = "open AND status <> 'running'"
 UNSETTLED_INDEX = f"calls_unsettled ON calls (tool, started) WHERE {UNSETTLED}"
 _SELECT_CALLS = "SELECT body, open, lifted, resolution FROM calls"
@@ -79,6 +80,12 @@ class SqlStore(Store):
 
     def call(self, call_id: str) -> Record | None:
         return next(iter(self.records("id = ?", [call_id])), None)
+
+    def calls_by_id(self, ids: Sequence[str]) -> list[Record]:
+        """The last id fills the last chunk up, so that one prepared statement serves all."""
+        condition = f"id IN ({', '.join('?' * _IDS_AT_ONCE)})"
+        chunks = [[*ids[at : at + _IDS_AT_ONCE], *[ids[-1]] * _IDS_AT_ONCE] for at in range(0, len(ids), _IDS_AT_ONCE)]
+        return [record for chunk in chunks for record in self.records(condition, chunk[:_IDS_AT_ONCE])]
 
     def calls(self, query: Query) -> list[Record]:
         status = query.status and query.status.value
