@@ -7,10 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 import unhang
 from tests.support.cli import python
 from tests.support.hanging import LONG, SHORT, Events
+from unhang import Status
 
 
 class Till:
@@ -179,3 +181,30 @@ def test_a_write_stream_that_its_reader_left_is_not_done_for_its_replay(guard):
         next(items)
     with pytest.raises(unhang.CallRefused, match="may already have been"):
         next(send())
+
+
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_a_first_delivery_whose_ok_was_saved_late_outlasts_a_try_made_meanwhile(make_guard, shared_location, is_joined):
+    """Its record still said "running" after its deadline, so that try was let through with its key, and did nothing."""
+    first, second = make_guard(shared_location), make_guard(shared_location)
+    keys, unsaved, events = [], [], Events(second)
+
+    def pay(key=None):
+        keys.append(key)
+        if len(keys) == 2:
+            if is_joined:
+                pool.submit(deliver, second)
+                events.first("joined")
+            raise unhang.NotDone
+
+    def deliver(guard):
+        return guard.call("pay", pay, call_id="1", key_arg="key")
+
+    first.engine.recorder.save = unsaved.append
+    done = deliver(first)
+    second.engine.journal.save([replace(unsaved[0], status=Status.RUNNING, open=True, deadline=0.0, revision=0)])
+    with ThreadPoolExecutor() as pool:
+        assert deliver(second).status == "failed"
+    second.engine.journal.save(unsaved)
+    assert deliver(second).id == done.id
+    assert keys == [keys[0]] * 2

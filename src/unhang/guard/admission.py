@@ -10,7 +10,7 @@ from unhang.core.ending import Ending
 from unhang.core.identity import Identity, captured, identify, identifying, key_text, salted
 from unhang.core.problems import JournalError
 from unhang.core.record import Record
-from unhang.core.repeat import RUNS, SERVED, WOULD_REFUSE, Action, Repeat, Ruling, rule
+from unhang.core.repeat import RUNS, SERVED, WOULD_REFUSE, Action, Earlier, Repeat, Ruling, rule
 from unhang.core.status import READ, WRITE, Reason, Status
 from unhang.guard.call import Execution
 from unhang.guard.driver import Driver
@@ -129,7 +129,8 @@ class Admission:
             trusts=trusted,
         )
         is_checked = self.is_checked and not execution.request.work.continues
-        ruling = rule(repeat, earlier.read(store, verified) if is_checked else ())
+        known = earlier.read(store, verified) if is_checked else []
+        ruling = rule(repeat, known)
         is_repeat = ruling.action is not Action.WAIT
         record = replace(record, repeat_of=ruling.earlier.id if ruling.earlier and is_repeat else None)
         if ruling.earlier and ruling.action is Action.RUN_WITH_KEY and not has_key:
@@ -142,14 +143,14 @@ class Admission:
         if execution.state != "admitting":
             return ruling
         if store is not None:
-            self._commit(store, ruling, verified)
+            self._commit(store, ruling, known, verified)
         elif ruling.action in RUNS:
             driver.recorder.save_later(record)
             for replaced in ruling.replaces:
                 driver.unblock(replaced.id)
         return ruling
 
-    def _commit(self, store: Store, ruling: Ruling, verified: dict[str, bool | None]) -> None:
+    def _commit(self, store: Store, ruling: Ruling, known: list[Earlier], verified: dict[str, bool | None]) -> None:
         record, now, keep = self.execution.record, self._driver.journal.now(), self._driver.recorder.keep
         served_by = ruling.earlier.id if ruling.earlier and ruling.action in SERVED else None
         if ruling.action in RUNS:
@@ -159,7 +160,9 @@ class Admission:
         for replaced in ruling.replaces:
             store.lift(replaced.id)
         if served_by or ruling.action in RUNS:
-            delivery = notes.Delivery(served_by or record.id, arguments_hash(self._identity))
+            tries = (*ruling.completes, *(each.record for each in known if each.same_call_id))
+            before = tuple({each.id for each in tries if each.open and each.key_digest})
+            delivery = notes.Delivery(served_by or record.id, arguments_hash(self._identity), before)
             for call_key in {each.call_key for each in (record, *ruling.replaces, *ruling.completes) if each.call_key}:
                 notes.put_delivery(store, call_key, delivery, now, keep)
 

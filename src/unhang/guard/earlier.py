@@ -8,7 +8,7 @@ from unhang.agents.record import has_ended
 from unhang.core.identity import Identity, closures_differ, same_objects
 from unhang.core.record import Record
 from unhang.core.repeat import Earlier, as_seen
-from unhang.core.status import RUNNING, WRITE
+from unhang.core.status import OK, RUNNING, WRITE
 from unhang.guard.call import Execution
 from unhang.guard.driver import Driver
 from unhang.guard.near import NearRepeats
@@ -35,19 +35,24 @@ class EarlierCalls:
         if new.identity and new.effect is WRITE:
             unsettled = (record for record in ours if record.status is not RUNNING)
             records |= {record.id: record for record in self._near.find(new, self._new.policy, unsettled, store)}
-        wanted = set(asked_about)
+        wanted, before = set(asked_about), set[str]()
         if store is not None:
             if new.call_key and (delivery := notes.find_delivery(store, new.call_key)):
                 self._delivery = delivery
                 wanted.add(delivery.call)
+                before.update(delivery.before)
             digests = filter(None, (new.identity, self._identity.former))
             stored = {each.id: each for digest in digests for each in store.open_calls(digest) if self._is_equal(each)}
-            unread = (wanted | (records.keys() & latest.keys())) - stored.keys()
+            unread = (wanted | before | (records.keys() & latest.keys())) - stored.keys()
             records |= stored | {record.id: record for record in filter(None, map(store.call, unread))}
         for call_id in (new.id, *_enclosing(self._new)):
             records.pop(call_id, None)
         current = (_newer(latest.get(record.id), record, record.id in self._lifted) for record in records.values())
-        return [self._describe(record, store) for record in current if record.open or record.id in wanted]
+        return [
+            self._describe(record, store)
+            for record in current
+            if record.open or record.id in wanted or (record.id in before and record.status is OK)
+        ]
 
     def _is_equal(self, record: Record) -> bool:
         ours = self._identity
@@ -64,7 +69,7 @@ class EarlierCalls:
         same = True if is_by_value or not record.opaque else None
         if old is not None:
             same = same_objects(new.opaque, old.opaque) and not closures_differ(new.closure, old.closure)
-        is_delivery = delivery is not None and delivery.call == record.id
+        is_delivery = delivery is not None and record.id in (delivery.call, *delivery.before)
         is_equal = delivery.arguments == arguments_hash(self._identity) if delivery and is_delivery else None
         may_be_orphan = store is not None and record.run_key != new.record.run_key and record.agent == new.record.agent
         return Earlier(

@@ -15,6 +15,7 @@ class Delivery(Struct, frozen=True):
 
     call: str  # The id of the latest call that ran for it, or whose outcome it was given.
     arguments: str  # Their hash.
+    before: tuple[str, ...] = ()  # Earlier tries with its idempotency key that were still open, and may yet end `ok`.
 
 
 def find_delivery(store: Store, call_key: str) -> Delivery | None:
