@@ -10,7 +10,9 @@ from tests.clients.relay import Relay
 from tests.clients.writes import WRITES, Target
 
 FAULTS = ("hang", "reset", "close", "cut", "die")
-SHORT = 0.3
+SHORT, LONG = 0.3, 30
+# These notice a lost or refused connection only by their timeout. For the others it must not fire, even in a pause.
+WAIT_IT_OUT = (servers.MongoDb, servers.Nats)
 
 
 def faults_of(write):
@@ -46,7 +48,8 @@ def test_a_write_that_is_answered_is_ok(name, server_of):
 
 @pytest.mark.parametrize(("name", "fault"), [(name, fault) for name in WRITES for fault in faults_of(WRITES[name])])
 def test_a_write_whose_answer_is_spoilt_is_unknown_and_done_once(name, fault, server_of):
-    for timeout in (SHORT, 2, 20):
+    needs_timeout = fault == "hang" or WRITES[name].server in WAIT_IT_OUT
+    for timeout in (SHORT, 2, LONG) if needs_timeout else (LONG,):
         with Relay(server_of(WRITES[name]), fault) as relay, unhang.Guard(journal="memory") as guard:
             arguments = {"to": Target(relay.port, timeout, retries=fault == "die")}
             first = guard.call("write", WRITES[name], arguments, budget=100)
@@ -66,9 +69,10 @@ def test_a_write_that_the_server_turns_down_can_be_repeated_at_once(name, server
 
 @pytest.mark.parametrize("name", WRITES)
 def test_a_write_to_a_server_that_refuses_can_be_repeated_at_once_whatever_the_client_retried(name):
+    timeout = SHORT if WRITES[name].server in WAIT_IT_OUT else LONG
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))
-        outcomes = twice(WRITES[name], Target(refusing.getsockname()[1], SHORT, retries=True))
+        outcomes = twice(WRITES[name], Target(refusing.getsockname()[1], timeout, retries=True))
     assert [outcome.status for outcome in outcomes] == ["failed"] * 2, outcomes[0].detail
 
 
