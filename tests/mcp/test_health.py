@@ -241,7 +241,8 @@ def test_a_watcher_alerts_even_when_its_journal_is_away(tmp_path):
     assert [alert.kind for alert in sent] == ["server_down"]
 
 
-def test_watch_tells_a_person_and_ends_on_ctrl_c(tmp_path, monkeypatch):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_watch_tells_a_person_and_winds_down_when_it_is_stopped(tmp_path, monkeypatch, stop):
     fault = tmp_path / "fault"
     fault.touch()
     with Receiver() as receiver, open(tmp_path / "output", "w") as output:
@@ -256,7 +257,7 @@ def test_watch_tells_a_person_and_ends_on_ctrl_c(tmp_path, monkeypatch):
                 fault.unlink()
                 assert [alert.title for alert in receiver.wait(2)] == ["Server down: mail", "Server back: mail"]
                 eventually(lambda: "mail: ok" in (tmp_path / "output").read_text())
-                watch.send_signal(signal.SIGINT)
+                watch.send_signal(stop)
                 assert watch.wait(30) == 0
             finally:
                 watch.kill()

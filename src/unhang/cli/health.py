@@ -1,6 +1,7 @@
 """`unhang health`: whether MCP servers start and answer, once or for as long as it runs."""
 
 import contextlib
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -111,6 +112,7 @@ def _watch(
     journal = open_journal(location or config.journal.location, durable=config.journal.durable)
     alerter = Alerter(journal, config.alerts, Clock(), announce)
     watcher = HealthWatch(journal, alerter.send, interval)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.closing(journal), contextlib.closing(alerter):
         alerter.resume()
         with contextlib.suppress(KeyboardInterrupt):
