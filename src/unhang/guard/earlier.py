@@ -44,7 +44,7 @@ class EarlierCalls:
             digests = filter(None, (new.identity, self._identity.former))
             stored = {each.id: each for digest in digests for each in store.open_calls(digest) if self._is_equal(each)}
             unread = (wanted | before | (records.keys() & latest.keys())) - stored.keys()
-            records |= stored | {record.id: record for record in filter(None, map(store.call, unread))}
+            records |= stored | {record.id: record for record in store.calls_by_id(list(unread))}
         for call_id in (new.id, *_enclosing(self._new)):
             records.pop(call_id, None)
         current = (_newer(latest.get(record.id), record, record.id in self._lifted) for record in records.values())

@@ -39,16 +39,16 @@ class NearRepeats:
             return []  # Records do not show whether they are of this very tool and scope.
         at_hand = {record.id: record for record in ours}
         arguments, found = _counted(new, policy), []
-        wanted = new.scope, gist(arguments)
+        wanted, counted_by = (new.scope, gist(arguments)), (policy.identity, policy.key_arg)
         if len(self._gists) > MOST_REMEMBERED:
             self._gists = {}
         ids = {*at_hand, *(store.unsettled(new.tool, new.started) if store else ())}
         if not policy.similar:
-            ids = {each for each in ids if self._gists.get((each, policy.identity, policy.key_arg), wanted) == wanted}
+            ids = {each for each in ids if self._gists.get((each, counted_by), wanted) == wanted}
         stored = store.calls_by_id(list(ids - at_hand.keys())) if store else []
         for record in (*(at_hand[each] for each in ids & at_hand.keys()), *stored):
             earlier = _counted(record, policy)
-            self._gists[record.id, policy.identity, policy.key_arg] = record.scope, gist(earlier)
+            self._gists[record.id, counted_by] = record.scope, gist(earlier)
             if record.scope == new.scope and is_near(arguments, earlier, reworded=policy.similar):
                 found.append(record)
         return found

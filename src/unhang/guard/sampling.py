@@ -36,23 +36,28 @@ class Sampler:
         self._target: Target | None = None
         self._probe: Probe | None = None
 
-    def step(self, number: int, target: Target | None) -> None:
+    def prepare(self) -> None:
+        """The step before the first sample. It comes again after progress or a pause, which make samples stale."""
+        self.drop()
+        self._probe, self.is_crowded_out = None, False
+        self._load_soon()
+
+    def sample(self, target: Target | None) -> None:
         """On the watchdog's thread. An import can wait on a disk or a lock, so a worker does that."""
-        if number == 1:  # Also after progress or a pause, which have made earlier samples stale.
-            self.drop()
-            self._probe, self.is_crowded_out = None, False
-        elif number == 2 and len(_at_work) >= MOST_AT_ONCE:
+        if len(_at_work) >= MOST_AT_ONCE and self not in _at_work:
             self.is_crowded_out = True
             return
-        else:
-            _at_work.add(self)
-        if number == 1 or target is None:
-            if not _is_loaded():
-                workers.submit(lambda: _load(self._databases))
+        _at_work.add(self)
+        if target is None:
+            self._load_soon()
         elif _is_loaded():
             self._request(target)
         else:
             workers.submit(lambda: self._request(target))
+
+    def _load_soon(self) -> None:
+        if not _is_loaded():
+            workers.submit(lambda: _load(self._databases))
 
     def _request(self, target: Target) -> None:
         from unhang.diagnosis import Probe

@@ -35,7 +35,10 @@ class Tools:
         if call.samples == 2 and execution.is_running:
             logging_faults(execution.request.work.nearly_due)
         call.sampler = call.sampler or Sampler(self.databases)
-        call.sampler.step(call.samples, call.target)
+        if call.samples == 1:
+            call.sampler.prepare()
+        else:
+            call.sampler.sample(call.target)
         if call.sampler.is_crowded_out:
             self._send(execution, call.forgo_samples)
 

@@ -99,9 +99,8 @@ def reports_in_prompt(prompt: str) -> dict[str, Report]:
     for notice in prompt.split("<task-notification>")[1:]:
         fields = dict(re.findall(r"<([\w-]+)>([^<]*)</\1>", notice))
         status = fields.get("status")
-        summary = re.sub(
-            r'(?s) ".*"', "", fields.get("summary", ""), count=1
-        )  # It may quote the line, secrets and all.
+        # It may quote the line, secrets and all.
+        summary = re.sub(r'(?s) ".*"', "", fields.get("summary", ""), count=1)
         code = re.search(r"exit code (\d{1,10})\W*$", summary)
         if status == "completed":
             report = Report(Status.OK, summary)

@@ -17,6 +17,7 @@ from unhang.system.workers import workers
 
 MOST_UNSAVED = 10_000  # And as many again for writes, whose records matter more.
 BRIEFLY = 0.25
+LONGEST_DELAY = 0.5  # For a burst. Other processes wait `NEWS_TRAVELS_WITHIN` to hear that a caller has left.
 BATCH = 200
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 0.5
 WARN_EVERY = 60.0
@@ -130,7 +131,7 @@ class Recorder:
         pause = FIRST_PAUSE
         while True:
             if self._follows_deadline and len(self._records) < BATCH:
-                let_burst_pass(self._records, MOST_UNSAVED, 2 * BRIEFLY)
+                let_burst_pass(self._records, MOST_UNSAVED, LONGEST_DELAY)
             try:
                 if not self._closed:
                     self._write_batch(max(BRIEFLY, 2 * pause))  # A distant database may need longer.

@@ -5,6 +5,7 @@ A call is a row: the record as JSON, beside the few columns that are searched or
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import msgspec
@@ -41,9 +42,9 @@ _TOOLS = """
 RARE_STATUS = "status IN ('failed', 'unknown', 'refused')"
 # Few calls are ever so, and the index costs the others nothing. It is no part of the format: older releases keep it up
 # to date unawares, and we can do without it.
-_IDS_AT_ONCE = 100
 UNSETTLED = "open AND status <> 'running'"
 UNSETTLED_INDEX = f"calls_unsettled ON calls (tool, started) WHERE {UNSETTLED}"
+_IDS_AT_ONCE = 100
 _SELECT_CALLS = "SELECT body, open, lifted, resolution FROM calls"
 _SELECT_DOCUMENTS = "SELECT kind, key, body, updated, expires, due FROM documents"
 
@@ -82,10 +83,10 @@ class SqlStore(Store):
         return next(iter(self.records("id = ?", [call_id])), None)
 
     def calls_by_id(self, ids: Sequence[str]) -> list[Record]:
-        """The last id fills the last chunk up, so that one prepared statement serves all."""
+        """Nulls fill the last chunk up, so that one prepared statement serves all."""
         condition = f"id IN ({', '.join('?' * _IDS_AT_ONCE)})"
-        chunks = [[*ids[at : at + _IDS_AT_ONCE], *[ids[-1]] * _IDS_AT_ONCE] for at in range(0, len(ids), _IDS_AT_ONCE)]
-        return [record for chunk in chunks for record in self.records(condition, chunk[:_IDS_AT_ONCE])]
+        chunks = zip_longest(*[iter(ids)] * _IDS_AT_ONCE)
+        return [record for chunk in chunks for record in self.records(condition, chunk)]
 
     def calls(self, query: Query) -> list[Record]:
         status = query.status and query.status.value
