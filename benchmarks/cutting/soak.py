@@ -5,7 +5,8 @@ Exits with 1 if unhang leaks, stays down, or does not get through the reads.
 Usage: python -m benchmarks.cutting.soak [READS] [CONTENDER...]
 The peers come from: uv pip install --requirement requirements/comparison.txt
 
-Each contender has a process and a server of its own, and is stopped early if the reads take it too long.
+Each contender has a process and a server of its own, and is stopped early if the reads take it too long or it
+has a thousand threads.
 
 A cell has the peak in each fifth of the reads. A leak climbs evenly. unhang's memory climbs for the first few thousand
 reads and then levels off, as SQLite fills its caches: of pages, and of a statement for each size of batch.
@@ -31,7 +32,8 @@ from benchmarks.cutting import server
 
 CALLERS, CONNECTIONS = 24, 80
 BUDGET, CUT = 0.2, 0.2
-LONGEST, RECOVERY = 300.0, 3.0
+LONGEST, RECOVERY = 400.0, 3.0
+MOST_THREADS = 1000  # func_timeout's keep polling, and a few thousand would leave no turn for the one that measures.
 GROWTH = {"threads": 40, "descriptors": 40, "MB": 15}  # allowed between the second fifth of the reads and the last
 
 
@@ -113,7 +115,7 @@ def trial(contender, reads, port):
                 time.sleep(BUDGET)
 
     def keep_reading():
-        while len(hung) < reads and time.monotonic() < give_up:
+        while len(hung) < reads and time.monotonic() < give_up and threading.active_count() < MOST_THREADS:
             attempt()
 
     while attempt() != "fine":
