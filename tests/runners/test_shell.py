@@ -45,6 +45,31 @@ def test_cwd_env_and_input_reach_the_command(guard, tmp_path, monkeypatch):
     assert outcome.value.stdout == f"{tmp_path}/sub\né,\nnaïve"
 
 
+@pytest.mark.parametrize(
+    ("command", "stdin"),
+    [
+        ("echo swordfish | cat", None),
+        ("echo 'a swordfish' | grep -v secret", None),
+        ('echo "swordfish\\$1" | cat', None),
+        (["sh", "-c", "printf swordfish | cat"], None),
+        (["cat"], "swordfish\n"),
+        ("cat", b"swordfish\n"),
+        (["grep", "-v", "secret"], "a swordfish"),
+        ("cat", "swordfish" * 100_000),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_secret_that_is_fed_to_a_command_reaches_the_command_and_not_the_journal(guard, command, stdin):
+    assert "swordfish" in guard.shell(command, input=stdin).value.stdout
+    assert "swordfish" not in str(guard.calls())
+
+
+def test_other_input_is_recorded_as_it_is(guard):
+    guard.shell("echo starting; cat", input="drop table t")
+    (record,) = guard.calls()
+    assert (record.args["command"], record.args["input"]) == ("echo starting; cat", "drop table t")
+
+
 @pytest.mark.parametrize("lacking", [None, (os, "pidfd_open"), (select, "poll")], ids=["linux", "macos", "windows"])
 def test_large_input_and_output_do_not_block_each_other(guard, monkeypatch, lacking):
     if lacking:

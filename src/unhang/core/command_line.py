@@ -14,6 +14,12 @@ MOST_PIPES = 1000  # The parser's time grows with the square of a pipeline's len
 MOST_WRAPPERS = 20
 MOST_NESTED = 4  # Of `sh -c` in `sh -c`.
 
+_WRITE_VERBS = """add annotate apply approve cancel close comment confirm copy cp create delete deploy destroy dispatch
+    drain edit import insert install invoke label launch load merge migrate modify move mv patch post promote publish
+    push put reboot redeploy refund remove reopen replace rerun restart restore resume review rm rollback run scale send
+    set start stop submit sync terminate transfer trigger undo uninstall up update upgrade upload write"""
+WRITE_VERBS = frozenset(_WRITE_VERBS.split())  # Subcommands that change something.
+
 # Programs that run another: their options that take a value, and how many words of their own follow the options.
 _WRAPPERS = {
     "sudo": ("-u -g -h -p -C -D -R -T -U --user --group", 0),

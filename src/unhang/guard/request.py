@@ -11,7 +11,7 @@ from unhang.core.lifecycle.effects import Now
 from unhang.core.limits import Place
 from unhang.core.policy import Policy
 from unhang.core.record import LONGEST_NAME, Record
-from unhang.core.redaction import redact_arguments, redact_text
+from unhang.core.redaction import redact_text
 from unhang.core.status import RUNNING, WRITE, Effect
 from unhang.runners.context import CallContext, current_context
 from unhang.runners.work import Work
@@ -42,7 +42,7 @@ class Request:
         self.variables: Context = copy_context()
         self.shown_args: dict[str, Any]
         if (enclosing := current_context.get()).id is None:
-            self.shown_args, self.secrets = redact_arguments(work.arguments, policy.secret_args)
+            self.shown_args, self.secrets = work.redact(work.arguments, policy.secret_args)
         else:
             self._nest_in(enclosing)
         # Where these are functions, admission asks them.
@@ -51,7 +51,7 @@ class Request:
 
     def _nest_in(self, enclosing: CallContext) -> None:
         inherited = enclosing._secrets
-        self.shown_args, self.secrets = redact_arguments(self.work.arguments, self.policy.secret_args, inherited)
+        self.shown_args, self.secrets = self.work.redact(self.work.arguments, self.policy.secret_args, inherited)
         if own := tuple(secret for secret in self.secrets if secret not in inherited):
             enclosing._share_secrets(own)
         if enclosing._is_live:

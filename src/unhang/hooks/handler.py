@@ -11,6 +11,7 @@ from unhang.agents.loop_rules import Repeats, finished, note_on
 from unhang.agents.record import MOST_STEPS, Step, begin_run
 from unhang.config import Config
 from unhang.core.command_line import Command, commands_in
+from unhang.core.command_secrets import redact_command
 from unhang.core.record import LONGEST_NAME, Record
 from unhang.core.redaction import REDACTED, one_line, redact_arguments, redact_text
 from unhang.core.status import Effect, Reason, Status
@@ -22,7 +23,6 @@ from unhang.hooks.outside import is_reading_tool
 from unhang.hooks.processes import find_host, proxied_servers
 from unhang.hooks.repeats import find_blocks
 from unhang.hooks.reports import Report, report_in, reports_in_prompt, reports_in_transcript
-from unhang.hooks.secrets import secrets_in
 from unhang.hooks.session import OpenCall, Session, Stage, load_session, save_session
 from unhang.hooks.settling import end_session, give_up_on, settle
 from unhang.journal import Store
@@ -49,7 +49,8 @@ class Handler:
         layers = [layer for _, layer in config.entries_for(event.tool_name)]
         self._policy: dict[str, Any] = {key: value for layer in reversed(layers) for key, value in layer.items()}
         secret_args = [name for layer in (*layers, config.defaults) for name in layer.get("secret_args", ())]
-        self._args, self._secrets = _redacted(event, secret_args)
+        redact = redact_arguments if event.command is None else redact_command
+        self._args, self._secrets = redact(event.arguments, secret_args)
         self._host_id = one_line(event.tool_use_id or digest(salt, event.tool_name, event.arguments), LONGEST_NAME)
         self._is_proxied = event.moment is Moment.BEFORE_TOOL and event.is_mcp and self._proxy_guards_it()
         self._actions, self._hints = self._read_call() if event.moment is Moment.BEFORE_TOOL else ([], [])
@@ -292,11 +293,3 @@ class Handler:
             if call.started > oldest or call.stage in (Stage.AWAITED, Stage.BACKGROUND) or call.is_seen_running
         ]
         del session.unknown[:-MOST_CALLS], session.found_loops[:-MOST_AGENTS]
-
-
-def _redacted(event: Event, secret_args: list[str]) -> tuple[dict[str, object], tuple[str, ...]]:
-    line = event.command or ""
-    secrets = secrets_in(line)
-    if not all(secret in line for secret in secrets):  # Quotes or escapes disguise it, so there is no cutting it out.
-        secret_args = [*secret_args, "command"]
-    return redact_arguments(event.arguments, secret_args, secrets)

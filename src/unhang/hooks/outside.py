@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from itertools import pairwise
 
-from unhang.core.command_line import Command, commands_in
+from unhang.core.command_line import WRITE_VERBS, Command, commands_in
 
 MOST_LAUNCHERS = 4
 MOST_OWN_WORDS = 8  # Of a wrapper, in front of its command.
@@ -25,12 +25,6 @@ _SERVICE_CLIENTS = _set(
     """gh glab kubectl oc helm argocd flux terraform tofu terragrunt pulumi cdk sam serverless sls aws gcloud gsutil az
     bq doctl fly flyctl heroku vercel netlify wrangler firebase supabase railway stripe twilio rclone s3cmd nomad vault
     kamal flyway liquibase"""
-)
-WRITE_VERBS = _set(
-    """add annotate apply approve cancel close comment confirm copy cp create delete deploy destroy dispatch drain edit
-    import insert install invoke label launch load merge migrate modify move mv patch post promote publish push put
-    reboot redeploy refund remove reopen replace rerun restart restore resume review rm rollback run scale send set
-    start stop submit sync terminate transfer trigger undo uninstall up update upgrade upload write"""
 )
 _READ_VERBS = _set(
     """get list ls describe show view status logs log diff plan watch search checks top help download explain fmt

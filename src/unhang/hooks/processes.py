@@ -8,10 +8,10 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from unhang.core.command_secrets import secrets_in
 from unhang.core.diagnosis import Diagnosis, Verdict
 from unhang.core.problems import UnhangError
 from unhang.core.redaction import redact_text
-from unhang.hooks.secrets import secrets_in
 from unhang.system.owner import is_alive, local_pid, owner_of, this_process
 from unhang.system.processes import Process, can_be_seen, look_at, started_since
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from unhang.core.ending import Ending
+from unhang.core.redaction import redact_arguments
 from unhang.core.targets import Target
 from unhang.runners.context import CallContext
 
@@ -18,6 +19,8 @@ class Work:
     style: Literal["blocking", "async", "callback"] = "blocking"
     # By name. They make the identity of the call, and are shown redacted.
     arguments: Mapping[str, Any]
+    # Makes the copy of them that is shown, and finds their secrets.
+    redact = staticmethod(redact_arguments)
     # What makes the identity in their place, where that differs. It is only ever hashed.
     as_sent: Mapping[str, Any] | None = None
     # Added to the policy's scope, and no config overrides it: the server, say.

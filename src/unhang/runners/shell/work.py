@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import IO, Any
 
+from unhang.core.command_secrets import redact_command
 from unhang.core.commands import ShellResult
 from unhang.core.ending import Ending
 from unhang.core.exit_codes import describe_exit, judge_exit
@@ -53,6 +54,7 @@ class ShellWork(Work):
     killable = True
     parameters = frozenset({"command", "cwd", "env", "input"})
     shares_identity = True
+    redact = staticmethod(redact_command)
 
     def __init__(
         self,

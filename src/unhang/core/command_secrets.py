@@ -4,20 +4,36 @@ They show only by the command that they are handed to.
 """
 
 import re
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
-from unhang.core.command_line import Command, commands_in
+from unhang.core.command_line import LONGEST_LINE, WRITE_VERBS, Command, commands_in
 from unhang.core.copier import MAX_SECRETS
+from unhang.core.redaction import redact_arguments
 from unhang.core.secret_text import MIN_FOUND_IN_TEXT, is_secret_name
-from unhang.hooks.outside import WRITE_VERBS
 
 _WORTH_PARSING = r"(?i)echo|printf|<<|secret|token|pass|credential"
 _VALUE_OPTIONS = ("-b", "--body", "--value")
 _VARIABLE = r"\$\{?(\w+)\}?"
 
 
-def secrets_in(line: str) -> tuple[str, ...]:
-    commands = commands_in(line) if re.search(_WORTH_PARSING, line) else []
+def redact_command(
+    arguments: Mapping[str, Any], secret_args: Collection[str] = (), known: tuple[str, ...] = ()
+) -> tuple[dict[str, object], tuple[str, ...]]:
+    """As `redact_arguments`, for a `command` and its `input`."""
+    command, stdin = arguments["command"], (arguments.get("input") or "")[:LONGEST_LINE]
+    stdin = stdin if isinstance(stdin, str) else stdin.decode(errors="replace")
+    secrets, written = secrets_in(command, stdin), f"{_as_line(command)} {stdin}"
+    if not all(secret in written for secret in secrets):  # Quotes or escapes disguise it: there is no cutting it out.
+        secret_args = [*secret_args, "command"]
+    return redact_arguments(arguments, secret_args, secrets + known)
+
+
+def secrets_in(given: str | Sequence[str], stdin: str = "") -> tuple[str, ...]:
+    line = _as_line(given)
+    commands = commands_in(given) if stdin or re.search(_WORTH_PARSING, line) else []
+    commands = [each if each.stdin or each.is_piped else each._replace(stdin=stdin) for each in commands]
     keepers = [command for command in commands if _takes_a_secret(command)]
     if keepers:  # A value may reach them through any number of pipes and substitutions.
         found = [text for command in commands for text in (*_printed_by(command), command.stdin)]
@@ -27,6 +43,10 @@ def secrets_in(line: str) -> tuple[str, ...]:
         found = [text for text in (*fed, *(command.stdin for command in commands)) if _is_lone_word(text)]
     texts = [text.strip() for text in found if text.strip() and not text.startswith("<")][:MAX_SECRETS]  # Not `<file`.
     return tuple(dict.fromkeys(secret for text in texts for secret in _spelt_out(text, line) if secret))[:MAX_SECRETS]
+
+
+def _as_line(command: str | Sequence[str]) -> str:
+    return command if isinstance(command, str) else " ".join(command)
 
 
 def _takes_a_secret(command: Command) -> bool:
