@@ -10,6 +10,7 @@ import pytest
 from tests.support.waiting import aeventually
 from unhang import Status
 from unhang.journal import Query
+from unhang.system import background
 
 LONG_ENOUGH = 100
 
@@ -43,3 +44,22 @@ async def test_a_read_does_not_wait_behind_writes_for_a_locked_journal(make_guar
         await aeventually(read.done)
         assert {outcome.reason for outcome in await writes} == {"journal_down"}
     assert ran == ["read"]
+
+
+def test_a_queue_gives_way_to_each_wave_of_a_burst_and_loses_nothing(monkeypatch):
+    pauses, delivered = [], []
+    monkeypatch.setattr(background, "LONGEST_BURST", LONG_ENOUGH)
+    monkeypatch.setattr(background, "let_burst_pass", lambda waiting, _, longest: pauses.append((waiting[0], longest)))
+
+    def deliver(item):
+        delivered.append(item)
+        for later in {0: range(1, 50), 20: range(50, 100)}.get(item, ()):
+            queue.send(later)
+
+    queue = background.BackgroundQueue(deliver, 1000)
+    queue.send(0)
+    assert queue.wait_until_idle(LONG_ENOUGH)
+    assert delivered == list(range(100))
+    (before_first, first_limit), (before_second, second_limit) = pauses
+    assert (before_first, before_second) == (1, 21)
+    assert second_limit < first_limit

@@ -73,7 +73,7 @@ class Part(msgspec.Struct, frozen=True, gc=False):
     where: str | None = None
 
 
-class Diagnosis(msgspec.Struct, frozen=True):
+class Diagnosis(msgspec.Struct, frozen=True, gc=False):
     verdict: Verdict
     waiting_on: str | None = None  # "socket 127.0.0.1:2525"
     summary: str = ""  # "blocked on socket 127.0.0.1:2525, at mail.py:12 in send"

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sized
+from math import inf
 from typing import Any, Generic, TypeVar
 
 from unhang.core.redaction import describe_error, printable
@@ -20,7 +21,7 @@ LONGEST_BURST = 2.0
 log = logging.getLogger("unhang")
 
 
-def let_burst_pass(waiting: Sized, capacity: int, longest: float = LONGEST_BURST) -> None:
+def let_burst_pass(waiting: Sized, capacity: int, longest: float) -> None:
     """Sleeps while `waiting` keeps growing. When many deadlines pass together, their callers need the GIL first."""
     give_up, seen = time.monotonic() + longest, BURST
     while seen < len(waiting) < capacity * 0.9 and time.monotonic() < give_up:
@@ -60,17 +61,18 @@ class BackgroundQueue(Generic[T]):
             return self._idle.wait_for(lambda: not self.busy, max(timeout, 0))
 
     def _drain(self) -> None:
-        has_paused = False
+        patient_until, left = inf, 0
         while True:
-            if not has_paused and len(self.waiting) > BURST:
-                has_paused = True  # Once only, or a steady stream would keep us from ever catching up.
-                let_burst_pass(self.waiting, self._capacity)
+            if len(self.waiting) > max(left, BURST):
+                # A burst may come in several waves. It has one limit, or a steady stream would never let us catch up.
+                patient_until = min(patient_until, time.monotonic() + LONGEST_BURST)
+                let_burst_pass(self.waiting, self._capacity, patient_until - time.monotonic())
             with self._idle:
                 if not self.waiting:
                     self.busy = False
                     self._idle.notify_all()
                     return
-                item = self.waiting.popleft()
+                item, left = self.waiting.popleft(), len(self.waiting)
             self._deliver(item)
 
 
