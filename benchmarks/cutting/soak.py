@@ -8,8 +8,7 @@ The peers come from: uv pip install --requirement requirements/comparison.txt
 Each contender has a process and a server of its own, and is stopped early if the reads take it too long or it
 has a thousand threads.
 
-A cell has the peak in each fifth of the reads. A leak climbs evenly. unhang's memory climbs for the first few thousand
-reads and then levels off, as SQLite fills its caches: of pages, and of a statement for each size of batch.
+A cell has the peak in each fifth of the reads. A leak climbs evenly.
 """
 
 import functools
