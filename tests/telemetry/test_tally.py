@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support import journals
-from tests.ui.served import finished
+from tests.ui.served import EARLIER, finished
 from unhang.core.status import Reason, Status
 from unhang.journal import open_journal
 from unhang.telemetry.state import read_state
@@ -32,13 +32,13 @@ def prune(journal, before):
 
 
 def test_neither_pruning_nor_a_restart_lowers_a_counter_or_counts_a_call_again(journal):
-    journal.save([finished(number, started=1000.0 + number) for number in range(BATCH + 10)], 30)
+    journal.save([finished(number, started=EARLIER + number) for number in range(BATCH + 10)], 30)
     tally = Tally(journal)
     assert counted(tally) == {"ok": BATCH + 10}
-    prune(journal, 1500.0)
-    journal.save([finished(5000, started=9000.0)])
+    prune(journal, EARLIER + 500)
+    journal.save([finished(5000, started=EARLIER + 8000)])
     assert counted(tally) == {"ok": BATCH + 11}
-    journal.save([finished(5001, started=9001.0)])
+    journal.save([finished(5001, started=EARLIER + 8001)])
     assert counted(Tally(journal)) == {"ok": BATCH + 12}
 
 
@@ -47,15 +47,15 @@ def test_counting_goes_on_when_all_but_an_unresolved_write_is_pruned(journal):
     journal.save([unresolved, finished(2), finished(3)])
     tally = Tally(journal)
     assert counted(tally) == {"unknown": 1, "ok": 2}
-    prune(journal, 1500.0)
-    journal.save([finished(number, started=2000.0) for number in range(10, 15)])
+    prune(journal, EARLIER + 500)
+    journal.save([finished(number, started=EARLIER + 1000) for number in range(10, 15)])
     assert counted(tally) == {"unknown": 1, "ok": 7}
 
 
 @pytest.mark.parametrize("looks_in_between", [True, False])
 def test_a_call_counts_once_as_what_its_caller_was_told(journal, looks_in_between):
     running = finished(1, status=Status.RUNNING, open=True, elapsed=None)
-    overdue = replace(running, status=Status.UNKNOWN, reason=Reason.DEADLINE, left=1005.0, elapsed=5.0, revision=1)
+    overdue = replace(running, status=Status.UNKNOWN, reason=Reason.DEADLINE, left=EARLIER + 5, elapsed=5.0, revision=1)
     late = replace(overdue, status=Status.OK, reason=None, late=True, elapsed=40.0, revision=2)
     tally = Tally(journal)
     journal.save([running])

@@ -1,6 +1,7 @@
 """Runs `unhang ui` as a user would, and puts calls in its journal."""
 
 import subprocess
+import time
 from contextlib import contextmanager
 from urllib.parse import parse_qs, urlsplit
 
@@ -13,6 +14,7 @@ from unhang.core.status import Status
 from unhang.system.owner import this_process
 
 HOSTILE = "<img src=x onerror=alert(1)>"
+EARLIER = round(time.time()) - 3 * 86400.0  # Within `keep`, or a guard's first call would race to prune such records.
 
 
 class Served:
@@ -54,7 +56,7 @@ def crash_in_a_write(location):
     assert subprocess.run(python(source, location), timeout=LONG).returncode == 9
 
 
-def finished(number, tool="read", started=1000.0, **fields):
+def finished(number, tool="read", started=EARLIER, **fields):
     """A record for tests that need many calls, or old ones."""
     fields = {"status": Status.OK, "elapsed": 0.2, "owner": this_process()} | fields
     return Record(id=f"{number:016x}", tool=tool, started=started, **fields)

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.support import cli
 from tests.support.hanging import SHORT, SilentServer
 from tests.ui.browsers import PHONE, button, only_in_chromium, scrolls_sideways
-from tests.ui.served import HOSTILE, finished, lose_a_write, serving, time_out
+from tests.ui.served import EARLIER, HOSTILE, finished, lose_a_write, serving, time_out
 from unhang.agents.record import begin_run, to_document
 from unhang.alerts import Alert
 from unhang.config import ServerSettings
@@ -36,7 +36,8 @@ def test_an_empty_page_says_what_to_do_and_fills_by_itself(visit, served, guard,
 
 def test_a_call_shows_what_was_cut_and_the_query_that_it_waited_for(visit, served, guard):
     diagnosis = Diagnosis(Verdict.BLOCKED, summary="blocked", query="UPDATE account SET note = ?")
-    guard.engine.journal.save([record := finished(1, cut="cancelled its query", cut_at=1002.0, diagnosis=diagnosis)])
+    record = finished(1, cut="cancelled its query", cut_at=EARLIER + 2, diagnosis=diagnosis)
+    guard.engine.journal.save([record])
     panel = visit(served, f"#call={record.id}").locator("#panel")
     expect(panel).to_contain_text("cancelled its query, at ")
     expect(panel).to_contain_text(diagnosis.query)
@@ -223,7 +224,7 @@ def test_a_search_finds_arguments_tools_agents_and_what_an_alert_says(visit, ser
 
 def test_overdue_tools_get_advice_and_no_tool_or_name_is_left_out_in_silence(visit, served, journal):
     long = "mcp__company_internal_billing_server__create_"
-    hung = {"status": Status.UNKNOWN, "reason": Reason.DEADLINE, "elapsed": 1.0, "ended": 1100.0, "budget": 1.0}
+    hung = {"status": Status.UNKNOWN, "reason": Reason.DEADLINE, "elapsed": 1.0, "ended": EARLIER + 100, "budget": 1.0}
     journal.save([finished(100 + n, f"rare{n}") for n in range(39)])
     journal.save([finished(200 + n, f"{long}invoice", elapsed=1.4, late=True, budget=1.0) for n in range(20)])
     journal.save(

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from tests.support import journals
 from tests.support.waiting import eventually
-from tests.ui.served import finished, lose_a_write
+from tests.ui.served import EARLIER, finished, lose_a_write
 from unhang.agents.record import RunRecord, to_document
 from unhang.alerts import Alert, outbox
 from unhang.alerts.state import Documents
@@ -42,7 +42,7 @@ def test_filters_narrow_the_calls_and_never_hide_what_needs_a_person(guard, jour
 
 
 def test_a_call_with_no_result_is_overdue_and_is_no_duration(journal):
-    lost = finished(3, status=Status.UNKNOWN, reason=Reason.DEADLINE, elapsed=5.0, ended=1006.0, budget=5.0)
+    lost = finished(3, status=Status.UNKNOWN, reason=Reason.DEADLINE, elapsed=5.0, ended=EARLIER + 6, budget=5.0)
     journal.save([finished(1, elapsed=1.0), finished(2, elapsed=7.0, late=True), lost])
     [tool] = views.overview(journal, Filters())["tools"]
     assert (tool["median"], tool["budget"], tool["overdue"]) == (4.0, 5.0, 2)
@@ -111,14 +111,14 @@ def test_a_named_run_is_one_and_holds_its_sub_agents_calls_but_no_other_runs(gua
 def test_words_are_found_only_where_a_person_sees_them_and_a_partial_search_says_so(journal, monkeypatch):
     lost = {"status": Status.UNKNOWN, "reason": Reason.CRASHED, "open": True, "identity": "x"}
     journal.save([finished(1, args={"note": "old"}, **lost), finished(2, args={"note": "old"})])
-    journal.save([finished(3, args={"note": '5% "Müller"'}), finished(4, args={"note": "50 a_b!", "n": 1000})])
+    journal.save([finished(3, args={"note": '5% "Müller"'}), finished(4, args={"note": "50 a_b!", "n": EARLIER})])
 
     def found(text):
         shown = views.overview(journal, Filters(find=text))
         return sorted(int(call["id"]) for call in shown["calls"]), shown["search_is_partial"]
 
     assert found("5%") == found('"müller"') == ([3], False)
-    assert found("1000") == found("read A_B!") == ([4], False)  # They all started at 1000.
+    assert found(str(EARLIER)) == found("read A_B!") == ([4], False)  # They all started then.
     assert found("owner") == found("read 51") == ([], False)
     assert found("old") == ([1, 2], False)
     monkeypatch.setattr(search, "LATEST_SEARCHED", 2)
