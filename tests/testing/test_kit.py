@@ -149,7 +149,8 @@ def test_a_report_is_bounded_and_leaves_out_bystanders():
         eventually(is_at_its_line)
         with pytest.raises(AssertionError, match="more are not shown") as failure:
             assert_returns(harness, within=3)
-    assert str(failure.value).count("\nTask ") == MAX_STACKS
+    # The harness's own thread has a stack to show too, once an earlier test's framework has wrapped `Thread.run`.
+    assert sum(line.startswith(("Task ", "Thread ")) for line in str(failure.value).splitlines()) == MAX_STACKS
     assert "in bystander" not in str(failure.value)
 
 
