@@ -8,9 +8,10 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from tests.support.hanging import Events
+from tests.support.hanging import SHORT, Events
 from tests.support.waiting import eventually
 from unhang import Status
+from unhang.guard.near import NearRepeats
 from unhang.journal import Query
 
 
@@ -49,3 +50,17 @@ def test_a_short_budget_does_not_cut_short_the_wait_for_news_of_an_equal_write(m
         assert guard.call("pay", pay, budget=0.6).status == "refused"
         other.communicate(b"\n")
     assert ran == [True]
+
+
+def test_a_repeat_gets_the_result_that_comes_while_it_reads_the_journal(make_guard, tmp_path, mailer, monkeypatch):
+    guard, find = make_guard(tmp_path / "calls.db"), NearRepeats.find
+    first = guard.call("mail", mailer.send, budget=SHORT)
+
+    def find_as_the_first_ends(*args):
+        mailer.let_go.set()
+        eventually(lambda: first.id in guard.engine.driver.kept)
+        return find(*args)
+
+    monkeypatch.setattr(NearRepeats, "find", find_as_the_first_ends)
+    repeat = guard.call("mail", mailer.send)
+    assert (repeat.status, repeat.id, repeat.late) == ("ok", first.id, True)

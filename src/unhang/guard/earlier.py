@@ -23,13 +23,17 @@ class EarlierCalls:
         self._driver, self._near, self._new, self._identity = driver, near, new, identity
         self._unsaved, self._lifted = driver.recorder.unsaved()
         self._delivery: notes.Delivery | None = None
+        self._joinable: set[str] = set()
         self.at_hand: dict[str, Execution] = {}
 
     def read(self, store: Store | None, asked_about: Collection[str]) -> list[Earlier]:
         """The journal's open calls, brought up to date by this process. Those `asked_about` count even if closed."""
         new = self._new.record
-        self.at_hand = {each.id: each for each in self._driver.at_hand() if each.record.tool == new.tool}
-        latest = self._unsaved | {call_id: execution.record for call_id, execution in self.at_hand.items()}
+        with self._driver.lock:  # A tool that ends while we read must not seem both unknown and past joining.
+            self.at_hand = {each.id: each for each in self._driver.at_hand() if each.record.tool == new.tool}
+            latest = self._unsaved | {call_id: execution.record for call_id, execution in self.at_hand.items()}
+            now = self._driver.now().tick
+            self._joinable = {call_id for call_id, execution in self.at_hand.items() if execution.is_joinable(now)}
         ours = [record for record in latest.values() if record.open and record.identity and record.tool == new.tool]
         records = {record.id: record for record in ours if self._is_equal(record)}
         if new.identity and new.effect is WRITE:
@@ -75,7 +79,7 @@ class EarlierCalls:
         return Earlier(
             seen,
             alive,
-            joinable=old is not None and old.is_joinable(driver.now().tick),
+            joinable=record.id in self._joinable,
             value_at_hand=(old is not None and old.state == "kept") or record.id in driver.aftermath.results,
             same_objects=same,
             elsewhere=(record.owner, record.guard) != (new.record.owner, driver.number),
