@@ -119,7 +119,7 @@ def test_words_are_found_only_where_a_person_sees_them_and_a_partial_search_says
 
     assert found("5%") == found('"müller"') == ([3], False)
     assert found(str(EARLIER)) == found("read A_B!") == ([4], False)  # They all started then.
-    assert found("owner") == found("read 51") == ([], False)
+    assert found("owner") == found("read absent") == ([], False)
     assert found("old") == ([1, 2], False)
     monkeypatch.setattr(search, "LATEST_SEARCHED", 2)
     assert found("old") == ([1], True)
