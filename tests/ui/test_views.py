@@ -111,15 +111,15 @@ def test_a_named_run_is_one_and_holds_its_sub_agents_calls_but_no_other_runs(gua
 def test_words_are_found_only_where_a_person_sees_them_and_a_partial_search_says_so(journal, monkeypatch):
     lost = {"status": Status.UNKNOWN, "reason": Reason.CRASHED, "open": True, "identity": "x"}
     journal.save([finished(1, args={"note": "old"}, **lost), finished(2, args={"note": "old"})])
-    journal.save([finished(3, args={"note": '5% "Müller"'}), finished(4, args={"note": "50 a_b!", "n": EARLIER})])
+    journal.save([finished(3, args={"note": '5% "Müller"'}), finished(4, args={"note": "50 a_b!", "n": 1000})])
 
     def found(text):
         shown = views.overview(journal, Filters(find=text))
         return sorted(int(call["id"]) for call in shown["calls"]), shown["search_is_partial"]
 
     assert found("5%") == found('"müller"') == ([3], False)
-    assert found(str(EARLIER)) == found("read A_B!") == ([4], False)  # They all started then.
-    assert found("owner") == found("read absent") == ([], False)
+    assert found("1000") == found("read A_B!") == ([4], False)
+    assert found("owner") == found(str(EARLIER)) == found("read 51") == ([], False)  # They all started at EARLIER.
     assert found("old") == ([1, 2], False)
     monkeypatch.setattr(search, "LATEST_SEARCHED", 2)
     assert found("old") == ([1], True)

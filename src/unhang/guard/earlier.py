@@ -80,6 +80,7 @@ class EarlierCalls:
             seen,
             alive,
             joinable=record.id in self._joinable,
+            # As it is now: the stored record may tell of a result that came after we looked at its execution.
             value_at_hand=(old is not None and old.state == "kept") or record.id in driver.aftermath.results,
             same_objects=same,
             elsewhere=(record.owner, record.guard) != (new.record.owner, driver.number),
