@@ -13,7 +13,7 @@ fi
 
 export WINEPREFIX=$PWD/.tools/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml,winedbg.exe='
 drive=$WINEPREFIX/drive_c
-win() { true | wine "$@" 2>&1 | cat; } # Python does not start with its output on a Unix file.
+win() { true | setarch --addr-no-randomize wine "$@" 2>&1 | cat; } # tests/windows/test_wine.py gives both reasons.
 
 if [ ! -d "$drive" ] || [ -e "$WINEPREFIX/dosdevices/z:" ]; then
     mkdir -p "$WINEPREFIX"

@@ -13,6 +13,9 @@ from tests.support.tools import ROOT, TOOLS, need
 CHECKS = Path(__file__).parent / "checks"
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
 LIMIT = 900
+# Debian's wine has no preloader to keep Windows' fixed addresses free. A heap that is placed at random sometimes
+# covers one, and that process then fails to start with "Internal error".
+WINE = ["setarch", "--addr-no-randomize", "wine"]
 
 pytestmark = pytest.mark.timeout(LIMIT + 60)
 
@@ -38,7 +41,7 @@ def test_the_checks_pass_under_wine(version):
     chosen = os.environ.get("WINE_CHECKS", "")  # As for pytest's -k.
     if version == "3.12":  # There `os.getppid` calls a function that wine 8 lacks.
         chosen = f"({chosen or 'test'}) and not test_a_hook"
-    run(["wine", "Scripts/python.exe", *PYTEST, "--basetemp=tmp", "-k", chosen, "checks"], cwd=venv, env=env)
+    run([*WINE, "Scripts/python.exe", *PYTEST, "--basetemp=tmp", "-k", chosen, "checks"], cwd=venv, env=env)
 
 
 def test_the_checks_pass_here():
