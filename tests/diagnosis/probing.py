@@ -29,7 +29,10 @@ def probe_once(target, gap=GAP):
 def conclusive(diagnose):
     """A starved machine may leave the evidence missing, and gets another try. A wrong verdict gets none."""
     for _ in range(TRIES):
-        if (diagnosis := diagnose()).verdict != "inconclusive":
+        diagnosis = diagnose()
+        # It woke, so it waits on something, but each sample found it queued for a CPU.
+        wait_was_missed = any(part.verdict == "polling" and part.waiting_on is None for part in diagnosis.parts)
+        if diagnosis.verdict != "inconclusive" and not wait_was_missed:
             break
     return diagnosis
 
