@@ -27,7 +27,7 @@ def probe_once(target, gap=GAP):
 
 
 def conclusive(diagnose):
-    """A starved machine may leave the evidence missing, and gets another try. A wrong verdict gets none."""
+    """A starved machine may leave the evidence missing, and gets another try. A verdict on full evidence stands."""
     for _ in range(TRIES):
         diagnosis = diagnose()
         # It woke, so it waits on something, but each sample found it queued for a CPU.
